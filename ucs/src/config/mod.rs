@@ -1,0 +1,176 @@
+//! Settings: one typed [`Config`], and the `TAGWIRE_*` variables over it.
+
+mod transports;
+mod values;
+
+use std::time::Duration;
+
+pub use transports::{Transport, Transports};
+pub use values::{format_size, parse_duration, parse_name, parse_size};
+
+use crate::{Error, Result};
+
+/// Everything that can be set. The defaults need no tuning.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    /// The transports that may be used.
+    pub transports: Transports,
+    /// The network interfaces that TCP listens on; all of them if empty.
+    pub net_devices: Vec<String>,
+    /// Bytes of unmatched messages that one worker keeps, beyond a small allowance for each peer.
+    pub unmatched_budget: usize,
+    /// How long a TCP peer's machine may stay silent before the peer counts as lost.
+    pub link_timeout: Duration,
+    /// Bytes of other processes' GPU allocations that stay mapped between transfers.
+    pub gpu_import_limit: usize,
+}
+
+/// One environment variable, with its help.
+#[derive(Debug)]
+pub struct Setting {
+    /// The variable's name.
+    pub name: &'static str,
+    /// What it sets, and the values it takes.
+    pub help: &'static str,
+    read: fn(&mut Config, &str) -> Result<()>,
+    show: fn(&Config) -> String,
+}
+
+/// Every setting.
+pub static SETTINGS: &[Setting] = &[
+    Setting {
+        name: "TAGWIRE_TLS",
+        help: "Transports to use: all, or a list of self, shm, cma, tcp and gpu-ipc; a leading ^ excludes them",
+        read: |config, text| text.parse().map(|value| config.transports = value),
+        show: |config| config.transports.to_string(),
+    },
+    Setting {
+        name: "TAGWIRE_NET_DEVICES",
+        help: "Network interfaces that TCP listens on: all, or a list such as lo,eth0",
+        read: |config, text| {
+            let names = values::list(text).map(str::to_owned);
+            config.net_devices =
+                if text.eq_ignore_ascii_case("all") { vec![] } else { names.collect() };
+            Ok(())
+        },
+        show: |config| match &config.net_devices[..] {
+            [] => "all".into(),
+            names => names.join(","),
+        },
+    },
+    Setting {
+        name: "TAGWIRE_UNMATCHED_BUDGET",
+        help: "Memory that a worker spends on messages that have no receive yet, such as 64MiB",
+        read: |config, text| parse_size(text).map(|value| config.unmatched_budget = value),
+        show: |config| format_size(config.unmatched_budget),
+    },
+    Setting {
+        name: "TAGWIRE_LINK_TIMEOUT",
+        help: "Silence after which a TCP link counts as lost, from 2s to 24h",
+        read: |config, text| parse_duration(text).map(|value| config.link_timeout = value),
+        show: |config| format!("{:?}", config.link_timeout),
+    },
+    Setting {
+        name: "TAGWIRE_GPU_IMPORT_LIMIT",
+        help: "GPU memory of other processes that stays mapped between transfers, such as 2GiB",
+        read: |config, text| parse_size(text).map(|value| config.gpu_import_limit = value),
+        show: |config| format_size(config.gpu_import_limit),
+    },
+];
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            transports: Transports::ALL,
+            net_devices: Vec::new(),
+            unmatched_budget: 256 << 20,
+            link_timeout: Duration::from_secs(30),
+            gpu_import_limit: 4 << 30,
+        }
+    }
+}
+
+impl Config {
+    /// The defaults, changed by any `TAGWIRE_*` variables.
+    pub fn from_env() -> Result<Self> {
+        let mut config = Self::default();
+        config.read_env()?;
+        Ok(config)
+    }
+
+    /// Applies the `TAGWIRE_*` variables that are set and not blank.
+    pub fn read_env(&mut self) -> Result<()> {
+        SETTINGS.iter().try_for_each(|setting| match std::env::var_os(setting.name) {
+            Some(text) => self.set(setting.name, &text.to_string_lossy()),
+            None => Ok(()),
+        })
+    }
+
+    /// Sets the variable called `name` from text. Blank text, or an error, changes nothing.
+    pub fn set(&mut self, name: &str, text: &str) -> Result<()> {
+        let settings: Vec<&Setting> = SETTINGS.iter().collect();
+        let setting = parse_name(name, "setting", &settings, |setting| setting.name)?;
+        if text.trim().is_empty() {
+            return Ok(());
+        }
+        let mut changed = self.clone();
+        (setting.read)(&mut changed, text.trim())
+            .map_err(|error| Error::invalid(format!("{}: {error}", setting.name)))?;
+        changed.validate()?;
+        *self = changed;
+        Ok(())
+    }
+
+    /// Checks that every value is in its range.
+    pub fn validate(&self) -> Result<()> {
+        // Keep-alive probes, which tell a busy peer from a lost one, come at most once a second.
+        if !(Duration::from_secs(2)..=Duration::from_secs(24 * 3600)).contains(&self.link_timeout) {
+            let given = self.link_timeout;
+            return Err(Error::invalid(format!(
+                "TAGWIRE_LINK_TIMEOUT: {given:?} is not from 2s to 24h"
+            )));
+        }
+        Ok(())
+    }
+}
+
+impl Setting {
+    /// This setting's value in `config`, in a form that [`Config::set`] reads.
+    pub fn value(&self, config: &Config) -> String {
+        (self.show)(config)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shown_values_read_back() {
+        let mut config = Config::default();
+        config.set("tagwire_tls", " ^CMA, gpu_ipc ").unwrap();
+        config.set("TAGWIRE_NET_DEVICES", "lo, eth0").unwrap();
+        config.set("TAGWIRE_UNMATCHED_BUDGET", "1.5 m").unwrap();
+        config.set("TAGWIRE_LINK_TIMEOUT", "2500ms").unwrap();
+        assert_eq!(config.transports.to_string(), "self,shm,tcp");
+        assert_eq!(config.net_devices, ["lo", "eth0"]);
+        let mut copy = Config::default();
+        for setting in SETTINGS {
+            copy.set(setting.name, &setting.value(&config)).unwrap();
+        }
+        assert_eq!(copy, config);
+    }
+
+    #[test]
+    fn a_bad_value_names_the_setting_and_changes_nothing() {
+        let mut config = Config::default();
+        let error = config.set("TAGWIRE_TLS", "shm,rdma").unwrap_err().to_string();
+        assert_eq!(
+            error,
+            "TAGWIRE_TLS: `rdma` is not a transport; use one of self, shm, cma, tcp, gpu-ipc"
+        );
+        assert!(config.set("TAGWIRE_LINK_TIMEOUT", "1").is_err());
+        assert_eq!(config, Config::default());
+    }
+}

@@ -1,0 +1,104 @@
+//! The names of the transports, and sets of them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::values::{list, parse_name};
+use crate::{Error, Result};
+
+/// A way to move bytes that a setting can turn off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    /// From a worker to itself, and plain copies between the workers of one process.
+    Loopback,
+    /// Rings in memory shared between the processes of one host.
+    Shm,
+    /// Direct copies between the host memory of two processes that share a ring.
+    Cma,
+    /// TCP over IPv4 or IPv6.
+    Tcp,
+    /// Direct copies between the GPU memory of two processes that share a ring.
+    GpuIpc,
+}
+
+impl Transport {
+    /// Every transport.
+    pub const ALL: [Self; 5] = [Self::Loopback, Self::Shm, Self::Cma, Self::Tcp, Self::GpuIpc];
+
+    /// The name in `TAGWIRE_TLS`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Loopback => "self",
+            Self::Shm => "shm",
+            Self::Cma => "cma",
+            Self::Tcp => "tcp",
+            Self::GpuIpc => "gpu-ipc",
+        }
+    }
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A set of transports, parsed from text such as `all`, `shm,cma` or `^tcp`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Transports(u8);
+
+impl Transports {
+    /// Every transport.
+    pub const ALL: Self = Self((1 << Transport::ALL.len()) - 1);
+
+    /// Whether `transport` is in the set.
+    pub fn contains(self, transport: Transport) -> bool {
+        self.0 & (1 << transport as u8) != 0
+    }
+
+    /// The transports in the set.
+    pub fn iter(self) -> impl Iterator<Item = Transport> {
+        Transport::ALL.into_iter().filter(move |&transport| self.contains(transport))
+    }
+
+    /// The transports that are not in the set.
+    pub fn complement(self) -> Self {
+        Self(Self::ALL.0 & !self.0)
+    }
+}
+
+impl FromIterator<Transport> for Transports {
+    fn from_iter<I: IntoIterator<Item = Transport>>(transports: I) -> Self {
+        Self(transports.into_iter().fold(0, |set, transport| set | (1 << transport as u8)))
+    }
+}
+
+impl FromStr for Transports {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if let Some(excluded) = text.trim().strip_prefix('^') {
+            return named(excluded).map(Self::complement);
+        }
+        named(text)
+    }
+}
+
+fn named(text: &str) -> Result<Transports> {
+    if text.trim().eq_ignore_ascii_case("all") {
+        return Ok(Transports::ALL);
+    }
+    list(text).map(|name| parse_name(name, "transport", &Transport::ALL, Transport::name)).collect()
+}
+
+impl fmt::Display for Transports {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.iter().map(Transport::name).collect::<Vec<_>>().join(","))
+    }
+}
+
+impl fmt::Debug for Transports {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,95 @@
+//! A raw range of memory whose validity was promised once, when it was made.
+
+use std::ptr::NonNull;
+
+use super::{MemoryType, detect};
+
+/// A range of bytes of one memory type.
+///
+/// It is a raw pointer, not a reference: C callers may overlap their buffers, and peers write to
+/// shared memory at will. The promise made to [`Region::new`] is what makes the other methods safe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Region {
+    start: *mut u8,
+    length: usize,
+    memory_type: MemoryType,
+}
+
+// SAFETY: the promise made to `new` is not tied to a thread.
+unsafe impl Send for Region {}
+// SAFETY: as above.
+unsafe impl Sync for Region {}
+
+impl Region {
+    /// No bytes.
+    pub const EMPTY: Self =
+        Self { start: NonNull::dangling().as_ptr(), length: 0, memory_type: MemoryType::Host };
+
+    /// Describes `length` bytes of `memory_type` at `start`, which may be null if there are none.
+    ///
+    /// # Safety
+    /// While this value or a part of it is in use, which for a transfer is until it completes, the
+    /// bytes must stay allocated. If it is a source, nothing may write to them. If it is a
+    /// destination, they must be writable, valid with any value, and not otherwise accessed.
+    #[inline]
+    pub unsafe fn new(start: *const u8, length: usize, memory_type: MemoryType) -> Self {
+        if length == 0 {
+            Self::EMPTY
+        } else {
+            Self { start: start.cast_mut(), length, memory_type }
+        }
+    }
+
+    /// As [`Region::new`], asking the GPU runtimes for the memory type.
+    ///
+    /// # Safety
+    /// As [`Region::new`].
+    #[inline]
+    pub unsafe fn detect(start: *const u8, length: usize) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::new(start, length, detect(start)) }
+    }
+
+    /// The first byte's address.
+    #[inline]
+    pub fn as_ptr(self) -> *mut u8 {
+        self.start
+    }
+
+    /// The length in bytes.
+    #[inline]
+    pub fn len(self) -> usize {
+        self.length
+    }
+
+    /// Whether there are no bytes.
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.length == 0
+    }
+
+    /// Where the bytes live.
+    #[inline]
+    pub fn memory_type(self) -> MemoryType {
+        self.memory_type
+    }
+
+    /// The first `length` bytes, or all if there are fewer.
+    #[inline]
+    pub fn take(self, length: usize) -> Self {
+        Self { length: length.min(self.length), ..self }
+    }
+
+    /// What follows the first `length` bytes, which may be nothing.
+    #[inline]
+    pub fn skip(self, length: usize) -> Self {
+        let length = length.min(self.length);
+        Self { start: self.start.wrapping_add(length), length: self.length - length, ..self }
+    }
+
+    /// Exactly `length` bytes from `offset`, or `None` if they do not all lie inside.
+    #[inline]
+    pub fn part(self, offset: usize, length: usize) -> Option<Self> {
+        (offset.checked_add(length)? <= self.length).then(|| self.skip(offset).take(length))
+    }
+}

@@ -1,0 +1,1 @@
+//! Copies to, from and between GPU memory, for every vendor.
