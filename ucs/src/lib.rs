@@ -4,10 +4,12 @@
 
 pub mod config;
 mod error;
+pub mod gpu;
 pub mod helper;
 pub mod memory;
 pub mod sys;
 
+pub use cudarc;
 pub use error::{Error, ErrorKind, Result};
 
 /// Locks `mutex` even if a holder panicked: no lock here is held across a half-made change.

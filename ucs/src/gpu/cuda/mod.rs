@@ -1,0 +1,96 @@
+//! NVIDIA's driver API, from CUDA 12.0 on, and cudarc's buffers as transfers see them.
+
+mod api;
+mod kernel;
+mod loader;
+mod runtime;
+
+use std::sync::OnceLock;
+
+use cudarc::driver::sys::{CUevent, CUstream};
+use cudarc::driver::{CudaStream, DevicePtr, DevicePtrMut};
+
+use super::runtime::Entered;
+use super::{Fence, Vendor};
+use crate::Result;
+use crate::memory::{MemoryType, Region};
+
+pub(super) static VENDOR: Vendor = Vendor {
+    device: MemoryType::Cuda,
+    managed: MemoryType::CudaManaged,
+    may_appear: || loader::find().is_some(),
+    find: || Some(loader::find()?),
+    load: || Ok(loader::load()?),
+    running_in: OnceLock::new(),
+};
+
+/// The bytes of a cudarc slice or view, and the fence after which they may be read: the work
+/// queued on its stream, and the writes that cudarc tracks on other streams.
+///
+/// # Safety
+/// `buffer` must stay alive and unwritten while the region or the fence is in use.
+pub unsafe fn source<T>(buffer: &impl DevicePtr<T>) -> Result<(Region, Fence)> {
+    let stream = buffer.stream();
+    let _entered = enter(stream)?;
+    let (start, tracking) = buffer.device_ptr(stream);
+    // It would record the access as made on the stream. The caller's borrow orders it instead.
+    std::mem::forget(tracking);
+    // SAFETY: the caller's promise.
+    unsafe { fenced(start, buffer.num_bytes(), stream) }
+}
+
+/// As [`source`], for writing: the fence also follows the reads that cudarc tracks.
+///
+/// # Safety
+/// `buffer` must stay alive and otherwise unused while the region or the fence is in use, and any
+/// bytes must make a valid `T`.
+pub unsafe fn destination<T>(buffer: &mut impl DevicePtrMut<T>) -> Result<(Region, Fence)> {
+    let (stream, length) = (buffer.stream().clone(), buffer.num_bytes());
+    let _entered = enter(&stream)?;
+    let (start, tracking) = buffer.device_ptr_mut(&stream);
+    std::mem::forget(tracking);
+    // SAFETY: the caller's promise.
+    unsafe { fenced(start, length, &stream) }
+}
+
+impl Fence {
+    /// The work queued so far on a cudarc stream.
+    pub fn after(stream: &CudaStream) -> Result<Self> {
+        let _entered = enter(stream)?;
+        // SAFETY: the stream is borrowed, and the fence keeps its context.
+        let fence = unsafe { Self::after_cuda_stream(stream.cu_stream()) }?;
+        Ok(fence.keeping(|| stream.context().clone()))
+    }
+
+    /// The work queued so far on `stream`. Null is the default stream of the current context.
+    ///
+    /// # Safety
+    /// The stream must be valid now, and its context for as long as the fence is queried.
+    pub unsafe fn after_cuda_stream(stream: CUstream) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::after_stream(&VENDOR, stream as _) }
+    }
+
+    /// The work before `event`.
+    ///
+    /// # Safety
+    /// The event is not copied. Until the fence is reached or dropped, which for a transfer is no
+    /// later than its completion, the event must be neither destroyed nor recorded again.
+    pub unsafe fn after_cuda_event(event: CUevent) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::after_event(&VENDOR, event as _) }
+    }
+}
+
+/// cudarc binds its context to the thread and leaves it there, unless it is current already.
+fn enter(stream: &CudaStream) -> Result<Entered> {
+    // SAFETY: the stream keeps its context alive.
+    unsafe { Entered::new(VENDOR.runtime()?, Some(stream.context().cu_ctx() as _)) }
+}
+
+/// # Safety
+/// As [`Region::new`].
+unsafe fn fenced(start: u64, length: usize, stream: &CudaStream) -> Result<(Region, Fence)> {
+    // SAFETY: the caller's promise. cudarc's buffers can also be managed or pinned memory.
+    Ok((unsafe { Region::detect(start as _, length) }, Fence::after(stream)?))
+}

@@ -1,0 +1,144 @@
+//! Memory of any type that Tagwire allocates.
+
+use std::fmt;
+
+use memmap2::{MmapOptions, MmapRaw};
+
+use super::{MemoryType, Region, copy};
+use crate::gpu::{Device, Memory};
+use crate::{Error, Result};
+
+const PAGE: usize = 4096;
+
+/// Zeroed, page-aligned bytes of one memory type, freed on drop.
+///
+/// Freeing GPU memory waits for the kernels that run in its context, as the runtimes' own calls do.
+pub struct Allocation {
+    region: Region,
+    memory_type: MemoryType,
+    backing: Backing,
+}
+
+enum Backing {
+    Host { _pages: MmapRaw },
+    Gpu(Memory),
+}
+
+impl Allocation {
+    /// Allocates `bytes`. GPU memory is made in the thread's current context, or else on device 0.
+    pub fn new(memory_type: MemoryType, bytes: usize) -> Result<Self> {
+        if !memory_type.is_host() {
+            return Self::on(Device::current(memory_type)?, memory_type, bytes);
+        }
+        let pages = MmapOptions::new().len(bytes).map_anon();
+        let pages = pages.map_err(|error| Error::system(&format!("allocate {bytes} bytes"), error));
+        let pages = MmapRaw::from(pages?);
+        // SAFETY: the pages stay for as long as the allocation.
+        let region = unsafe { Region::new(pages.as_ptr(), bytes, memory_type) };
+        Ok(Self { region, memory_type, backing: Backing::Host { _pages: pages } })
+    }
+
+    /// Allocates `bytes` of plain device memory beside the GPU memory `near`: in its context.
+    /// It shares its pages with no other allocation, so a peer that maps it sees nothing else.
+    pub fn near(near: Region, bytes: usize) -> Result<Self> {
+        /// CUDA packs smaller allocations together.
+        const OWN_PAGES: usize = 2 << 20;
+        let device = Device::near(near)?;
+        let reserved = bytes.saturating_add(PAGE).checked_next_multiple_of(OWN_PAGES);
+        let reserved = reserved.map_or(bytes, |whole_pages| whole_pages - PAGE);
+        let whole = Self::on(device, device.memory_type(), reserved)?;
+        Ok(Self { region: whole.region.take(bytes), ..whole })
+    }
+
+    /// Whether this is in the context that works on the GPU memory `near`. Ask before each use of
+    /// an allocation that is kept for later: the program may have destroyed the old context.
+    pub fn is_near(&self, near: Region) -> bool {
+        let Backing::Gpu(memory) = &self.backing else { return false };
+        Device::near(near).is_ok_and(|device| device == memory.device())
+    }
+
+    /// Whether the bytes still exist. GPU memory goes with its context.
+    pub fn is_live(&self) -> bool {
+        self.check().is_ok()
+    }
+
+    /// The bytes. The region must not be used after this is dropped, nor written while it is read.
+    #[inline]
+    pub fn region(&self) -> Region {
+        self.region
+    }
+
+    /// The length in bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.region.len()
+    }
+
+    /// Whether there are no bytes.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.region.is_empty()
+    }
+
+    /// Where the bytes live.
+    #[inline]
+    pub fn memory_type(&self) -> MemoryType {
+        self.memory_type
+    }
+
+    /// Copies `bytes` in, starting at `offset`. It is complete on return.
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the slice is borrowed until the copy is complete.
+        let from = unsafe { Region::new(bytes.as_ptr(), bytes.len(), MemoryType::Host) };
+        copy(from, self.part(offset, bytes.len())?)
+    }
+
+    /// Fills `bytes` from `offset` on.
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the slice is borrowed mutably until the copy is complete.
+        let to = unsafe { Region::new(bytes.as_mut_ptr(), bytes.len(), MemoryType::Host) };
+        copy(self.part(offset, bytes.len())?, to)
+    }
+
+    /// A copy of all the bytes.
+    pub fn to_vec(&self) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.len()];
+        self.read(0, &mut bytes).map(|()| bytes)
+    }
+
+    fn on(device: &'static Device, memory_type: MemoryType, bytes: usize) -> Result<Self> {
+        // Runtimes promise an alignment of only 256 bytes.
+        let memory = Memory::zeroed(device, bytes.saturating_add(PAGE), memory_type.is_managed())
+            .map_err(|error| {
+            let message = format!("cannot allocate {bytes} bytes of {memory_type} memory: {error}");
+            Error::new(error.kind(), message)
+        })?;
+        // SAFETY: the spare page covers the alignment, and the memory stays as long as we do.
+        let region =
+            unsafe { Region::new(memory.start().next_multiple_of(PAGE) as _, bytes, memory_type) };
+        Ok(Self { region, memory_type, backing: Backing::Gpu(memory) })
+    }
+
+    fn check(&self) -> Result<()> {
+        match &self.backing {
+            Backing::Host { .. } => Ok(()),
+            Backing::Gpu(memory) => memory.check(),
+        }
+    }
+
+    fn part(&self, offset: usize, length: usize) -> Result<Region> {
+        self.check()?;
+        self.region.part(offset, length).ok_or_else(|| {
+            let size = self.len();
+            Error::invalid(format!(
+                "{length} bytes at offset {offset} overrun an allocation of {size}"
+            ))
+        })
+    }
+}
+
+impl fmt::Debug for Allocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Allocation({} bytes of {} memory)", self.len(), self.memory_type)
+    }
+}

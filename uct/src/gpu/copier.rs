@@ -1,0 +1,252 @@
+//! Asynchronous copies that touch GPU memory, issued in batches.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use tagwire_ucs::gpu::{Device, Mark};
+use tagwire_ucs::memory::{self, Region};
+use tagwire_ucs::{Error, Result};
+
+use super::blocks::Blocks;
+use super::lane::{Lane, Unload};
+
+/// A longer batch takes long by itself, so its time says nothing about the card's turns.
+const LONGEST_TIMED: usize = 1 << 20;
+/// After a longer gap between polls, we do not know when in the gap the batch completed.
+const PAUSE: Duration = Duration::from_micros(30);
+/// How often a batch that has not completed is checked for a failure.
+const CHECK_INTERVAL: Duration = Duration::from_millis(2);
+
+/// Makes copies on streams of its own, one for each context, that wait for no other stream.
+///
+/// Copies are reported in the order in which they were submitted, but those in flight together run
+/// side by side: none may write what another reads or writes. A reported copy is visible to every
+/// stream and process. The default value has made no GPU call and no allocation. Dropping a copier
+/// abandons the copies not yet launched, and waits until the device has stopped making the others.
+#[derive(Default)]
+pub struct Copier {
+    queued: Vec<Queued>,
+    launched: VecDeque<Launched>,
+    batches: VecDeque<Batch>,
+    lanes: Vec<Lane>,
+}
+
+/// The outcome of one copy.
+#[derive(Debug)]
+pub struct Copied {
+    /// The number given to [`Copier::submit`].
+    pub ticket: u64,
+    /// Whether the bytes arrived. Either way the regions are no longer in use.
+    pub result: Result<()>,
+    /// The time from launch to completion. Given only for the last copy of a batch of at most 1 MiB
+    /// that had none ahead of it, and whose completion was seen without delay.
+    pub took: Option<Duration>,
+}
+
+struct Queued {
+    from: Region,
+    to: Region,
+    ticket: u64,
+}
+
+struct Launched {
+    ticket: u64,
+    last_step: Result<Option<Unload>>,
+}
+
+/// Consecutive copies on one lane, with one mark after them.
+#[derive(Default)]
+struct OpenBatch {
+    lane: Option<usize>,
+    copies: usize,
+    bytes: usize,
+}
+
+struct Batch {
+    copies: usize,
+    /// None if the device has nothing to do for it.
+    running: Result<Option<Running>>,
+}
+
+struct Running {
+    lane: usize,
+    mark: Mark,
+    scratch_end: u64,
+    /// When it was launched, if its time is of interest.
+    began: Option<Instant>,
+    last_seen: Instant,
+    last_checked: Instant,
+}
+
+impl Copier {
+    /// Queues a copy between regions of one length and any types, to be issued by [`Self::launch`].
+    #[inline]
+    pub fn submit(&mut self, from: Region, to: Region, ticket: u64) {
+        self.queued.push(Queued { from, to, ticket });
+    }
+
+    /// Issues all that is queued.
+    ///
+    /// It blocks only for copies of more than 64 KiB with pageable memory, for copies between two
+    /// vendors, and in a context's first copy: see [`Self::warm_up`].
+    #[inline]
+    pub fn launch(&mut self) {
+        if !self.queued.is_empty() {
+            self.launch_queued();
+        }
+    }
+
+    /// Appends the copies that have completed to `done`. It does not block.
+    #[inline]
+    pub fn poll(&mut self, done: &mut Vec<Copied>) {
+        while !self.batches.is_empty() && self.poll_oldest(done) {}
+    }
+
+    /// Whether every copy that was submitted has been reported.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.queued.is_empty() && self.batches.is_empty()
+    }
+
+    /// Launches all that is queued, and blocks until every copy has been appended to `done`.
+    pub fn drain(&mut self, done: &mut Vec<Copied>) {
+        self.launch();
+        while let Some(outcome) = self.wait_for_oldest() {
+            self.report_oldest(outcome, None, done);
+        }
+    }
+
+    /// Prepares for copies in the context of the GPU memory `near`. The first time in a context it
+    /// loads the copy kernel, which waits for the kernels running there; later copies never do.
+    pub fn warm_up(&mut self, near: Region) -> Result<()> {
+        self.lane_for(Device::near(near)?).map(drop)
+    }
+
+    fn launch_queued(&mut self) {
+        let mut queued = std::mem::take(&mut self.queued);
+        let (mut blocks, mut open) = (Blocks::default(), OpenBatch::default());
+        for Queued { from, to, ticket } in queued.drain(..) {
+            let last_step = self.issue(&mut blocks, &mut open, from, to);
+            self.launched.push_back(Launched { ticket, last_step });
+            open.copies += 1;
+            open.bytes = open.bytes.saturating_add(to.len());
+        }
+        self.close(open);
+        self.queued = queued;
+    }
+
+    #[inline]
+    fn issue(
+        &mut self,
+        blocks: &mut Blocks,
+        open: &mut OpenBatch,
+        from: Region,
+        to: Region,
+    ) -> Result<Option<Unload>> {
+        let is_plain = from.len() == to.len() && !to.is_empty();
+        let device = if is_plain { blocks.device_for([from, to])? } else { None };
+        let is_ours = |device: &&Device| {
+            [from, to]
+                .iter()
+                .all(|it| it.memory_type().is_host() || device.handles(it.memory_type()))
+        };
+        let Some(device) = device.filter(is_ours) else {
+            return memory::copy(from, to).map(|()| None);
+        };
+        let lane = match open.lane {
+            Some(lane) if self.lanes[lane].stream.device() == device => lane,
+            _ => {
+                self.close(std::mem::take(open));
+                *open.lane.insert(self.lane_for(device)?)
+            }
+        };
+        self.lanes[lane].add(blocks, from, to)
+    }
+
+    fn lane_for(&mut self, device: &'static Device) -> Result<usize> {
+        if let Some(lane) = self.lanes.iter().position(|lane| lane.stream.device() == device) {
+            return Ok(lane);
+        }
+        // Batches name their lanes by index.
+        if self.batches.is_empty() {
+            self.lanes.retain(|lane| lane.stream.is_live());
+        }
+        self.lanes.push(Lane::new(device)?);
+        Ok(self.lanes.len() - 1)
+    }
+
+    fn close(&mut self, OpenBatch { lane, copies, bytes }: OpenBatch) {
+        if copies == 0 {
+            return;
+        }
+        let is_timed = bytes <= LONGEST_TIMED && self.batches.is_empty();
+        let running = lane.map(|lane| {
+            let mark = self.lanes[lane].close()?;
+            let (scratch_end, now) = (self.lanes[lane].scratch.position(), Instant::now());
+            let began = is_timed.then_some(now);
+            Ok(Running { lane, mark, scratch_end, began, last_seen: now, last_checked: now })
+        });
+        self.batches.push_back(Batch { copies, running: running.transpose() });
+    }
+
+    /// Reports the oldest batch if it has completed, and says whether it had.
+    fn poll_oldest(&mut self, done: &mut Vec<Copied>) -> bool {
+        let Some(Batch { running: Ok(Some(running)), .. }) = self.batches.front_mut() else {
+            self.report_oldest(Ok(()), None, done);
+            return true;
+        };
+        let stream = &self.lanes[running.lane].stream;
+        let mut passed = stream.has_passed(&running.mark);
+        let now = Instant::now();
+        let was_watched = now - std::mem::replace(&mut running.last_seen, now) <= PAUSE;
+        if matches!(passed, Ok(false)) && now - running.last_checked >= CHECK_INTERVAL {
+            running.last_checked = now;
+            passed = stream.check().map(|()| false);
+        }
+        if matches!(passed, Ok(false)) {
+            return false;
+        }
+        let took = running.began.filter(|_| was_watched).map(|began| now - began);
+        self.report_oldest(passed.map(drop), took, done);
+        true
+    }
+
+    fn wait_for_oldest(&self) -> Option<Result<()>> {
+        let Ok(Some(running)) = &self.batches.front()?.running else { return Some(Ok(())) };
+        let stream = &self.lanes[running.lane].stream;
+        let passed = stream.has_passed(&running.mark);
+        Some(passed.and_then(|passed| if passed { Ok(()) } else { stream.wait() }))
+    }
+
+    fn report_oldest(
+        &mut self,
+        outcome: Result<()>,
+        took: Option<Duration>,
+        done: &mut Vec<Copied>,
+    ) {
+        let Some(Batch { copies, running }) = self.batches.pop_front() else { return };
+        let failure: Option<&Error> = running.as_ref().err().or(outcome.as_ref().err());
+        done.extend(self.launched.drain(..copies).map(|Launched { ticket, last_step }| {
+            let result = last_step.and_then(|unload| match (failure, unload) {
+                (Some(failure), _) => Err(failure.clone()),
+                (None, Some(Unload { from, to })) => memory::copy(from, to),
+                (None, None) => Ok(()),
+            });
+            Copied { ticket, result, took: None }
+        }));
+        if let Some(last) = done.last_mut().filter(|last| last.result.is_ok()) {
+            last.took = took;
+        }
+        if let Ok(Some(running)) = running {
+            self.lanes[running.lane].scratch.return_until(running.scratch_end);
+        }
+    }
+}
+
+impl Drop for Copier {
+    fn drop(&mut self) {
+        while self.wait_for_oldest().is_some() {
+            self.batches.pop_front();
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Mapping another process's device memory, and keeping the mappings while they are of use.
+//!
+//! Making one takes up to a millisecond, but it keeps the exporter's memory alive even after that is
+//! freed. So they are kept within a limit, and only until they have been idle for a moment.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use tagwire_ucs::gpu::{Device, IpcHandle, Mapping};
+use tagwire_ucs::memory::Region;
+use tagwire_ucs::{Error, ErrorKind, Result, helper, lock};
+
+use super::Export;
+
+/// A mapping goes after one to two of these without use.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(400);
+
+static CACHE: Mutex<Cache> =
+    Mutex::new(Cache { entries: FxHashMap::with_hasher(FxBuildHasher), uses: 0, swept_at: None });
+
+/// Bytes of another process, mapped for as long as this lives.
+#[derive(Clone)]
+pub struct Imported {
+    region: Region,
+    _mapping: Arc<Mapping>,
+}
+
+impl Imported {
+    /// The bytes. The region must not be used after this is dropped.
+    #[inline]
+    pub fn region(&self) -> Region {
+        self.region
+    }
+}
+
+/// Maps `length` bytes at `export`, for copies to and from our GPU memory `near`.
+///
+/// `exporter` is any number that tells the exporting process from every other, past or present.
+/// To make room within `limit` bytes for a new mapping, idle ones are dropped, the oldest first.
+/// Those in use are never dropped, so they alone may exceed it. `export` need not be trusted.
+pub fn import(
+    export: &Export,
+    exporter: u64,
+    length: usize,
+    near: Region,
+    limit: usize,
+) -> Result<Imported> {
+    let device = Device::near(near)?;
+    if export.memory_type != device.memory_type() as u64 {
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            "the peer's memory is of another GPU vendor",
+        ));
+    }
+    let key = Key { exporter, id: export.id, device };
+    let known = lock(&CACHE).use_again(key, &export.handle);
+    let mapping = known.map_or_else(|| map(key, &export.handle, limit), Ok)?;
+    let (whole, offset) = (mapping.region(), export.offset);
+    match usize::try_from(offset).ok().and_then(|offset| whole.part(offset, length)) {
+        Some(region) => Ok(Imported { region, _mapping: mapping }),
+        None => Err(Error::protocol(format_args!(
+            "a range of {length} bytes at offset {offset} in a GPU allocation of {}",
+            whole.len()
+        ))),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    exporter: u64,
+    id: u64,
+    device: &'static Device,
+}
+
+struct Entry {
+    mapping: Arc<Mapping>,
+    handle: IpcHandle,
+    last_use: u64,
+}
+
+impl Entry {
+    fn is_idle(&self) -> bool {
+        Arc::strong_count(&self.mapping) == 1
+    }
+}
+
+/// Unmapping can wait for the program's kernels, so entries are dropped after the lock is.
+struct Cache {
+    entries: FxHashMap<Key, Entry>,
+    /// The clock of `last_use`.
+    uses: u64,
+    /// That clock at the last sweep, if another is due.
+    swept_at: Option<u64>,
+}
+
+#[cold]
+fn map(key: Key, handle: &IpcHandle, limit: usize) -> Result<Arc<Mapping>> {
+    let mapping = Arc::new(Mapping::new(key.device, handle).or_else(|error| {
+        // CUDA refuses while we map what was at that address before, or map it in another context.
+        let in_the_way = lock(&CACHE).remove_idle(|other, _| other.exporter == key.exporter);
+        if in_the_way.is_empty() {
+            return Err(error);
+        }
+        drop(in_the_way);
+        Mapping::new(key.device, handle)
+    })?);
+    let mut cache = lock(&CACHE);
+    cache.plan_sweep()?;
+    cache.uses += 1;
+    let entry = Entry { mapping: mapping.clone(), handle: *handle, last_use: cache.uses };
+    let unwanted = (cache.entries.insert(key, entry), cache.shrink_to(limit));
+    drop(cache);
+    drop(unwanted);
+    Ok(mapping)
+}
+
+fn sweep() {
+    let mut cache = lock(&CACHE);
+    let swept_at = cache.swept_at.take().unwrap_or(0);
+    let unwanted = cache.remove_idle(|_, entry| entry.last_use <= swept_at);
+    if !cache.entries.is_empty() {
+        // If this fails, the next new mapping tries again.
+        let _ = cache.plan_sweep();
+    }
+    drop(cache);
+    drop(unwanted);
+}
+
+impl Cache {
+    #[inline]
+    fn use_again(&mut self, key: Key, handle: &IpcHandle) -> Option<Arc<Mapping>> {
+        let entry = self.entries.get_mut(&key).filter(|entry| entry.handle == *handle)?;
+        self.uses += 1;
+        entry.last_use = self.uses;
+        Some(entry.mapping.clone())
+    }
+
+    fn plan_sweep(&mut self) -> Result<()> {
+        if self.swept_at.is_none() {
+            helper::after(SWEEP_INTERVAL, sweep)?;
+            self.swept_at = Some(self.uses);
+        }
+        Ok(())
+    }
+
+    fn remove_idle(&mut self, is_unwanted: impl Fn(&Key, &Entry) -> bool) -> Vec<(Key, Entry)> {
+        self.entries.extract_if(|key, entry| entry.is_idle() && is_unwanted(key, entry)).collect()
+    }
+
+    fn shrink_to(&mut self, limit: usize) -> Vec<Entry> {
+        let size = |entry: &Entry| entry.mapping.region().len();
+        let mut total: usize = self.entries.values().map(size).sum();
+        let mut unwanted = Vec::new();
+        while total > limit {
+            let idle = self.entries.iter().filter(|(_, entry)| entry.is_idle());
+            let oldest = idle.min_by_key(|(_, entry)| entry.last_use).map(|(&key, _)| key);
+            let Some(entry) = oldest.and_then(|key| self.entries.remove(&key)) else { break };
+            total -= size(&entry);
+            unwanted.push(entry);
+        }
+        unwanted
+    }
+}

@@ -1,0 +1,127 @@
+//! One stream of a copier, and the choice between the kernel and the runtime for each copy.
+//!
+//! | Copy | Made by |
+//! |---|---|
+//! | Device to device, up to 1 MiB | The kernel, together with the rest of the batch |
+//! | From or to managed memory | The kernel, at any size: the runtime's copy is far slower |
+//! | From or to pinned memory, small | The kernel if there are several, else the runtime |
+//! | From or to pageable memory, small | The same, through pinned scratch space |
+//! | Any other, or with no kernel | The runtime |
+
+use tagwire_ucs::Result;
+use tagwire_ucs::gpu::{Device, Mark, Move, Stream};
+use tagwire_ucs::memory::{self, Region};
+
+use super::blocks::{Blocks, Reach};
+use super::scratch::Scratch;
+
+const LONGEST_BATCHED: usize = 1 << 20;
+/// Longer copies cross the bus on a copy engine, which needs no turn on a shared card.
+const LONGEST_BATCHED_WITH_HOST: usize = 32 << 10;
+/// A launch is worth its possible wait for a turn only if it saves this many calls.
+const FEWEST_BATCHED_WITH_HOST: usize = 4;
+const LONGEST_THROUGH_SCRATCH: usize = 64 << 10;
+
+pub(super) struct Lane {
+    pub(super) stream: Stream,
+    pub(super) scratch: Scratch,
+    has_kernel: bool,
+    /// What the kernel will do when the batch is closed.
+    moves: Vec<Move>,
+    /// The regions of `moves`, for as long as they are few and all touch host memory.
+    unbatched: Vec<(Region, Region)>,
+}
+
+/// The last step of a copy to pageable memory: out of the scratch space.
+pub(super) struct Unload {
+    pub(super) from: Region,
+    pub(super) to: Region,
+}
+
+impl Lane {
+    pub(super) fn new(device: &'static Device) -> Result<Self> {
+        let stream = device.stream()?;
+        let has_kernel = stream.load_kernel();
+        let (moves, unbatched) = (Vec::new(), Vec::new());
+        Ok(Self { stream, scratch: Scratch::default(), has_kernel, moves, unbatched })
+    }
+
+    /// Adds a copy to the open batch.
+    #[inline]
+    pub(super) fn add(
+        &mut self,
+        blocks: &mut Blocks,
+        from: Region,
+        to: Region,
+    ) -> Result<Option<Unload>> {
+        let device = self.stream.device();
+        let mut source = (from, blocks.reach(device, from)?);
+        let mut target = (to, blocks.reach(device, to)?);
+        let mut unload = None;
+        if let Some(stand_in) = self.stand_in_for(source) {
+            memory::copy(from, stand_in.0)?;
+            source = stand_in;
+        } else if let Some(stand_in) = self.stand_in_for(target) {
+            unload = Some(Unload { from: stand_in.0, to });
+            target = stand_in;
+        }
+        match (source, target) {
+            ((from, Reach::Kernel(source)), (to, Reach::Kernel(target))) if self.has_kernel => {
+                self.add_in_reach(from, to, Move { from: source, to: target, length: to.len() })?;
+            }
+            ((from, _), (to, _)) => self.stream.copy(from, to)?,
+        }
+        Ok(unload)
+    }
+
+    /// Issues the rest of the open batch, and marks its end. On failure nothing of it is running.
+    pub(super) fn close(&mut self) -> Result<Mark> {
+        let issued = if self.unbatched.len() == self.moves.len() {
+            self.unbatched.iter().try_for_each(|&(from, to)| self.stream.copy(from, to))
+        } else {
+            // SAFETY: see `add_in_reach`.
+            unsafe { self.stream.launch(&self.moves) }
+        };
+        self.moves.clear();
+        self.unbatched.clear();
+        issued.and_then(|()| self.stream.mark()).inspect_err(|_| drop(self.stream.wait()))
+    }
+
+    /// `whole` is the copy as kernels see it. `Blocks::reach` checked its addresses, and the regions'
+    /// makers promised that they stay valid.
+    #[inline]
+    fn add_in_reach(&mut self, from: Region, to: Region, whole: Move) -> Result<()> {
+        let types = [from.memory_type(), to.memory_type()];
+        let is_managed = types.iter().any(|it| it.is_managed());
+        let crosses_bus = !is_managed && types.iter().any(|it| it.is_host());
+        if whole.length <= if crosses_bus { LONGEST_BATCHED_WITH_HOST } else { LONGEST_BATCHED } {
+            self.moves.push(whole);
+            if crosses_bus && self.moves.len() < FEWEST_BATCHED_WITH_HOST {
+                self.unbatched.push((from, to));
+            }
+            return Ok(());
+        }
+        if !is_managed {
+            return self.stream.copy(from, to);
+        }
+        (0..whole.length).step_by(Move::LONGEST).try_for_each(|offset| {
+            let length = Move::LONGEST.min(whole.length - offset);
+            let piece = Move { from: whole.from + offset, to: whole.to + offset, length };
+            // SAFETY: see above.
+            unsafe { self.stream.launch(&[piece]) }
+        })
+    }
+
+    /// Scratch space to use in place of a small pageable region, if there is room.
+    #[inline]
+    fn stand_in_for(&mut self, (region, reach): (Region, Reach)) -> Option<(Region, Reach)> {
+        if !matches!(reach, Reach::Pageable) || region.len() > LONGEST_THROUGH_SCRATCH {
+            return None;
+        }
+        let (space, on_device) = self.stream.scratch();
+        let offset = self.scratch.take(region.len(), space.len())?;
+        let is_in_reach = on_device + space.len() <= Move::ADDRESS_LIMIT;
+        let reach = if is_in_reach { Reach::Kernel(on_device + offset) } else { Reach::Runtime };
+        Some((space.part(offset, region.len())?, reach))
+    }
+}
