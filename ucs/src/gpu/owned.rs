@@ -17,9 +17,17 @@ impl Mapping {
         unsafe { Owned::new(device, |it| it.map(handle), |it, start| it.unmap(start)) }.map(Self)
     }
 
-    /// The mapped bytes, as many as the runtime says there are. Valid until this is dropped.
+    /// How many bytes are mapped, as the runtime tells it and not the exporter.
+    pub fn size(&self) -> usize {
+        self.0.region(self.0.device.memory_type()).len()
+    }
+
+    /// The mapped bytes.
+    ///
+    /// # Safety
+    /// The mapping must outlive every use of the region.
     #[inline]
-    pub fn region(&self) -> Region {
+    pub unsafe fn region(&self) -> Region {
         self.0.region(self.0.device.memory_type())
     }
 }

@@ -80,8 +80,11 @@ impl Stream {
     }
 
     /// Pinned host memory for the holder's own use, and the address at which kernels see it.
+    ///
+    /// # Safety
+    /// As [`Region::new`]: the stream must outlive every use of the region.
     #[inline]
-    pub fn scratch(&self) -> (Region, usize) {
+    pub unsafe fn scratch(&self) -> (Region, usize) {
         let pages = &self.parts.pages;
         // SAFETY: the pages outlive this stream, and only its holder is given them.
         let pages = unsafe { Region::new(pages.as_ptr(), pages.len(), MemoryType::Host) };

@@ -62,9 +62,12 @@ impl Allocation {
         self.check().is_ok()
     }
 
-    /// The bytes. The region must not be used after this is dropped, nor written while it is read.
+    /// The bytes.
+    ///
+    /// # Safety
+    /// As [`Region::new`]: the allocation must outlive every use of the region.
     #[inline]
-    pub fn region(&self) -> Region {
+    pub unsafe fn region(&self) -> Region {
         self.region
     }
 

@@ -38,7 +38,8 @@ pub fn copy(from: Region, to: Region) -> Result<()> {
 fn through_host(from: Region, to: Region) -> Result<()> {
     let stage = Allocation::new(MemoryType::Host, from.len().min(STAGE))?;
     (0..from.len()).step_by(STAGE).try_for_each(|offset| {
-        let piece = stage.region().take(from.len() - offset);
+        // SAFETY: the stage is ours alone, and outlives both copies.
+        let piece = unsafe { stage.region() }.take(from.len() - offset);
         copy(from.skip(offset).take(STAGE), piece)?;
         copy(piece, to.skip(offset).take(STAGE))
     })

@@ -27,9 +27,12 @@ pub struct Imported {
 }
 
 impl Imported {
-    /// The bytes. The region must not be used after this is dropped.
+    /// The bytes.
+    ///
+    /// # Safety
+    /// This value, or a clone of it, must outlive every use of the region.
     #[inline]
-    pub fn region(&self) -> Region {
+    pub unsafe fn region(&self) -> Region {
         self.region
     }
 }
@@ -56,7 +59,8 @@ pub fn import(
     let key = Key { exporter, id: export.id, device };
     let known = lock(&CACHE).use_again(key, &export.handle);
     let mapping = known.map_or_else(|| map(key, &export.handle, limit), Ok)?;
-    let (whole, offset) = (mapping.region(), export.offset);
+    // SAFETY: the region is kept together with the mapping.
+    let (whole, offset) = (unsafe { mapping.region() }, export.offset);
     match usize::try_from(offset).ok().and_then(|offset| whole.part(offset, length)) {
         Some(region) => Ok(Imported { region, _mapping: mapping }),
         None => Err(Error::protocol(format_args!(
@@ -149,7 +153,7 @@ impl Cache {
     }
 
     fn shrink_to(&mut self, limit: usize) -> Vec<Entry> {
-        let size = |entry: &Entry| entry.mapping.region().len();
+        let size = |entry: &Entry| entry.mapping.size();
         let mut total: usize = self.entries.values().map(size).sum();
         let mut unwanted = Vec::new();
         while total > limit {

@@ -118,7 +118,8 @@ impl Lane {
         if !matches!(reach, Reach::Pageable) || region.len() > LONGEST_THROUGH_SCRATCH {
             return None;
         }
-        let (space, on_device) = self.stream.scratch();
+        // SAFETY: each piece has one user, and the copier keeps its lanes while copies are in flight.
+        let (space, on_device) = unsafe { self.stream.scratch() };
         let offset = self.scratch.take(region.len(), space.len())?;
         let is_in_reach = on_device + space.len() <= Move::ADDRESS_LIMIT;
         let reach = if is_in_reach { Reach::Kernel(on_device + offset) } else { Reach::Runtime };

@@ -1,0 +1,211 @@
+//! Exporting, and importing from a second process.
+
+use std::io::{Read, Write};
+use std::process::{Child, Command, Stdio};
+
+use bytemuck::{Pod, Zeroable};
+use tagwire_ucs::ErrorKind;
+use tagwire_ucs::gpu::Block;
+use tagwire_ucs::memory::Region;
+use tagwire_uct::gpu::{Copier, Export, Imported, allocate_near, export, import};
+
+use crate::program::Allocator::*;
+use crate::program::*;
+
+crate::cases![
+    only_plain_device_memory_is_exported,
+    imported_memory_is_read_and_written,
+    a_reused_address_gives_the_new_bytes,
+    a_false_export_is_refused,
+    idle_mappings_make_way_within_the_limit,
+    idle_mappings_are_dropped_without_progress,
+    importing_does_not_wait_for_the_programs_kernels,
+];
+
+/// Set in the second process.
+pub(crate) const EXPORTER: &str = "GPU_TEST_EXPORTER";
+const NO_LIMIT: usize = usize::MAX;
+/// Where the exported range starts in its allocation.
+const OFFSET: usize = 77;
+
+fn only_plain_device_memory_is_exported(vendor: Vendor) {
+    let program = vendor.start();
+    for &allocator in program.allocators() {
+        let region = program.allocate(allocator, 4096);
+        assert_eq!(export(region).is_ok(), allocator == Device, "{allocator:?}");
+        assert_eq!(export(region), export(region));
+        if !region.memory_type().is_host() {
+            let relay = allocate_near(region, 100).unwrap();
+            assert_eq!(relay.to_vec().unwrap(), [0; 100]);
+            // SAFETY: the relay outlives the call.
+            assert!(export(unsafe { relay.region() }).unwrap().shares_card_with(region));
+        }
+    }
+}
+
+fn imported_memory_is_read_and_written(vendor: Vendor) {
+    let (program, mut peer, mut copier) = (vendor.start(), Peer::start(), Copier::default());
+    for (seed, length) in [1, 1000, 3 << 20].into_iter().enumerate() {
+        for &allocator in &program.allocators()[2..] {
+            let (theirs, ours) = (peer.allocate(seed, length), program.allocate(allocator, length));
+            let imported = import(&theirs, 1, length, ours, NO_LIMIT).unwrap();
+            assert!(theirs.shares_card_with(ours));
+            copy(&mut copier, region(&imported), ours);
+            assert_holds(ours, &pattern(seed, length), allocator);
+            write(ours, &pattern(99, length));
+            copy(&mut copier, ours, region(&imported));
+            peer.ask(CHECK, 99, length);
+        }
+    }
+}
+
+fn a_reused_address_gives_the_new_bytes(vendor: Vendor) {
+    let (program, mut peer) = (vendor.start(), Peer::start());
+    let near = program.allocate(Device, 1);
+    for (seed, length) in
+        [1000, 1000, 4 << 20, 4 << 20, 4 << 20, 8 << 20, 4 << 20].into_iter().enumerate()
+    {
+        let imported = import(&peer.allocate(seed, length), 1, length, near, NO_LIMIT).unwrap();
+        assert_holds(region(&imported), &pattern(seed, length), seed);
+        drop(imported);
+        peer.ask(FREE, 0, 0);
+    }
+}
+
+fn a_false_export_is_refused(vendor: Vendor) {
+    const LENGTH: usize = (4 << 20) - OFFSET;
+    let (program, mut peer) = (vendor.start(), Peer::start());
+    let (near, theirs) = (program.allocate(Device, 1), peer.allocate(0, LENGTH));
+    let failure =
+        |export, length| import(&export, 1, length, near, NO_LIMIT).err().map(|it| it.kind());
+    let with_word = |index: usize, value| {
+        let mut words: [u64; 13] = bytemuck::cast(theirs);
+        words[index] = value;
+        bytemuck::cast(words)
+    };
+    let (offset, memory_type) = (9, 10);
+    let no_handle = bytemuck::cast([0, 0, 0, 0, 0, 0, 0, 0, 5, 0, near.memory_type() as u64, 0, 0]);
+    assert_eq!(failure(no_handle, 1), Some(ErrorKind::Gpu));
+    assert_eq!(failure(theirs, LENGTH + 1), Some(ErrorKind::Protocol));
+    assert_eq!(failure(with_word(offset, u64::MAX), 2), Some(ErrorKind::Protocol));
+    assert_eq!(failure(with_word(memory_type, 999), 1), Some(ErrorKind::Unsupported));
+    assert_eq!(failure(theirs, LENGTH), None);
+    let small = peer.allocate(0, 1000);
+    assert_eq!(failure(small, 2 << 20), Some(ErrorKind::Protocol));
+}
+
+fn idle_mappings_make_way_within_the_limit(vendor: Vendor) {
+    const LENGTH: usize = (4 << 20) - OFFSET;
+    let (program, mut peer) = (vendor.start(), Peer::start());
+    let near = program.allocate(Device, 1);
+    let exports = [0, 1, 2].map(|seed| peer.allocate(seed, LENGTH));
+    let import = |index: usize| import(&exports[index], 1, LENGTH, near, 8 << 20).unwrap();
+    let (held, idle) = (import(0), import(1));
+    assert_eq!(region(&import(0)), region(&held));
+    let is_idle_mapped = watch(idle);
+    let last = import(2);
+    assert!(!is_idle_mapped());
+    // What is in use stays, even beyond the limit.
+    for (seed, imported) in [held, import(1), last].iter().enumerate() {
+        assert_holds(region(imported), &pattern(seed, LENGTH), seed);
+    }
+}
+
+fn idle_mappings_are_dropped_without_progress(vendor: Vendor) {
+    let (program, mut peer) = (vendor.start(), Peer::start());
+    let near = program.allocate(Device, 1);
+    let mut import =
+        |seed| import(&peer.allocate(seed, 4 << 20), 1, 4 << 20, near, NO_LIMIT).unwrap();
+    let (held, is_idle_mapped) = (import(0), watch(import(1)));
+    while is_idle_mapped() {
+        std::thread::park_timeout(std::time::Duration::from_millis(10));
+    }
+    assert_holds(region(&held), &pattern(0, 4 << 20), "the mapping in use");
+}
+
+fn importing_does_not_wait_for_the_programs_kernels(vendor: Vendor) {
+    let (program, mut peer, mut copier) = (vendor.start(), Peer::start(), Copier::default());
+    let (ours, theirs) = (program.allocate(Device, 1000), peer.allocate(0, 1000));
+    copier.warm_up(ours).unwrap();
+    let _gate = program.hold(program.new_stream());
+    let imported = import(&theirs, 1, 1000, ours, NO_LIMIT).unwrap();
+    copy(&mut copier, region(&imported), ours);
+    assert_holds(ours, &pattern(0, 1000), "beside a kernel");
+}
+
+fn region(imported: &Imported) -> Region {
+    // SAFETY: each case keeps `imported` for as long as it copies.
+    unsafe { imported.region() }
+}
+
+/// Lets go of `imported`, and gives a test of whether it is still mapped.
+fn watch(imported: Imported) -> impl Fn() -> bool {
+    let (region, before) = (region(&imported), Block::of(region(&imported)).unwrap());
+    move || Block::of(region).is_ok_and(|now| now == before)
+}
+
+const ALLOCATE: usize = 0;
+const CHECK: usize = 1;
+const FREE: usize = 2;
+
+/// The exporting process. `CHECK` and `FREE` are about its latest allocation.
+struct Peer(Child);
+
+impl Peer {
+    fn start() -> Self {
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        Self(
+            command
+                .env(EXPORTER, "1")
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        )
+    }
+
+    fn allocate(&mut self, seed: usize, length: usize) -> Export {
+        self.ask(ALLOCATE, seed, length)
+    }
+
+    fn ask(&mut self, verb: usize, seed: usize, length: usize) -> Export {
+        self.0
+            .stdin
+            .as_mut()
+            .unwrap()
+            .write_all(bytemuck::bytes_of(&[verb, seed, length]))
+            .unwrap();
+        receive(self.0.stdout.as_mut().unwrap()).expect("the peer answers")
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        assert!(self.0.wait().unwrap().success() || std::thread::panicking());
+    }
+}
+
+pub(crate) fn serve(vendor: Vendor) {
+    let (program, mut latest) = (vendor.start(), Region::EMPTY);
+    while let Some([verb, seed, length]) = receive::<[usize; 3]>(&mut std::io::stdin()) {
+        let mut answer = Export::zeroed();
+        match verb {
+            ALLOCATE => {
+                latest = program.allocate(Device, OFFSET + length);
+                write(latest.skip(OFFSET), &pattern(seed, length));
+                answer = export(latest.skip(OFFSET)).unwrap();
+            }
+            CHECK => {
+                assert_holds(latest.skip(OFFSET), &pattern(seed, length), "the exporter's view")
+            }
+            _ => program.free(latest),
+        }
+        let mut out = std::io::stdout();
+        out.write_all(bytemuck::bytes_of(&answer)).and_then(|()| out.flush()).unwrap();
+    }
+}
+
+fn receive<T: Pod>(from: &mut impl Read) -> Option<T> {
+    let mut value = T::zeroed();
+    from.read_exact(bytemuck::bytes_of_mut(&mut value)).ok().map(|()| value)
+}
