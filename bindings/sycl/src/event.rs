@@ -1,0 +1,48 @@
+//! The user's view of a submitted command.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::order::Node;
+use crate::{Backend, Result};
+
+/// A submitted command. Dropping it changes nothing.
+#[derive(Clone)]
+pub struct Event<B: Backend>(pub(crate) Arc<Node<B>>);
+
+impl<B: Backend> Event<B> {
+    /// Blocks until the command has ended, and gives its result.
+    ///
+    /// Fails at once, and leaves the command alone, if that is held up by a host accessor or host
+    /// task of the calling thread.
+    pub fn wait(&self) -> Result<()> {
+        self.0.check_waitable()?;
+        futures_lite::future::block_on(self.0.ended())
+    }
+
+    /// The command's result, or `None` if it has not ended.
+    pub fn test(&self) -> Option<Result<()>> {
+        self.0.outcome()
+    }
+
+    /// Asks for the command to be given up. [`Event::wait`] then tells whether it was.
+    ///
+    /// A command held on the host fails with [`Cancelled`](crate::ErrorKind::Cancelled) when its
+    /// turn comes. So does a send or receive that is not yet matched. Anything else runs on.
+    pub fn cancel(&self) {
+        self.0.cancel();
+    }
+
+    /// Whether [`get_native`](crate::get_native) has a native event to give.
+    ///
+    /// A kernel has one once it is on its native queue. Host tasks and messages never do.
+    pub fn has_native_event(&self) -> bool {
+        self.0.native().is_some()
+    }
+}
+
+impl<B: Backend> fmt::Debug for Event<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Event").field("outcome", &self.test()).finish()
+    }
+}

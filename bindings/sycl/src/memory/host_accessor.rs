@@ -1,0 +1,170 @@
+//! The host's turn at some memory.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::{fmt, slice};
+
+use futures_lite::future::block_on;
+
+use super::{AccessMode, Data, Span, WriteMode};
+use crate::order::{Claim, Dependencies, Node, register};
+use crate::{Backend, Error, ErrorKind, Result};
+
+/// The elements of a buffer or of SVM as a slice. Conflicting commands are held until it is gone.
+///
+/// SVM, and a buffer over it, is mapped in place. Any other buffer is copied to the host, and back
+/// if the accessor writes.
+pub struct HostAccessor<'a, T: Data, M: AccessMode, B: Backend> {
+    span: &'a Span<T, B>,
+    /// `None` once unmapped.
+    elements: Option<Elements<T>>,
+    turn: HostTurn<B>,
+    mode: PhantomData<M>,
+}
+
+impl<'a, T: Data, M: AccessMode, B: Backend> HostAccessor<'a, T, M, B> {
+    /// Gives the memory back to the device, as dropping does, and reports any failure.
+    pub fn unmap(mut self) -> Result<()> {
+        self.give_back()
+    }
+
+    pub(super) fn new(span: &'a Span<T, B>) -> Result<Self> {
+        let (turn, inputs) = HostTurn::take(span.view().claim(M::MODE))?;
+        // SAFETY: we have the turn.
+        match inputs.and_then(|()| unsafe { Elements::fetch(span, M::MODE.writes) }) {
+            Ok(elements) => Ok(Self { span, elements: Some(elements), turn, mode: PhantomData }),
+            Err(error) => {
+                turn.end(Err(error.clone()));
+                Err(error)
+            }
+        }
+    }
+
+    fn give_back(&mut self) -> Result<()> {
+        let view = self.span.view();
+        let result = match self.elements.take() {
+            Some(Elements::Mapped(start)) => view.context().session().and_then(|session| {
+                // SAFETY: this is what `map` gave, and no slice of it is left.
+                unsafe { B::unmap(session, view.place(), start.cast()) }
+            }),
+            // SAFETY: we still have the turn, and these are valid elements.
+            Some(Elements::Copied(copy)) if M::MODE.writes => unsafe { view.upload(&copy) },
+            _ => Ok(()),
+        };
+        self.turn.end(result.clone());
+        result
+    }
+}
+
+impl<T: Data, M: AccessMode, B: Backend> Deref for HostAccessor<'_, T, M, B> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        match &self.elements {
+            // SAFETY: the elements are mapped, and our turn keeps writers away.
+            Some(Elements::Mapped(start)) => unsafe {
+                slice::from_raw_parts(*start, self.span.len())
+            },
+            Some(Elements::Copied(copy)) => copy,
+            None => &[],
+        }
+    }
+}
+
+impl<T: Data, M: WriteMode, B: Backend> DerefMut for HostAccessor<'_, T, M, B> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        match &mut self.elements {
+            // SAFETY: the elements are mapped for writing, and our turn keeps everyone away.
+            Some(Elements::Mapped(start)) => unsafe {
+                slice::from_raw_parts_mut(*start, self.span.len())
+            },
+            Some(Elements::Copied(copy)) => copy,
+            None => &mut [],
+        }
+    }
+}
+
+impl<T: Data, M: AccessMode, B: Backend> Drop for HostAccessor<'_, T, M, B> {
+    fn drop(&mut self) {
+        // Whoever reads the range next is told of a failure.
+        let _ = self.give_back();
+    }
+}
+
+impl<T: Data + fmt::Debug, M: AccessMode, B: Backend> fmt::Debug for HostAccessor<'_, T, M, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.deref().fmt(f)
+    }
+}
+
+enum Elements<T> {
+    Mapped(*mut T),
+    Copied(Vec<T>),
+}
+
+impl<T: Data> Elements<T> {
+    /// # Safety
+    /// The caller has the turn.
+    unsafe fn fetch<B: Backend>(span: &Span<T, B>, writable: bool) -> Result<Self> {
+        let view = span.view();
+        if view.is_svm() && !span.is_empty() {
+            // SAFETY: the caller's promise.
+            let start =
+                unsafe { B::map(view.context().session()?, view.place(), view.size(), writable) }?;
+            return Ok(Self::Mapped(start.cast()));
+        }
+        let mut copy = staging::<T>(span.len())?;
+        // SAFETY: the caller's promise; there is room, and a span's elements are valid.
+        unsafe {
+            view.download(copy.as_mut_ptr().cast())?;
+            copy.set_len(span.len());
+        }
+        Ok(Self::Copied(copy))
+    }
+}
+
+/// Room for a host copy of device memory, which may well be larger than the host's.
+pub(crate) fn staging<T>(length: usize) -> Result<Vec<T>> {
+    let mut room = Vec::new();
+    room.try_reserve_exact(length).map_err(|error| {
+        Error::new(ErrorKind::Limit, format!("cannot make a host copy of a buffer: {error}"))
+    })?;
+    Ok(room)
+}
+
+/// A claim that the calling thread holds as if it were a command.
+pub(crate) struct HostTurn<B: Backend> {
+    node: Arc<Node<B>>,
+    // The node names this thread, so that waiting on it here is an error and not a hang.
+    not_send: PhantomData<*const ()>,
+}
+
+impl<B: Backend> HostTurn<B> {
+    /// Waits for conflicting commands. Also says whether the writers of what is read succeeded.
+    pub(crate) fn take(claim: Claim<B>) -> Result<(Self, Result<()>)> {
+        let context = claim.resource.context.clone();
+        context.session()?;
+        let (node, after) = register(&[claim], Dependencies::default(), |after| {
+            let node = Node::held(&context, &after);
+            node.check_waitable()?;
+            node.hold_on_this_thread();
+            Ok((node, after))
+        })?;
+        let inputs = block_on(after.ended());
+        Ok((Self { node, not_send: PhantomData }, inputs))
+    }
+
+    fn end(&self, outcome: Result<()>) {
+        // In a forked child, ending it would start the parent's commands.
+        if self.node.context.session().is_ok() {
+            self.node.end(outcome);
+        }
+    }
+}
+
+impl<B: Backend> Drop for HostTurn<B> {
+    fn drop(&mut self) {
+        self.end(Ok(()));
+    }
+}

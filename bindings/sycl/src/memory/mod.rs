@@ -1,0 +1,24 @@
+//! Buffers, shared virtual memory, and access to both.
+
+mod accessor;
+mod buffer;
+mod host_accessor;
+mod span;
+mod svm;
+mod view;
+
+pub(crate) use accessor::Effects;
+pub use accessor::{AccessMode, Accessor, ConstantAccessor, Read, ReadWrite, Write, WriteMode};
+pub use buffer::Buffer;
+pub use host_accessor::HostAccessor;
+pub(crate) use host_accessor::{HostTurn, staging};
+pub use span::Span;
+pub use svm::Svm;
+pub(crate) use view::View;
+
+/// What kernels can work on: any type that is copied by copying its bytes.
+///
+/// That includes `bool` and padded structs. Messages and `reinterpret` need [`bytemuck::Pod`].
+pub trait Data: Copy + Send + Sync + 'static {}
+
+impl<T: Copy + Send + Sync + 'static> Data for T {}

@@ -1,0 +1,26 @@
+//! Ordering commands by the memory that they touch.
+//!
+//! Each command is a [`Node`]. It [claims](Claim) ranges of [`Resource`]s, whose histories say
+//! which earlier nodes it must follow.
+
+mod claim;
+mod history;
+mod node;
+
+use std::future::Future;
+
+pub(crate) use async_task::Task;
+pub(crate) use claim::{Claim, Resource, register};
+pub(crate) use history::{Mode, Sweeps};
+pub(crate) use node::{Dependencies, Node};
+
+/// Runs `command` on a pool that grows on demand and empties when idle.
+///
+/// It may block, in a driver or a host task, without holding up others. While it awaits, as a
+/// held kernel or a posted receive does, it takes no thread.
+pub(crate) fn spawn(command: impl Future<Output = ()> + Send + 'static) -> Task<()> {
+    let schedule = |step: async_task::Runnable| blocking::unblock(|| step.run()).detach();
+    let (first_step, task) = async_task::spawn(command, schedule);
+    first_step.schedule();
+    task
+}

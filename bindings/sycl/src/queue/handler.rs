@@ -1,0 +1,87 @@
+//! Gathering what one command depends on.
+
+use std::sync::Arc;
+
+use super::Queue;
+use super::pending::Command;
+use crate::backend::Place;
+use crate::order::{Claim, Dependencies, Node, Task, register, spawn};
+use crate::{AccessMode, Accessor, Backend, Data, Event, Result};
+
+/// One command in the making. Declare what it needs, then submit it by saying what it does.
+///
+/// A command that could not be submitted has no effect. One that fails later passes its error on
+/// to the commands that depend on its event or read what it was to write, and those do not run.
+#[must_use = "nothing is submitted until the handler is given something to do"]
+pub struct Handler<'q, B: Backend> {
+    pub(super) queue: &'q Queue<B>,
+    pub(super) claims: Vec<Claim<B>>,
+    after: Dependencies<B>,
+    required: Vec<Place<B>>,
+}
+
+impl<'q, B: Backend> Handler<'q, B> {
+    /// Has the command follow `event`, which must be of the queue's context.
+    pub fn depends_on(mut self, event: &Event<B>) -> Self {
+        self.after.add(&event.0, true);
+        self
+    }
+
+    /// Declares that the command uses `accessor`. A kernel's arguments declare themselves.
+    pub fn require<T: Data, M: AccessMode>(mut self, accessor: &Accessor<T, M, B>) -> Self {
+        self.claims.push(accessor.claim());
+        self.required.push(accessor.view.place().clone());
+        self
+    }
+
+    pub(super) fn new(queue: &'q Queue<B>) -> Self {
+        Self { queue, claims: Vec::new(), after: Dependencies::default(), required: Vec::new() }
+    }
+
+    /// Submits the command that `start` makes from its dependencies. It keeps `uses` alive.
+    pub(super) fn submit(
+        self,
+        uses: impl Send + Sync + 'static,
+        start: impl FnOnce(Dependencies<B>) -> Result<(Arc<Node<B>>, Option<Task<()>>)>,
+    ) -> Result<Event<B>> {
+        let context = self.queue.context();
+        context.session()?;
+        for claim in &self.claims {
+            context.check_owns("accessor's memory", &claim.resource.context)?;
+        }
+        for node in self.after.nodes() {
+            context.check_owns("event", &node.context)?;
+        }
+        let (node, task) = register(&self.claims, self.after, start)?;
+        let uses = Arc::new((uses, self.required));
+        self.queue.pending.add(Command { node: node.clone(), task, uses });
+        Ok(Event(node))
+    }
+
+    /// Submits a command that `work` carries out on the host, once its dependencies and the work
+    /// now on the native queue have ended.
+    pub(super) fn submit_to_host<F>(
+        mut self,
+        work: impl FnOnce(Arc<Node<B>>) -> F + Send + 'static,
+    ) -> Result<Event<B>>
+    where
+        F: Future<Output = Result<()>> + Send,
+    {
+        let target = self.queue.target();
+        self.after.add(&target.native_work()?, false);
+        self.submit((), |after| {
+            let node = Node::held(&target.context, &after);
+            let command = node.clone();
+            let task = spawn(async move {
+                let ready = after.ended().await.and_then(|()| command.check_wanted());
+                drop(after);
+                let outcome = match ready {
+                    Ok(()) => work(command.clone()).await,
+                    Err(error) => Err(error),
+                };
+                command.end(outcome);
+            });
+            Ok((node, Some(task)))
+        })
+    }
+}

@@ -1,0 +1,143 @@
+//! Queues, and the commands that they take.
+
+mod handler;
+mod host_task;
+mod launch;
+mod pending;
+
+use std::sync::Arc;
+use std::{fmt, thread};
+
+pub use handler::Handler;
+pub use host_task::InteropHandle;
+use pending::Pending;
+
+use crate::backend::{Handle, foreign};
+use crate::order::Node;
+use crate::{Backend, Context, Device, Event, Kernel, KernelArg, NdRange, Result};
+
+/// Takes commands for one device, and returns without waiting for them.
+///
+/// A command follows the earlier commands, of any queue, whose accessors conflict with its own.
+/// A kernel that follows only kernels goes straight onto the native queue. One that follows a host
+/// task, a host accessor or a message is held on the host until that has ended, so the native queue
+/// is never blocked and other commands pass it.
+///
+/// Dropping a queue waits for its commands. A panicking thread [cancels](Event::cancel) them.
+pub struct Queue<B: Backend> {
+    target: Target<B>,
+    pending: Pending<B>,
+}
+
+impl<B: Backend> Queue<B> {
+    /// A queue on the context's first device, over a new native queue.
+    pub fn new(context: &Context<B>) -> Result<Self> {
+        Self::on_device(context, &context.devices()[0])
+    }
+
+    /// A queue on one of the context's devices, over a new native queue.
+    pub fn on_device(context: &Context<B>, device: &Device<B>) -> Result<Self> {
+        if !context.devices().contains(device) {
+            return Err(foreign("device"));
+        }
+        let queue = B::create_queue(&context.session()?.context, &device.0.handle)?;
+        Ok(Self::from_handle(context, device.clone(), queue))
+    }
+
+    /// The queue's context.
+    pub fn context(&self) -> &Context<B> {
+        &self.target.context
+    }
+
+    /// The device that runs the queue's kernels.
+    pub fn device(&self) -> &Device<B> {
+        &self.target.device
+    }
+
+    /// Starts a command that needs events or accessors declared.
+    pub fn handler(&self) -> Handler<'_, B> {
+        Handler::new(self)
+    }
+
+    /// Short for [`Handler::parallel_for`].
+    ///
+    /// # Safety
+    /// As [`Handler::parallel_for`].
+    pub unsafe fn parallel_for(
+        &self,
+        range: impl Into<NdRange>,
+        kernel: &Kernel<B>,
+        arguments: &[&dyn KernelArg<B>],
+    ) -> Result<Event<B>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.handler().parallel_for(range, kernel, arguments) }
+    }
+
+    /// Runs `kernel` as one work-item.
+    ///
+    /// # Safety
+    /// As [`Handler::parallel_for`].
+    pub unsafe fn single_task(
+        &self,
+        kernel: &Kernel<B>,
+        arguments: &[&dyn KernelArg<B>],
+    ) -> Result<Event<B>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.parallel_for(1, kernel, arguments) }
+    }
+
+    /// Blocks until every command submitted so far has ended, and gives the first failure since
+    /// the last call. Like [`Event::wait`], it refuses to wait for the calling thread.
+    pub fn wait(&self) -> Result<()> {
+        self.context().session()?;
+        self.pending.wait()
+    }
+
+    pub(crate) fn from_handle(
+        context: &Context<B>,
+        device: Device<B>,
+        queue: Handle<B::Queue>,
+    ) -> Self {
+        Self { target: Target { context: context.clone(), device, queue }, pending: Pending::new() }
+    }
+
+    pub(crate) fn target(&self) -> &Target<B> {
+        &self.target
+    }
+}
+
+impl<B: Backend> Drop for Queue<B> {
+    fn drop(&mut self) {
+        if self.context().session().is_err() {
+            return self.pending.forget();
+        }
+        if thread::panicking() {
+            self.pending.cancel();
+        } else {
+            // Only `wait` can report a failure.
+            let _ = self.pending.wait();
+        }
+        self.pending.detach();
+    }
+}
+
+impl<B: Backend> fmt::Debug for Queue<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Queue").field(&self.target.queue.raw()).field(self.device()).finish()
+    }
+}
+
+/// Where a queue's commands run.
+#[derive(Clone)]
+pub(crate) struct Target<B: Backend> {
+    pub(crate) context: Context<B>,
+    pub(crate) device: Device<B>,
+    pub(crate) queue: Handle<B::Queue>,
+}
+
+impl<B: Backend> Target<B> {
+    /// Stands for all that is on the native queue now, whoever put it there.
+    fn native_work(&self) -> Result<Arc<Node<B>>> {
+        Ok(Node::on_device(&self.context, B::mark(self.context.session()?, &self.queue, &[])?))
+    }
+}
