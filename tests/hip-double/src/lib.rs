@@ -12,7 +12,7 @@
 //!
 //! | Variable | Effect |
 //! |---|---|
-//! | `HIP_SIMULATED_ROCM` | The release whose memory types it reports: 5, 6 or 7 (the default) |
+//! | `HIP_SIMULATED_ROCM` | The release whose constants it uses: 5, 6 or 7 (the default) |
 //! | `HIP_VISIBLE_DEVICES` | If empty or `-1`, there is no device |
 
 mod client;

@@ -39,7 +39,8 @@ fn constants_agree_with_hip_sys() {
     assert_eq!(ATTACH_GLOBAL, hipMemAttachGlobal);
     assert_eq!(REGISTER_PORTABLE, hipHostRegisterPortable);
     assert_eq!(REGISTER_MAPPED, hipHostRegisterMapped);
-    assert_eq!(IPC_LAZY_PEER_ACCESS, hipIpcMemLazyEnablePeerAccess);
+    assert_eq!(EARLY_IPC_LAZY_PEER_ACCESS, hipIpcMemLazyEnablePeerAccess);
+    assert_eq!(INVALID_VALUE, hipError_t::hipErrorInvalidValue as u32);
     assert_eq!(STREAM_NON_BLOCKING, hipStreamNonBlocking);
     assert_eq!(EVENT_DISABLE_TIMING, hipEventDisableTiming);
     assert_eq!(MEMCPY_DEFAULT, hipMemcpyKind::hipMemcpyDefault as u32);

@@ -91,7 +91,8 @@ export! {
         give(out, IpcHandle(memory::export(start)?))
     }
     fn hipIpcOpenMemHandle(out: Out<usize>, handle: IpcHandle, flags: c_uint) {
-        require(flags == 1, Failure::InvalidValue)?;
+        let lazy_peer_access = c_uint::from(settings().release > 5);
+        require(flags == lazy_peer_access, Failure::InvalidValue)?;
         give(out, memory::import(handle.0)?)
     }
     fn hipIpcCloseMemHandle(start: usize) { memory::remove(start, &[Kind::Imported]) }

@@ -176,9 +176,14 @@ impl Runtime for Api {
     }
 
     unsafe fn map(&self, handle: &IpcHandle) -> Result<usize> {
-        let (handle, flags) = (IpcMemHandle(*handle), types::IPC_LAZY_PEER_ACCESS);
-        // SAFETY: the trait's contract.
-        Ok(answer(|out| unsafe { self.hipIpcOpenMemHandle(out, handle, flags) })?)
+        let open = |flags| {
+            // SAFETY: the trait's contract.
+            answer(|out| unsafe { self.hipIpcOpenMemHandle(out, IpcMemHandle(*handle), flags) })
+        };
+        Ok(open(types::IPC_LAZY_PEER_ACCESS).or_else(|failure| match failure.status {
+            types::INVALID_VALUE => open(types::EARLY_IPC_LAZY_PEER_ACCESS),
+            _ => Err(failure),
+        })?)
     }
 
     unsafe fn unmap(&self, start: usize) -> Result<()> {

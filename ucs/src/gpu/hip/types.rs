@@ -1,5 +1,5 @@
-//! The HIP structures and constants that we use. All are the same in ROCm 5, 6 and 7, except the
-//! numbers of the memory types. An opt-in test in `tests/hip-double` checks them against hip-sys.
+//! The HIP structures and constants that we use. All are the same in ROCm 5, 6 and 7, except where
+//! noted. An opt-in test in `tests/hip-double` checks them against hip-sys.
 
 use std::ffi::{c_int, c_uint};
 
@@ -35,6 +35,9 @@ pub(super) const ATTACH_GLOBAL: c_uint = 1;
 pub(super) const REGISTER_PORTABLE: c_uint = 1;
 pub(super) const REGISTER_MAPPED: c_uint = 2;
 pub(super) const IPC_LAZY_PEER_ACCESS: c_uint = 1;
+/// Its value until part-way through ROCm 5. A release accepts only its own.
+pub(super) const EARLY_IPC_LAZY_PEER_ACCESS: c_uint = 0;
+pub(super) const INVALID_VALUE: u32 = 1;
 pub(super) const STREAM_NON_BLOCKING: c_uint = 1;
 pub(super) const EVENT_DISABLE_TIMING: c_uint = 2;
 pub(super) const MEMCPY_DEFAULT: u32 = 4;
