@@ -102,8 +102,11 @@ impl Runtime for Api {
 
     fn choose_context(&self, ordinal: Option<i32>) -> Result<Handle> {
         static RETAINED: Mutex<BTreeMap<i32, Handle>> = Mutex::new(BTreeMap::new());
-        // SAFETY: it writes one integer, and fails unless a live context is current.
-        let current = answer(|out| unsafe { self.cuCtxGetDevice(out) });
+        // SAFETY: each writes one integer. The first fails unless the current context is live.
+        let current = unsafe {
+            answer(|out| self.cuCtxGetId(std::ptr::null_mut(), out))
+                .and_then(|_| answer(|out| self.cuCtxGetDevice(out)))
+        };
         if current.is_ok_and(|current| ordinal.is_none_or(|ordinal| ordinal == current)) {
             return self.current_context();
         }
