@@ -26,12 +26,36 @@ struct Known {
 /// How a device gets at a region.
 #[derive(Clone, Copy)]
 pub(super) enum Reach {
-    /// Its kernels see the region at this address.
-    Kernel(usize),
+    /// Its kernels see the allocation in which the region starts.
+    Kernel(Window),
     /// Only the runtime's own copy is sure to work.
     Runtime,
     /// It is host memory that is not pinned, with which the runtime's copy blocks.
     Pageable,
+}
+
+/// An allocation, and where kernels see it.
+#[derive(Clone, Copy)]
+pub(super) struct Window {
+    in_process: usize,
+    on_device: usize,
+    length: usize,
+}
+
+impl Window {
+    pub(super) fn new(in_process: usize, on_device: usize, length: usize) -> Option<Self> {
+        let is_in_reach = on_device.saturating_add(length) <= Move::ADDRESS_LIMIT;
+        is_in_reach.then_some(Self { in_process, on_device, length })
+    }
+
+    /// Where kernels see `region`, if all of it lies inside. The runtime refuses a copy that
+    /// overruns, where a kernel would wreck the program's context.
+    #[inline]
+    pub(super) fn address_of(&self, region: Region) -> Option<usize> {
+        let offset = (region.as_ptr() as usize).wrapping_sub(self.in_process);
+        (offset < self.length && region.len() <= self.length - offset)
+            .then(|| self.on_device + offset)
+    }
 }
 
 impl Blocks {
@@ -70,11 +94,9 @@ impl Blocks {
             Some((asker, start)) if asker == device => start,
             _ => known.seen.insert((device, device.address_of(&known.block))).1,
         };
-        // The runtime refuses a copy that overruns, where a kernel would wreck the context.
-        let start = start.filter(|_| known.block.contains(region));
-        let address = start.map(|start| start + (region.as_ptr() as usize - known.block.start));
-        let address = address.filter(|address| address + region.len() <= Move::ADDRESS_LIMIT);
-        Ok(address.map_or(Reach::Runtime, Reach::Kernel))
+        let Block { start: in_process, length, .. } = known.block;
+        let window = start.and_then(|on_device| Window::new(in_process, on_device, length));
+        Ok(window.map_or(Reach::Runtime, Reach::Kernel))
     }
 
     #[inline]

@@ -117,7 +117,7 @@ impl Copier {
     }
 
     /// Prepares for copies in the context of the GPU memory `near`. The first time in a context it
-    /// loads the copy kernel, which waits for the kernels running there; later copies never do.
+    /// loads the copy kernel, which waits for the kernels running there; later copies do not.
     pub fn warm_up(&mut self, near: Region) -> Result<()> {
         self.lane_for(Device::near(near)?).map(drop)
     }
@@ -126,7 +126,9 @@ impl Copier {
         let mut queued = std::mem::take(&mut self.queued);
         let (mut blocks, mut open) = (Blocks::default(), OpenBatch::default());
         for Queued { from, to, ticket } in queued.drain(..) {
-            let last_step = self.issue(&mut blocks, &mut open, from, to);
+            let is_added = open.lane.is_some_and(|lane| self.lanes[lane].add_like_last(from, to));
+            let last_step =
+                if is_added { Ok(None) } else { self.issue(&mut blocks, &mut open, from, to) };
             self.launched.push_back(Launched { ticket, last_step });
             open.copies += 1;
             open.bytes = open.bytes.saturating_add(to.len());
@@ -135,7 +137,6 @@ impl Copier {
         self.queued = queued;
     }
 
-    #[inline]
     fn issue(
         &mut self,
         blocks: &mut Blocks,

@@ -2,6 +2,9 @@
 //!
 //! Making one takes up to a millisecond, but it keeps the exporter's memory alive even after that is
 //! freed. So they are kept within a limit, and only until they have been idle for a moment.
+//!
+//! Dropping one has a price that the runtimes give no way round. It waits for the kernels running in
+//! its context, and CUDA holds up that context's other launches meanwhile, our copies among them.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

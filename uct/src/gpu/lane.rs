@@ -12,7 +12,7 @@ use tagwire_ucs::Result;
 use tagwire_ucs::gpu::{Device, Mark, Move, Stream};
 use tagwire_ucs::memory::{self, Region};
 
-use super::blocks::{Blocks, Reach};
+use super::blocks::{Blocks, Reach, Window};
 use super::scratch::Scratch;
 
 const LONGEST_BATCHED: usize = 1 << 20;
@@ -30,6 +30,26 @@ pub(super) struct Lane {
     moves: Vec<Move>,
     /// The regions of `moves`, for as long as they are few and all touch host memory.
     unbatched: Vec<(Region, Region)>,
+    /// The route of the last of `moves`, and the longest copy on it that joins them.
+    last: Option<(Route, usize)>,
+}
+
+/// The allocations of a copy that the kernel can make.
+#[derive(Clone, Copy)]
+struct Route {
+    from: Window,
+    to: Window,
+}
+
+impl Route {
+    #[inline]
+    fn move_of(&self, from: Region, to: Region) -> Option<Move> {
+        Some(Move {
+            from: self.from.address_of(from)?,
+            to: self.to.address_of(to)?,
+            length: to.len(),
+        })
+    }
 }
 
 /// The last step of a copy to pageable memory: out of the scratch space.
@@ -43,11 +63,19 @@ impl Lane {
         let stream = device.stream()?;
         let has_kernel = stream.load_kernel();
         let (moves, unbatched) = (Vec::new(), Vec::new());
-        Ok(Self { stream, scratch: Scratch::default(), has_kernel, moves, unbatched })
+        Ok(Self { stream, scratch: Scratch::default(), has_kernel, moves, unbatched, last: None })
     }
 
-    /// Adds a copy to the open batch.
+    /// Adds a small copy to the open batch if it is between the same allocations as the last, as
+    /// most in a burst are, and says whether it was.
     #[inline]
+    pub(super) fn add_like_last(&mut self, from: Region, to: Region) -> bool {
+        let Some((route, longest)) = &self.last else { return false };
+        let is_small = from.len() == to.len() && to.len() <= *longest;
+        route.move_of(from, to).filter(|_| is_small).map(|whole| self.moves.push(whole)).is_some()
+    }
+
+    /// Adds any copy to the open batch.
     pub(super) fn add(
         &mut self,
         blocks: &mut Blocks,
@@ -65,11 +93,14 @@ impl Lane {
             unload = Some(Unload { from: stand_in.0, to });
             target = stand_in;
         }
-        match (source, target) {
-            ((from, Reach::Kernel(source)), (to, Reach::Kernel(target))) if self.has_kernel => {
-                self.add_in_reach(from, to, Move { from: source, to: target, length: to.len() })?;
-            }
-            ((from, _), (to, _)) => self.stream.copy(from, to)?,
+        let route = match (source.1, target.1) {
+            (Reach::Kernel(from), Reach::Kernel(to)) if self.has_kernel => Some(Route { from, to }),
+            _ => None,
+        };
+        let (from, to) = (source.0, target.0);
+        match route.and_then(|route| Some((route, route.move_of(from, to)?))) {
+            Some((route, whole)) => self.add_in_reach(from, to, route, whole)?,
+            None => self.stream.copy(from, to)?,
         }
         Ok(unload)
     }
@@ -84,20 +115,24 @@ impl Lane {
         };
         self.moves.clear();
         self.unbatched.clear();
+        self.last = None;
         issued.and_then(|()| self.stream.mark()).inspect_err(|_| drop(self.stream.wait()))
     }
 
-    /// `whole` is the copy as kernels see it. `Blocks::reach` checked its addresses, and the regions'
+    /// `whole` is the copy as kernels see it. `Route::move_of` checked its addresses, and the regions'
     /// makers promised that they stay valid.
     #[inline]
-    fn add_in_reach(&mut self, from: Region, to: Region, whole: Move) -> Result<()> {
+    fn add_in_reach(&mut self, from: Region, to: Region, route: Route, whole: Move) -> Result<()> {
         let types = [from.memory_type(), to.memory_type()];
         let is_managed = types.iter().any(|it| it.is_managed());
         let crosses_bus = !is_managed && types.iter().any(|it| it.is_host());
-        if whole.length <= if crosses_bus { LONGEST_BATCHED_WITH_HOST } else { LONGEST_BATCHED } {
+        let longest = if crosses_bus { LONGEST_BATCHED_WITH_HOST } else { LONGEST_BATCHED };
+        if whole.length <= longest {
             self.moves.push(whole);
             if crosses_bus && self.moves.len() < FEWEST_BATCHED_WITH_HOST {
                 self.unbatched.push((from, to));
+            } else {
+                self.last = Some((route, longest));
             }
             return Ok(());
         }
@@ -121,8 +156,7 @@ impl Lane {
         // SAFETY: each piece has one user, and the copier keeps its lanes while copies are in flight.
         let (space, on_device) = unsafe { self.stream.scratch() };
         let offset = self.scratch.take(region.len(), space.len())?;
-        let is_in_reach = on_device + space.len() <= Move::ADDRESS_LIMIT;
-        let reach = if is_in_reach { Reach::Kernel(on_device + offset) } else { Reach::Runtime };
-        Some((space.part(offset, region.len())?, reach))
+        let window = Window::new(space.as_ptr() as usize, on_device, space.len());
+        Some((space.part(offset, region.len())?, window.map_or(Reach::Runtime, Reach::Kernel)))
     }
 }
