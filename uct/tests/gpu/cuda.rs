@@ -62,6 +62,15 @@ impl Cuda {
         driver!(cuCtxSetCurrent(primary));
         &Self
     }
+
+    /// Makes a context that is not the primary one, and makes it current.
+    pub(crate) fn create_context() -> CUcontext {
+        type Create = unsafe extern "C" fn(*mut CUcontext, u32, CUdevice) -> CUresult;
+        driver!(cuInit(0));
+        // SAFETY: that is its type. Every driver has it, but cudarc only for some CUDA versions.
+        let create = unsafe { culib().get::<Create>(b"cuCtxCreate_v2") }.unwrap();
+        driver!(made create(0, 0))
+    }
 }
 
 fn map_chunks(bytes: usize) -> CUdeviceptr {

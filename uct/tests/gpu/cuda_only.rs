@@ -25,7 +25,7 @@ fn created_contexts_can_come_and_go(_: Vendor) {
     let mut copier = Copier::default();
     let mut outliving: Vec<Allocation> = Vec::new();
     for _ in 0..3 {
-        let context = CudaContext::new_non_primary(0, 0).unwrap();
+        let context = Cuda::create_context();
         let regions = one_of_each(&Cuda);
         let near = Cuda.allocate(Device, 64);
         for dead in outliving.drain(..) {
@@ -35,7 +35,8 @@ fn created_contexts_can_come_and_go(_: Vendor) {
         copy_between_all(&mut copier, &regions);
         outliving.push(allocate_near(near, 64).unwrap());
         outliving.push(Allocation::new(MemoryType::Cuda, 64).unwrap());
-        assert_eq!(Cuda.current(), context.cu_ctx() as usize);
+        assert_eq!(Cuda.current(), context as usize);
+        driver!(cuCtxDestroy_v2(context));
     }
     let (mut flags, mut is_active) = (0, 1);
     driver!(cuDevicePrimaryCtxGetState(0, &mut flags, &mut is_active));
@@ -44,10 +45,10 @@ fn created_contexts_can_come_and_go(_: Vendor) {
 
 fn two_contexts_exchange_bytes(vendor: Vendor) {
     let in_primary = one_of_each(vendor.start());
-    let context = CudaContext::new_non_primary(0, 0).unwrap();
+    let context = Cuda::create_context();
     let regions = [in_primary, one_of_each(&Cuda)].concat();
     copy_between_all(&mut Copier::default(), &regions);
-    assert_eq!(Cuda.current(), context.cu_ctx() as usize);
+    assert_eq!(Cuda.current(), context as usize);
     std::thread::spawn(move || copy_between_all(&mut Copier::default(), &regions)).join().unwrap();
 }
 
