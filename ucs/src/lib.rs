@@ -16,3 +16,9 @@ pub use error::{Error, ErrorKind, Result};
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
+
+/// Explains a stall on standard error. It is the only output that the library ever makes.
+pub fn warn(message: impl std::fmt::Display) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stderr(), "tagwire: warning: {message}");
+}

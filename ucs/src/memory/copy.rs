@@ -35,6 +35,17 @@ pub fn copy(from: Region, to: Region) -> Result<()> {
     queued.and(finished)
 }
 
+/// Appends the bytes of `from`, in any memory, to `out`.
+pub fn append(from: Region, out: &mut Vec<u8>) -> Result<()> {
+    out.reserve(from.len());
+    // SAFETY: the space was just reserved, and is counted only once the copy has filled it.
+    unsafe {
+        copy(from, Region::new(out.as_mut_ptr().add(out.len()), from.len(), MemoryType::Host))?;
+        out.set_len(out.len() + from.len());
+    }
+    Ok(())
+}
+
 fn through_host(from: Region, to: Region) -> Result<()> {
     let stage = Allocation::new(MemoryType::Host, from.len().min(STAGE))?;
     (0..from.len()).step_by(STAGE).try_for_each(|offset| {

@@ -5,9 +5,11 @@ mod copy;
 mod detect;
 mod kind;
 mod region;
+mod span;
 
 pub use allocation::Allocation;
-pub use copy::copy;
+pub use copy::{append, copy};
 pub use detect::{availability, detect, devices};
 pub use kind::MemoryType;
 pub use region::Region;
+pub use span::Span;

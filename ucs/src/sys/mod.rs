@@ -2,3 +2,11 @@
 
 pub mod clock;
 pub mod fork;
+mod mapping;
+mod process;
+pub mod socket;
+mod wait;
+
+pub use mapping::Mapping;
+pub use process::Process;
+pub use wait::wait_readable;

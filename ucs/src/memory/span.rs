@@ -1,0 +1,135 @@
+//! Host bytes that can be read but not referenced, because someone else may be writing them.
+
+use std::marker::PhantomData;
+use std::ptr;
+
+use bytemuck::Pod;
+
+use super::{MemoryType, Region};
+
+/// Borrowed host bytes: a slice, part of a user's buffer, or memory shared with a peer.
+///
+/// Every read copies, so a value that has been checked cannot change afterwards.
+#[derive(Clone, Copy, Debug)]
+pub struct Span<'a> {
+    start: *const u8,
+    length: usize,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+impl<'a> Span<'a> {
+    /// No bytes.
+    pub const EMPTY: Self = Self::new(&[]);
+
+    /// The bytes of a slice.
+    #[inline]
+    pub const fn new(bytes: &'a [u8]) -> Self {
+        Self { start: bytes.as_ptr(), length: bytes.len(), borrow: PhantomData }
+    }
+
+    /// The bytes of `region`, or `None` if the CPU must not touch them.
+    #[inline]
+    pub fn of(region: Region) -> Option<Self> {
+        let span = Self { start: region.as_ptr(), length: region.len(), borrow: PhantomData };
+        region.memory_type().is_host().then_some(span)
+    }
+
+    /// The first byte's address.
+    #[inline]
+    pub fn as_ptr(self) -> *const u8 {
+        self.start
+    }
+
+    /// The length in bytes.
+    #[inline]
+    pub fn len(self) -> usize {
+        self.length
+    }
+
+    /// Whether there are no bytes.
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.length == 0
+    }
+
+    /// The first `length` bytes, or all if there are fewer.
+    #[inline]
+    pub fn take(self, length: usize) -> Self {
+        Self { length: length.min(self.length), ..self }
+    }
+
+    /// What follows the first `length` bytes, which may be nothing.
+    #[inline]
+    pub fn skip(self, length: usize) -> Self {
+        let length = length.min(self.length);
+        Self { start: self.start.wrapping_add(length), length: self.length - length, ..self }
+    }
+
+    /// Reads a `T` off the front, if there are enough bytes.
+    #[inline]
+    pub fn read<T: Pod>(&mut self) -> Option<T> {
+        // SAFETY: the bytes are there, and any bytes make a `Pod`.
+        let value = (self.length >= size_of::<T>())
+            .then(|| unsafe { self.start.cast::<T>().read_unaligned() });
+        *self = self.skip(size_of::<T>());
+        value
+    }
+
+    /// Copies as many bytes as fit into `target`, which may be any memory.
+    #[inline]
+    pub fn copy_to(self, target: Region) -> crate::Result<()> {
+        let length = self.length.min(target.len());
+        if !target.memory_type().is_host() {
+            // SAFETY: the copy has ended when `copy` returns, within our borrow.
+            let source = unsafe { Region::new(self.start, length, MemoryType::Host) };
+            return super::copy(source, target.take(length));
+        }
+        // SAFETY: both are valid for `length` bytes of host memory.
+        unsafe { move_bytes(self.start, target.as_ptr(), length) };
+        Ok(())
+    }
+
+    /// Copies as many bytes as fit into `target`.
+    #[inline]
+    pub fn copy_to_slice(self, target: &mut [u8]) {
+        // SAFETY: both are valid for the shorter length.
+        unsafe { move_bytes(self.start, target.as_mut_ptr(), self.length.min(target.len())) }
+    }
+
+    /// Copies the bytes to the end of `target`.
+    #[inline]
+    pub fn append_to(self, target: &mut Vec<u8>) {
+        target.reserve(self.length);
+        // SAFETY: the space was just reserved, and is initialised before it is counted.
+        unsafe {
+            move_bytes(self.start, target.as_mut_ptr().add(target.len()), self.length);
+            target.set_len(target.len() + self.length);
+        }
+    }
+
+    /// Copies the bytes into a new vector.
+    pub fn to_vec(self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(self.length);
+        self.append_to(&mut bytes);
+        bytes
+    }
+}
+
+/// `memmove`, without the call for the commonest small sizes.
+///
+/// # Safety
+/// `from` must be readable, and `to` writable, for `length` bytes.
+#[inline(always)]
+unsafe fn move_bytes(from: *const u8, to: *mut u8, length: usize) {
+    // SAFETY: the caller's promise; the two words lie within `length` bytes.
+    unsafe {
+        if (8..=16).contains(&length) {
+            let first = from.cast::<u64>().read_unaligned();
+            let last = from.add(length - 8).cast::<u64>().read_unaligned();
+            to.cast::<u64>().write_unaligned(first);
+            to.add(length - 8).cast::<u64>().write_unaligned(last);
+        } else if length != 0 {
+            ptr::copy(from, to, length);
+        }
+    }
+}
