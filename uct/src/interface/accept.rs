@@ -1,0 +1,148 @@
+//! Letting in the workers that connect to us, and nobody else.
+
+use std::io;
+
+use mio::Interest;
+use mio::net::TcpStream;
+use tagwire_ucs::{Error, ErrorKind, Result};
+
+use super::{Interface, Source};
+use crate::link::State;
+use crate::shm::{self, Admission, ShmLink};
+use crate::tcp::{Guest, TcpLink};
+use crate::{LinkId, Sink, WorkerId};
+
+/// How many TCP callers may be unproved at once. Past it the oldest is dropped; a real one calls again.
+const MAX_GUESTS: usize = 512;
+
+impl Interface {
+    /// Takes in every caller that is waiting. Returns whether a link opened.
+    ///
+    /// When we are short of descriptors, callers wait in the kernel with all that they sent.
+    pub fn answer_door(&mut self, sink: &mut impl Sink) -> bool {
+        let before = self.links.len();
+        let answered = self.accept_unix(sink).and(self.accept_tcp(sink));
+        if let Err(error) = &answered
+            && !self.is_stalled
+        {
+            tagwire_ucs::warn(format_args!("a peer is waiting to connect: {error}"));
+        }
+        self.is_stalled = answered.is_err();
+        self.links.len() != before
+    }
+
+    /// Carries on a TCP caller's handshake. Returns whether a link opened.
+    pub(super) fn advance_guest(&mut self, key: usize, sink: &mut impl Sink) -> bool {
+        let Some(guest) = self.tcp_guests.get_mut(key) else { return false };
+        match guest.advance(&self.address, self.config.link_timeout) {
+            Ok(None) => false,
+            Ok(Some(remote)) => {
+                let stream = self.tcp_guests.remove(key).into_stream();
+                self.open_tcp(remote, stream, sink);
+                true
+            }
+            Err(_) => {
+                self.poller.forget(self.tcp_guests.remove(key).stream());
+                false
+            }
+        }
+    }
+
+    pub(super) fn drop_silent_guests(&mut self) {
+        let timeout = self.config.link_timeout;
+        self.tcp_guests.retain(|_, guest| guest.has_greeted() || guest.arrived.elapsed() < timeout);
+    }
+
+    fn accept_unix(&mut self, sink: &mut impl Sink) -> Result<()> {
+        // Each caller is admitted before the next is accepted, so that it gets the descriptors it needs.
+        self.admit_unix_guests(sink)?;
+        while let Some(listener) = &self.unix_listener
+            && let Some(stream) = next_caller(|| listener.accept())?
+        {
+            if shm::peer_pid(&stream).is_some() {
+                self.poller.watch(&stream, Source::Door)?;
+                self.unix_guests.push(stream);
+                self.admit_unix_guests(sink)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn admit_unix_guests(&mut self, sink: &mut impl Sink) -> Result<()> {
+        let mut index = 0;
+        while let Some(stream) = self.unix_guests.get(index) {
+            match shm::admit(stream, &self.address)? {
+                Admission::Waiting => index += 1,
+                Admission::Refused => self.poller.forget(&self.unix_guests.remove(index)),
+                Admission::Admitted(remote, segment) => {
+                    let stream = self.unix_guests.remove(index);
+                    // The memfd has just been closed, which leaves a descriptor for the pidfd.
+                    let process = self.process_behind(&stream).unwrap_or(None);
+                    let id = self.next_id();
+                    self.poller.rewatch(&stream, Source::Link(id), Interest::READABLE);
+                    let link = ShmLink::new(segment);
+                    link.attachment().attach(stream, process);
+                    self.open(remote, State::Shm(link), sink);
+                    self.check_process(id);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn accept_tcp(&mut self, sink: &mut impl Sink) -> Result<()> {
+        for index in 0..self.tcp_listeners.len() {
+            while let Some(stream) = next_caller(|| self.tcp_listeners[index].accept())? {
+                if self.tcp_guests.len() == MAX_GUESTS {
+                    let oldest = self
+                        .tcp_guests
+                        .iter()
+                        .min_by_key(|(_, guest)| (guest.has_greeted(), guest.arrived));
+                    oldest.map(|(key, _)| key).map(|key| self.tcp_guests.remove(key));
+                }
+                let key = self.tcp_guests.vacant_key();
+                self.poller.watch(&stream, Source::Guest(key as u32))?;
+                self.tcp_guests.insert(Guest::new(stream));
+                self.advance_guest(key, sink);
+            }
+        }
+        Ok(())
+    }
+
+    /// When two workers call each other at once, they settle on one connection, so that each
+    /// reply carries the acknowledgement of its request. The call of the lower identity wins.
+    fn open_tcp(&mut self, remote: WorkerId, stream: TcpStream, sink: &mut impl Sink) {
+        let local = self.address.id();
+        let yields = |id: &LinkId| match &self.links[id.index()].state {
+            State::Dialling(dial) => remote < local || (remote > local && !dial.has_proved()),
+            _ => false,
+        };
+        let ours = self.links_to(remote).iter().copied().find(yields);
+        let source = Source::Link(ours.unwrap_or(self.next_id()));
+        self.poller.rewatch(&stream, source, Interest::READABLE | Interest::WRITABLE);
+        match ours {
+            Some(id) => self.open_dialled(id, TcpLink::new(stream), sink),
+            None => self.open(remote, State::Tcp(Box::new(TcpLink::new(stream))), sink),
+        }
+    }
+
+    fn open(&mut self, remote: WorkerId, state: State, sink: &mut impl Sink) {
+        self.drain_links_to(remote, sink);
+        let id = self.insert(remote, state);
+        sink.opened(id, self.links[id.index()].info());
+    }
+}
+
+fn next_caller<S, A>(accept: impl Fn() -> io::Result<(S, A)>) -> Result<Option<S>> {
+    loop {
+        match accept() {
+            Ok((stream, _)) => return Ok(Some(stream)),
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+            Err(error) => {
+                let error = Error::system("accept a connection", error);
+                return if error.kind() == ErrorKind::Limit { Err(error) } else { Ok(None) };
+            }
+        }
+    }
+}

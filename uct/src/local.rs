@@ -1,0 +1,43 @@
+//! Showing a buffer to another worker of this process, without taking an address from a message.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use tagwire_ucs::lock;
+use tagwire_ucs::memory::Region;
+
+static SHOWN: Mutex<BTreeMap<u64, Region>> = Mutex::new(BTreeMap::new());
+
+/// A region that any worker of this process can [`find`], until this is dropped.
+#[derive(Debug)]
+pub struct Shown(u64);
+
+impl Shown {
+    /// Shows `region`.
+    pub fn new(region: Region) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let key = NEXT.fetch_add(1, Relaxed);
+        lock(&SHOWN).insert(key, region);
+        Self(key)
+    }
+
+    /// What [`find`] takes.
+    pub fn key(&self) -> u64 {
+        self.0
+    }
+}
+
+impl Drop for Shown {
+    fn drop(&mut self) {
+        lock(&SHOWN).remove(&self.0);
+    }
+}
+
+/// The region shown under `key`.
+///
+/// # Safety
+/// It may be used only while holding a claim on the [`Loan`](crate::Loan) that came with the key.
+pub unsafe fn find(key: u64) -> Option<Region> {
+    lock(&SHOWN).get(&key).copied()
+}

@@ -1,0 +1,92 @@
+//! What a peer on the same host allows beyond frames.
+
+use std::io;
+use std::sync::Arc;
+
+use tagwire_ucs::memory::Region;
+
+use crate::Loan;
+use crate::cma::Attachment;
+use crate::loan::Slots;
+use crate::shm::{Segment, Side};
+
+/// A peer that shares memory with us. It stays usable after its link has ended.
+#[derive(Debug)]
+pub struct Neighbour {
+    segment: Segment,
+    attachment: Arc<Attachment>,
+    slots: Slots,
+}
+
+/// How close a neighbour's process is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Closeness {
+    /// It is this process.
+    SameProcess,
+    /// We hold its pidfd, and it has a PID in our namespace.
+    Visible,
+    /// We hold its pidfd, but it has no PID in our namespace.
+    Hidden,
+    /// We would not learn of its exit, so we can lend it nothing.
+    Unwatched,
+}
+
+impl Neighbour {
+    /// The bytes of each side's [relay area](Self::relay).
+    pub const RELAY_BYTES: usize = crate::shm::RELAY_BYTES;
+
+    /// How close its process is.
+    pub fn closeness(&self) -> Closeness {
+        match self.attachment.process() {
+            _ if self.segment.is_looped() => Closeness::SameProcess,
+            Some(process) if process.is_ours() => Closeness::SameProcess,
+            Some(process) if process.is_visible() => Closeness::Visible,
+            Some(_) => Closeness::Hidden,
+            None => Closeness::Unwatched,
+        }
+    }
+
+    /// Starts a loan as the sender, unless too many are open.
+    pub fn open_loan(&mut self) -> Option<Loan> {
+        self.slots.open(&self.segment)
+    }
+
+    /// Joins the sender's loan as the receiver.
+    pub fn join_loan(&self, ticket: u64) -> Loan {
+        Loan::join(self.segment.clone(), ticket)
+    }
+
+    /// Revokes `loan`. Returns whether our buffer is back; if not, ask again later.
+    pub fn recall(&mut self, loan: &Loan) -> bool {
+        loan.revoke();
+        let is_back = !loan.peer_is_copying()
+            || self.attachment.process().is_some_and(|process| process.has_exited());
+        if is_back {
+            self.slots.close(loan);
+        }
+        is_back
+    }
+
+    /// Fills the host region `local` from `address` in the neighbour's memory.
+    pub fn read(&self, address: u64, local: Region) -> io::Result<()> {
+        self.attachment.read(address, local)
+    }
+
+    /// Copies the host region `local` to `address` in the neighbour's memory.
+    pub fn write(&self, address: u64, local: Region) -> io::Result<()> {
+        self.attachment.write(address, local)
+    }
+
+    /// The shared host memory through which `side` relays pieces of its messages.
+    ///
+    /// # Safety
+    /// The region must not be used after this neighbour is dropped.
+    pub unsafe fn relay(&self, side: Side) -> Region {
+        // SAFETY: we hold a clone of the segment.
+        unsafe { self.segment.relay(side) }
+    }
+
+    pub(crate) fn new(segment: Segment, attachment: Arc<Attachment>) -> Self {
+        Self { segment, attachment, slots: Slots::default() }
+    }
+}

@@ -1,0 +1,153 @@
+//! One end of a shared-memory link.
+
+use std::io::{ErrorKind, Read};
+use std::sync::Arc;
+
+use mio::net::UnixStream;
+use tagwire_ucs::Result;
+use tagwire_ucs::config::Transport;
+use tagwire_ucs::sys::socket;
+
+use super::bell::Bell;
+use super::handshake::Greeting;
+use super::ring::{Reader, Writer};
+use super::{RingMemory, Segment, Side};
+use crate::cma::Attachment;
+use crate::{Address, Frame, LinkId, Neighbour, Sent, Sink, WorkerId};
+
+pub(crate) struct ShmLink {
+    writer: Writer<RingMemory>,
+    reader: Reader<RingMemory>,
+    segment: Segment,
+    bell: Bell,
+    /// Until this is sent the peer cannot have the memory, so nothing counts as sent.
+    greeting: Option<Box<Greeting>>,
+    /// The position after the last frame that a flush answers for.
+    vital_end: u64,
+    wants_room: bool,
+    attachment: Arc<Attachment>,
+}
+
+impl ShmLink {
+    pub(crate) fn new(segment: Segment) -> Self {
+        Self {
+            writer: Writer::new(segment.ring(Side::Ours)),
+            reader: Reader::new(segment.ring(Side::Theirs)),
+            segment,
+            bell: Bell::default(),
+            greeting: None,
+            vital_end: 0,
+            wants_room: false,
+            attachment: Arc::default(),
+        }
+    }
+
+    /// A link that `from` has yet to offer to `to`.
+    pub(crate) fn calling(
+        from: WorkerId,
+        to: &Address,
+        ring_bytes: usize,
+    ) -> std::io::Result<Self> {
+        let (segment, memory) = Segment::create(ring_bytes)?;
+        let greeting = Some(Box::new(Greeting::new(from, to, &segment, memory)));
+        Ok(Self { greeting, ..Self::new(segment) })
+    }
+
+    #[inline(always)]
+    pub(crate) fn send(&mut self, head: &[u8], frame: Frame<'_>) -> Sent {
+        self.wants_room = self.greeting.is_some() || !self.writer.try_write(head, frame);
+        if self.wants_room {
+            return Sent::Full;
+        }
+        if frame.kind < Frame::FIRST_ADVISORY {
+            self.vital_end = self.writer.position();
+        }
+        if self.bell.after_write(self.segment.ticket(Side::Theirs)) {
+            self.ring_bell();
+        }
+        Sent::Done
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_ready(&self) -> bool {
+        self.reader.is_ready()
+    }
+
+    #[inline(always)]
+    pub(crate) fn receive(&mut self, id: LinkId, sink: &mut impl Sink) -> Result<()> {
+        self.reader.drain(|frame| sink.frame(id, frame))?;
+        if self.bell.after_read(self.segment.ticket(Side::Theirs)) {
+            self.ring_bell();
+        }
+        Ok(())
+    }
+
+    /// Returns whether a second look is needed.
+    pub(crate) fn arm(&mut self) -> bool {
+        self.bell.arm(self.segment.ticket(Side::Ours), self.wants_room)
+    }
+
+    pub(crate) fn disarm(&mut self) {
+        self.bell.disarm(self.segment.ticket(Side::Ours));
+    }
+
+    /// Empties the socket of rings of the bell. Returns whether the peer has closed it.
+    pub(crate) fn has_hung_up(&self) -> bool {
+        let Some(mut socket) = self.socket() else { return false };
+        // More than the socket holds, so that a peer that never stops ringing cannot keep us here.
+        for _ in 0..4096 {
+            match socket.read(&mut [0; 256]) {
+                Ok(0) => return true,
+                Ok(_) => {}
+                Err(error) => return error.kind() != ErrorKind::WouldBlock,
+            }
+        }
+        false
+    }
+
+    /// Sends the hello if it is due. Returns whether the link is now usable.
+    pub(crate) fn greet(&mut self) -> std::io::Result<bool> {
+        if let Some((greeting, socket)) = self.greeting.as_ref().zip(self.socket())
+            && greeting.try_send(socket)?
+        {
+            self.greeting = None;
+        }
+        Ok(self.greeting.is_none())
+    }
+
+    /// Whether the peer has read every frame that a flush answers for.
+    pub(crate) fn was_read(&self) -> bool {
+        self.writer.consumed() >= self.vital_end
+    }
+
+    pub(crate) fn transport(&self) -> Transport {
+        if self.segment.is_looped() { Transport::Loopback } else { Transport::Shm }
+    }
+
+    pub(crate) fn max_body(&self) -> usize {
+        self.segment.ring_bytes() / 4 - super::ring::RECORD_PREFIX
+    }
+
+    /// Whole lines, and enough of them in the ring for writer and reader to overlap.
+    pub(crate) fn max_bulk(&self) -> usize {
+        self.segment.ring_bytes() / 8 - super::ring::RECORD_PREFIX
+    }
+
+    pub(crate) fn attachment(&self) -> &Attachment {
+        &self.attachment
+    }
+
+    pub(crate) fn neighbour(&self) -> Neighbour {
+        Neighbour::new(self.segment.clone(), self.attachment.clone())
+    }
+
+    pub(crate) fn socket(&self) -> Option<&UnixStream> {
+        self.attachment.socket()
+    }
+
+    #[cold]
+    fn ring_bell(&self) {
+        // A full socket already holds a ring, and a closed one reports itself.
+        let _ = self.socket().map(|stream| socket::send(stream, &[1]));
+    }
+}

@@ -1,0 +1,72 @@
+//! The listener's half of the handshake.
+
+use std::io::{self, ErrorKind};
+use std::time::{Duration, Instant};
+
+use bytemuck::Zeroable;
+use mio::net::TcpStream;
+
+use super::handshake::{Challenge, Exchange, Hello, MAGIC, Proof, Prover, WELCOME, shorter};
+use crate::{Address, WorkerId, random};
+
+/// A caller that has not yet proved itself.
+pub(crate) struct Guest {
+    exchange: Exchange,
+    pub(crate) arrived: Instant,
+    /// Who it says it is, and the proof that it owes us.
+    expected: Option<(WorkerId, Proof)>,
+}
+
+impl Guest {
+    pub(crate) fn new(stream: TcpStream) -> Self {
+        Self { exchange: Exchange::new(stream), arrived: Instant::now(), expected: None }
+    }
+
+    /// Goes as far as it can. Gives the caller's identity once it has been welcomed.
+    pub(crate) fn advance(
+        &mut self,
+        local: &Address,
+        timeout: Duration,
+    ) -> io::Result<Option<WorkerId>> {
+        if self.expected.is_none()
+            && let Some(hello) = self.exchange.receive::<Hello>()?
+        {
+            let is_for_us = hello.magic == MAGIC && hello.to == local.id().to_bits();
+            let remote = WorkerId::from_bits(hello.from)
+                .filter(|_| is_for_us)
+                .ok_or(ErrorKind::InvalidData)?;
+            let nonce = random().map_err(io::Error::other)?;
+            let mut challenge = Challenge {
+                timeout_seconds: timeout.as_secs() as u32,
+                nonce,
+                proof: Proof::zeroed(),
+            };
+            challenge.proof = Proof::new(&local.secret, Prover::Listener, &hello, &challenge);
+            self.exchange.keep_alive(shorter(timeout, hello.timeout_seconds))?;
+            self.exchange.send(&challenge)?;
+            self.expected =
+                Some((remote, Proof::new(&local.secret, Prover::Caller, &hello, &challenge)));
+        }
+        let Some((remote, expected)) = self.expected else { return Ok(None) };
+        match self.exchange.receive::<Proof>()? {
+            Some(proof) if proof.equals(&expected) => {
+                self.exchange.send(&WELCOME).map(|()| Some(remote))
+            }
+            Some(_) => Err(ErrorKind::PermissionDenied.into()),
+            None => Ok(None),
+        }
+    }
+
+    /// Whether it has named our worker. Such a caller may be computing, and is not timed out.
+    pub(crate) fn has_greeted(&self) -> bool {
+        self.expected.is_some()
+    }
+
+    pub(crate) fn stream(&mut self) -> &mut TcpStream {
+        &mut self.exchange.stream
+    }
+
+    pub(crate) fn into_stream(self) -> TcpStream {
+        self.exchange.stream
+    }
+}

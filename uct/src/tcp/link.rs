@@ -1,0 +1,169 @@
+//! One end of an open TCP link.
+
+use std::io::{self, ErrorKind, Read};
+use std::time::{Duration, Instant};
+
+use mio::net::TcpStream;
+use tagwire_ucs::memory::Span;
+use tagwire_ucs::sys::socket;
+
+use super::framing::{Deframer, header};
+use crate::link::Fault;
+use crate::{Frame, LinkId, Sent, Sink};
+
+/// The size of the buffer, one for all of a worker's links, that frames are read into.
+pub(crate) const READ_BYTES: usize = 256 << 10;
+
+/// How many sends after a progress call go out at once. The rest of a burst shares one write.
+const PROMPT_SENDS: u8 = 2;
+/// How much is gathered before it is written without waiting for progress.
+const GATHER_BYTES: usize = 128 << 10;
+/// From this size a body is written from, or read into, its own buffer.
+const DIRECT_BYTES: usize = 32 << 10;
+
+pub(crate) struct TcpLink {
+    pub(crate) stream: TcpStream,
+    deframer: Deframer,
+    /// Bytes taken from the layer above and not yet written.
+    gathered: Vec<u8>,
+    written: u64,
+    /// The stream position after the last frame that a flush answers for.
+    vital_end: u64,
+    prompt_sends: u8,
+    pub(crate) may_read: bool,
+    pub(crate) may_write: bool,
+    /// The kernel has seen the stream's end, so a short read does not mean that we have caught up.
+    pub(crate) is_closing: bool,
+    expects_bulk: bool,
+    /// The count of arrived segments when it last changed, and when that was.
+    last_heard: (Option<u32>, Instant),
+}
+
+impl TcpLink {
+    pub(crate) fn new(stream: TcpStream) -> Self {
+        Self {
+            stream,
+            deframer: Deframer::default(),
+            gathered: Vec::new(),
+            written: 0,
+            vital_end: 0,
+            prompt_sends: PROMPT_SENDS,
+            may_read: true,
+            may_write: true,
+            is_closing: false,
+            expects_bulk: false,
+            last_heard: (None, Instant::now()),
+        }
+    }
+
+    pub(crate) fn send(&mut self, head: &[u8], frame: Frame<'_>) -> Sent {
+        let is_direct = frame.body.len() >= DIRECT_BYTES;
+        if !self.may_write && (is_direct || self.gathered.len() >= GATHER_BYTES) {
+            return Sent::Full;
+        }
+        self.gathered.extend(header(frame.kind, frame.word, head.len() + frame.body.len()));
+        self.gathered.extend(head);
+        let end = self.written + (self.gathered.len() + frame.body.len()) as u64;
+        let is_vital = frame.kind < Frame::FIRST_ADVISORY;
+        if is_vital {
+            self.vital_end = end;
+        }
+        if is_direct {
+            self.write(frame.body);
+        } else {
+            frame.body.append_to(&mut self.gathered);
+            if (is_vital && self.prompt_sends > 0) || self.gathered.len() >= GATHER_BYTES {
+                self.prompt_sends = self.prompt_sends.saturating_sub(1);
+                self.write(Span::EMPTY);
+            }
+        }
+        if self.written == end { Sent::Done } else { Sent::Gathered(end) }
+    }
+
+    /// Ends a burst. Returns whether everything is written.
+    pub(crate) fn flush(&mut self) -> bool {
+        self.prompt_sends = PROMPT_SENDS;
+        if !self.gathered.is_empty() {
+            self.write(Span::EMPTY);
+        }
+        self.gathered.is_empty()
+    }
+
+    /// Reads once. Returns whether anything came.
+    pub(crate) fn receive(
+        &mut self,
+        id: LinkId,
+        scratch: &mut [u8],
+        sink: &mut impl Sink,
+    ) -> Result<bool, Fault> {
+        let bulk = self.deframer.bulk();
+        let window = bulk.and_then(|(word, owed)| Some((word, sink.window(id, word)?.take(owed))));
+        let (wanted, read) = match window.filter(|(_, window)| window.len() >= DIRECT_BYTES / 8) {
+            Some((word, window)) => {
+                let read = caught_up(socket::receive(&self.stream, window))?;
+                self.deframer.skip_bulk(read);
+                self.expects_bulk = true;
+                sink.filled(id, word, read).map_err(Fault::Refused)?;
+                (window.len(), read)
+            }
+            None => {
+                // One bulk frame is usually followed by another, whose body should not pass through here.
+                let wanted =
+                    if std::mem::take(&mut self.expects_bulk) { 256 } else { scratch.len() };
+                let read = caught_up(self.stream.read(&mut scratch[..wanted]))?;
+                self.deframer
+                    .feed(&scratch[..read], |frame| sink.frame(id, frame))
+                    .map_err(Fault::Refused)?;
+                (wanted, read)
+            }
+        };
+        self.may_read = read == wanted || (self.is_closing && read > 0);
+        Ok(read > 0)
+    }
+
+    pub(crate) fn written(&self) -> u64 {
+        self.written
+    }
+
+    /// Whether the peer's kernel has every frame that a flush answers for.
+    pub(crate) fn is_acknowledged(&self) -> bool {
+        socket::unacknowledged(&self.stream)
+            .is_ok_and(|pending| self.written.saturating_sub(pending) >= self.vital_end)
+    }
+
+    /// Whether nothing at all has come for `timeout`. A stopped or busy peer's kernel still
+    /// sends and answers keep-alive probes.
+    pub(crate) fn is_silent(&mut self, timeout: Duration) -> bool {
+        let segments = socket::segments_received(&self.stream);
+        if segments.is_none() || segments != self.last_heard.0 {
+            self.last_heard = (segments, Instant::now());
+        }
+        self.last_heard.1.elapsed() >= timeout
+    }
+
+    /// Writes what is gathered and then `body`, and gathers what does not fit.
+    fn write(&mut self, body: Span<'_>) {
+        let result = match (self.may_write, body.is_empty()) {
+            (false, _) => Ok(0),
+            (true, true) => socket::send(&self.stream, &self.gathered),
+            (true, false) => socket::send_both(&self.stream, &self.gathered, body),
+        };
+        // A broken socket counts as full. Reading reports it, after what the peer had sent.
+        let sent = result.unwrap_or(0);
+        self.may_write &= sent == self.gathered.len() + body.len();
+        self.written += sent as u64;
+        let of_gathered = sent.min(self.gathered.len());
+        self.gathered.drain(..of_gathered);
+        body.skip(sent - of_gathered).append_to(&mut self.gathered);
+    }
+}
+
+/// The bytes read, with zero for "none yet".
+fn caught_up(read: io::Result<usize>) -> Result<usize, Fault> {
+    match read {
+        Ok(0) => Err(Fault::Closed),
+        Ok(length) => Ok(length),
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(0),
+        Err(error) => Err(Fault::Broken(error)),
+    }
+}
