@@ -1,0 +1,143 @@
+//! Active messages: a handler at the peer, in place of a receive.
+
+use crate::buffer::{Lease, reading};
+use crate::engine::{Arrival, SendMode};
+use crate::{
+    Claimed, Endpoint, Local, Mode, OwnedBuffer, Request, Result, SendBuffer, Shared, Worker,
+};
+
+/// What a handler is given.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct ActiveMessage<M: Mode = Local> {
+    /// The header, which always comes at once.
+    pub header: Vec<u8>,
+    /// The payload, to be received into any buffer, now or later. Its tag is the handler's id.
+    pub payload: Claimed<M>,
+}
+
+impl Worker<Local> {
+    /// Has `handler` called with each active message for `id`, including those that have already come.
+    ///
+    /// Handlers run one at a time, in the order of arrival, inside calls that wait or make progress.
+    /// They may use the worker. One that captures the worker or an endpoint keeps the worker alive
+    /// until it is [removed](Self::remove_handler); the message gives both without that.
+    pub fn on_message(&self, id: u16, handler: impl FnMut(ActiveMessage) + 'static) {
+        self.set_handler(id, Box::new(handler));
+    }
+}
+
+impl Worker<Shared> {
+    /// As for a [`Local`] worker. The handler runs on whichever thread makes progress.
+    pub fn on_message(&self, id: u16, handler: impl FnMut(ActiveMessage<Shared>) + Send + 'static) {
+        self.set_handler(id, Box::new(handler));
+    }
+}
+
+impl<M: Mode> Worker<M> {
+    /// Drops the handler for `id`. Its messages wait for the next one.
+    pub fn remove_handler(&self, id: u16) {
+        drop(self.enter(|state| state.handlers.remove(&id)));
+    }
+
+    /// Runs the handlers of the messages that have come. Returns whether there were any.
+    #[inline(never)]
+    pub(crate) fn dispatch(&self) -> bool {
+        let mut worked = false;
+        while let Some((mut running, arrival)) = self.next_call() {
+            let Arrival { header, claim, envelope, .. } = *arrival;
+            let message =
+                ActiveMessage { header, payload: Claimed::new(self.clone(), claim, envelope) };
+            if let Some(handler) = &mut running.handler {
+                handler(message);
+            }
+            worked = true;
+        }
+        worked
+    }
+
+    fn set_handler(&self, id: u16, handler: Box<M::Handler>) {
+        let replaced = self.enter(|state| {
+            let earlier = state.unhandled.remove(&id).unwrap_or_default();
+            earlier.into_iter().rev().for_each(|arrival| state.arrivals.push_front(arrival));
+            state.rouse();
+            state.handlers.insert(id, Some(handler))
+        });
+        drop(replaced);
+    }
+
+    fn next_call(&self) -> Option<(Running<'_, M>, Box<Arrival>)> {
+        self.enter(|state| {
+            while !state.is_dispatching && !std::thread::panicking() {
+                let arrival = state.arrivals.pop_front()?;
+                match state.handlers.get_mut(&arrival.id).and_then(Option::take) {
+                    None => state.unhandled.entry(arrival.id).or_default().push_back(arrival),
+                    handler => {
+                        state.is_dispatching = true;
+                        return Some((Running { worker: self, id: arrival.id, handler }, arrival));
+                    }
+                }
+            }
+            None
+        })
+    }
+}
+
+/// A handler that is out of its table. It goes back on drop, unless it was replaced or removed meanwhile.
+struct Running<'w, M: Mode> {
+    worker: &'w Worker<M>,
+    id: u16,
+    handler: Option<Box<M::Handler>>,
+}
+
+impl<M: Mode> Drop for Running<'_, M> {
+    fn drop(&mut self) {
+        self.worker.enter(|state| {
+            state.is_dispatching = false;
+            if let Some(place @ None) = state.handlers.get_mut(&self.id) {
+                *place = self.handler.take();
+            }
+            // Another thread may be waiting for what the handler has done.
+            state.rouse();
+        });
+    }
+}
+
+impl<M: Mode> Endpoint<M> {
+    /// Sends an active message to the peer's handler `id`, and waits until `payload` is free again.
+    ///
+    /// The header may have up to 4 KiB. A large payload waits here until the handler receives it.
+    pub fn send_active<B: SendBuffer + ?Sized>(
+        &self,
+        id: u16,
+        header: &[u8],
+        payload: &B,
+    ) -> Result<()> {
+        reading(payload, |payload| {
+            self.worker
+                .complete(|engine, token| {
+                    engine.send_active(
+                        self.peer,
+                        (id, 0),
+                        header,
+                        payload,
+                        SendMode::Standard,
+                        token,
+                    )
+                })
+                .map(drop)
+        })
+    }
+
+    /// Starts a [`send_active`](Self::send_active). The header is copied at once.
+    pub fn isend_active<B: SendBuffer + OwnedBuffer>(
+        &self,
+        id: u16,
+        header: &[u8],
+        payload: B,
+    ) -> Request<B, M> {
+        Request::start(&self.worker, Lease::to_read(payload), |engine, payload, token| {
+            engine.send_active(self.peer, (id, 0), header, payload, SendMode::Standard, token)
+        })
+    }
+}

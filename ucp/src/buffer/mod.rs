@@ -1,0 +1,107 @@
+//! What can be sent from and received into.
+//!
+//! | Buffer | Memory |
+//! |---|---|
+//! | Slices, arrays and `Vec`s of [`Pod`] values; `str` and `String` to send | Host |
+//! | [`Allocation`] | Any type |
+//! | cudarc's `CudaSlice`, `CudaView` and `CudaViewMut` | CUDA, after the work queued on their stream |
+//! | [`RawBuffer`] | Any type, detected from the pointer |
+//! | [`Part`], [`List`] and [`After`] of any of these | Theirs |
+
+mod allocation;
+mod cuda;
+mod forwarding;
+mod host;
+mod raw;
+mod views;
+
+pub use self::allocation::Allocation;
+pub use self::raw::RawBuffer;
+pub use self::views::{After, List, Part};
+use crate::engine::Buffer;
+use crate::{Pod, Result};
+
+/// Memory that can be sent.
+///
+/// # Safety
+/// What `source` describes must be initialised, and stay valid and unchanged while `self` is borrowed.
+pub unsafe trait SendBuffer {
+    /// What it holds.
+    type Element: Pod;
+
+    /// Describes the memory to the engine.
+    ///
+    /// # Safety
+    /// The result may only be read, and only while `self` stays borrowed or, for an
+    /// [`OwnedBuffer`], alive and untouched.
+    unsafe fn source(&self) -> Result<Buffer>;
+}
+
+/// Memory that can be received into.
+///
+/// # Safety
+/// What `destination` describes must be valid with any bytes in it, and reachable in no other way
+/// while `self` is borrowed.
+pub unsafe trait RecvBuffer {
+    /// What it holds.
+    type Element: Pod;
+
+    /// Describes the memory to the engine.
+    ///
+    /// # Safety
+    /// The result may be used only while `self` stays borrowed or, for an [`OwnedBuffer`], alive
+    /// and untouched.
+    unsafe fn destination(&mut self) -> Result<Buffer>;
+}
+
+/// A buffer that a [`Request`](crate::Request) can own.
+///
+/// # Safety
+/// Its memory must stay where it is when the value moves, and stay valid if the value is leaked.
+pub unsafe trait OwnedBuffer: Send + 'static {}
+
+/// Runs `operation`, which must be over when it returns or unwinds, on a buffer to be read.
+#[inline(always)]
+pub(crate) fn reading<B: SendBuffer + ?Sized, R>(
+    buffer: &B,
+    operation: impl FnOnce(Buffer) -> Result<R>,
+) -> Result<R> {
+    // SAFETY: the borrow outlasts the operation.
+    operation(unsafe { buffer.source() }?)
+}
+
+/// Runs `operation`, which must be over when it returns or unwinds, on a buffer to be filled.
+#[inline(always)]
+pub(crate) fn filling<B: RecvBuffer + ?Sized, R>(
+    buffer: &mut B,
+    operation: impl FnOnce(Buffer) -> Result<R>,
+) -> Result<R> {
+    // SAFETY: the borrow outlasts the operation.
+    operation(unsafe { buffer.destination() }?)
+}
+
+/// An owned buffer with its description. Only a request, which keeps the first untouched for as
+/// long as the second is in use, may take them apart.
+pub(crate) struct Lease<B>(pub(crate) B, pub(crate) Result<Buffer>);
+
+impl<B: OwnedBuffer> Lease<B> {
+    #[inline(always)]
+    pub(crate) fn to_read(buffer: B) -> Self
+    where
+        B: SendBuffer,
+    {
+        // SAFETY: see the type.
+        let described = unsafe { buffer.source() };
+        Self(buffer, described)
+    }
+
+    #[inline(always)]
+    pub(crate) fn to_fill(mut buffer: B) -> Self
+    where
+        B: RecvBuffer,
+    {
+        // SAFETY: see the type.
+        let described = unsafe { buffer.destination() };
+        Self(buffer, described)
+    }
+}

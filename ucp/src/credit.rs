@@ -1,0 +1,160 @@
+//! Bounding the memory that unmatched messages take.
+//!
+//! A sender may send a message's bytes unasked only against credit. Each link starts with an
+//! allowance of its own, so no peer can starve another; the rest comes from the worker's one pool.
+
+#![forbid(unsafe_code)]
+
+use tagwire_ucs::{Error, Result};
+
+use crate::wire::Control;
+
+/// The credit that every link has without a grant.
+pub(crate) const ALLOWANCE: usize = 256 << 10;
+/// How many messages whose bytes are still with their sender may be outstanding on one link.
+pub(crate) const OFFER_LIMIT: usize = 1 << 20;
+
+/// What keeping a message costs beyond its bytes.
+const OVERHEAD: usize = 192;
+/// The most that one message can cost.
+const LARGEST_COST: usize = 66 << 10;
+/// The most unused credit that a link holds.
+const LARGEST_WINDOW: usize = 4 << 20;
+
+/// The credit that a message of `length` bytes takes.
+#[inline(always)]
+pub(crate) fn cost(length: usize) -> usize {
+    length + OVERHEAD
+}
+
+/// One worker's budget.
+pub(crate) struct Pool {
+    budget: usize,
+    drawn: usize,
+}
+
+impl Pool {
+    pub(crate) fn new(budget: usize) -> Self {
+        Self { budget, drawn: 0 }
+    }
+}
+
+/// The receiver's books for one link.
+pub(crate) struct Account {
+    /// Credit that the sender has, as far as the messages that have arrived tell.
+    granted: usize,
+    /// The cost of this link's messages that we keep.
+    held: usize,
+    /// How much of those two came from the pool, when we last settled with it.
+    drawn: usize,
+    window: usize,
+    told_dry: bool,
+}
+
+impl Account {
+    pub(crate) fn new() -> Self {
+        Self { granted: ALLOWANCE, held: 0, drawn: 0, window: ALLOWANCE, told_dry: false }
+    }
+
+    /// Books a message's arrival. Returns whether it is time to [`refill`](Self::refill).
+    #[inline(always)]
+    pub(crate) fn spend(&mut self, cost: usize) -> Result<bool> {
+        self.granted = self
+            .granted
+            .checked_sub(cost)
+            .ok_or_else(|| Error::protocol("more than its credit"))?;
+        Ok(self.granted < self.window / 2)
+    }
+
+    #[inline(always)]
+    pub(crate) fn hold(&mut self, cost: usize) {
+        self.held += cost;
+    }
+
+    #[inline(always)]
+    pub(crate) fn release(&mut self, cost: usize, pool: &mut Pool) {
+        self.held -= cost;
+        if self.drawn > 0 {
+            self.settle(pool);
+        }
+    }
+
+    /// Whether the sender was told to expect no more credit.
+    pub(crate) fn is_dry(&self) -> bool {
+        self.told_dry
+    }
+
+    /// What to tell the sender, if anything, given that the worker has `links` links.
+    pub(crate) fn refill(&mut self, pool: &mut Pool, links: usize) -> Option<Control> {
+        self.settle(pool);
+        // Idle senders keep their windows, so together these must stay well under the budget.
+        let fair = (pool.budget / 8 / links.max(1)).clamp(ALLOWANCE, LARGEST_WINDOW);
+        self.window = (self.window * 2).min(fair);
+        let share = (pool.budget - pool.budget / 8).min(self.drawn + pool.budget - pool.drawn);
+        let room = (ALLOWANCE + share).saturating_sub(self.granted + self.held);
+        let grant = self.window.saturating_sub(self.granted).min(room);
+        if grant >= LARGEST_COST {
+            self.granted += grant;
+            self.told_dry = false;
+            self.settle(pool);
+            return Some(Control::Credit(grant as u64));
+        }
+        (self.granted < LARGEST_COST && !std::mem::replace(&mut self.told_dry, true))
+            .then_some(Control::Dry)
+    }
+
+    /// Takes back the credit of a sender that is gone.
+    pub(crate) fn close(&mut self, pool: &mut Pool) {
+        self.granted = 0;
+        self.settle(pool);
+    }
+
+    #[inline(always)]
+    fn settle(&mut self, pool: &mut Pool) {
+        let drawn = (self.granted + self.held).saturating_sub(ALLOWANCE);
+        pool.drawn = pool.drawn - std::mem::replace(&mut self.drawn, drawn) + drawn;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Sends unmatched messages until told that no credit will come. Returns their cost.
+    fn flood(account: &mut Account, pool: &mut Pool, length: usize) -> usize {
+        let before = account.held;
+        while account.granted >= cost(length) {
+            let is_low = account.spend(cost(length)).unwrap();
+            account.hold(cost(length));
+            is_low.then(|| account.refill(pool, 2));
+        }
+        assert!(
+            account.is_dry(),
+            "a sender without credit must be told, or it would wait for ever"
+        );
+        account.held - before
+    }
+
+    #[test]
+    fn one_peer_gets_most_of_the_pool_and_never_anothers_allowance() {
+        for (budget, length) in [(64 << 20, 8), (64 << 20, 65 << 10), (0, 0), (1, 4096)] {
+            let (mut pool, mut first, mut second) =
+                (Pool::new(budget), Account::new(), Account::new());
+            let (taken, left) =
+                (flood(&mut first, &mut pool, length), flood(&mut second, &mut pool, length));
+            assert!(taken > budget * 3 / 4 && left >= ALLOWANCE - LARGEST_COST);
+            assert!(taken + left <= budget + 2 * ALLOWANCE);
+
+            first.release(taken, &mut pool);
+            assert!(matches!(first.refill(&mut pool, 2), Some(Control::Credit(_))));
+            second.release(left, &mut pool);
+            [first, second].iter_mut().for_each(|account| account.close(&mut pool));
+            assert_eq!(pool.drawn, 0);
+        }
+    }
+
+    #[test]
+    fn overspending_is_refused() {
+        assert!(Account::new().spend(ALLOWANCE + 1).is_err());
+    }
+}

@@ -1,0 +1,363 @@
+//! The life of a link: connecting, flushing, the farewell that frees it, and its failure.
+
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use tagwire_ucs::config::Transport;
+use tagwire_ucs::sys::wait_readable;
+use tagwire_ucs::{Error, ErrorKind, Result};
+use tagwire_uct::{Address, Interface, LinkId, WorkerId};
+
+use super::peer::{Peer, Queued};
+use super::relay::Relay;
+use super::transfer::Stage;
+use super::{Buffer, Core, Engine, Event, Handle, PeerId, Started, Token};
+use crate::wire::{Control, Offer, Request, Site};
+
+/// How long [`Engine::shut_down`] waits for a peer that is in the middle of a copy.
+const RECALL_LIMIT: Duration = Duration::from_secs(1);
+
+/// What a [flush](Engine::flush) waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flush {
+    /// Every earlier message is with the peer's host, but for the bytes of those that wait for a
+    /// receive; and every earlier one-sided operation has been applied.
+    Departed,
+    /// That, and every send has completed.
+    Completed,
+}
+
+impl Engine {
+    /// A reference to the link to `address`, which is made if there is none. It does not wait.
+    ///
+    /// All references to one worker share a link, so all our messages to it stay in order.
+    pub fn connect(&mut self, address: &Address) -> Result<PeerId> {
+        self.check()?;
+        self.io.disarm();
+        // The peer may have called first, and its link serves both ways.
+        self.io.answer_door(&mut self.core);
+        let link = match self.core.usable_link(&self.io, address.id()) {
+            Some(link) => link,
+            None => {
+                let (link, info) = self.io.connect(address)?;
+                self.core.peers.insert(link, Peer::new(info));
+                self.core.peers[link].farewell.is_ours_to_start = true;
+                link
+            }
+        };
+        let peer = &mut self.core.peers[link];
+        peer.farewell.is_route = true;
+        peer.counts.endpoints += 1;
+        Ok(PeerId(link))
+    }
+
+    /// Makes one more reference.
+    pub fn retain(&mut self, PeerId(link): PeerId) {
+        self.core.peers.get_mut(link).into_iter().for_each(|peer| peer.counts.endpoints += 1);
+    }
+
+    /// Gives up a reference. Operations go on, and the link closes once neither side needs it.
+    pub fn release(&mut self, PeerId(link): PeerId) {
+        if self.origin.is_here()
+            && let Some(peer) = self.core.peers.get_mut(link)
+        {
+            peer.counts.endpoints = peer.counts.endpoints.saturating_sub(1);
+            self.kick(link);
+            // The farewell goes now, as our user may never make progress again.
+            self.core.pump_links(&mut self.io);
+            self.io.flush();
+        }
+    }
+
+    /// The worker at the other end, and what carries frames to it.
+    pub fn describe(&self, PeerId(link): PeerId) -> Option<(WorkerId, Transport)> {
+        self.core.peers.get(link).map(|peer| (peer.remote, peer.transport))
+    }
+
+    /// Why the link has failed, if it has.
+    pub fn status(&self, PeerId(link): PeerId) -> Result<()> {
+        self.live_peer(link).map(drop)
+    }
+
+    /// The links that work. These are not references, and hold only until the next call but a flush.
+    pub fn peers(&self) -> Vec<PeerId> {
+        self.core
+            .peers
+            .links()
+            .into_iter()
+            .filter(|&link| self.live_peer(link).is_ok())
+            .map(PeerId)
+            .collect()
+    }
+
+    /// Starts a flush. If the link fails, it completes once every buffer is back, and fails only if
+    /// something that we sent did not reach the peer.
+    pub fn flush(&mut self, PeerId(link): PeerId, flush: Flush, token: Token) -> Started {
+        let peer =
+            match self.check().and_then(|()| self.core.peers.get_mut(link).ok_or_else(released)) {
+                Ok(peer) => peer,
+                Err(error) => return self.refuse(error),
+            };
+        if peer.failure.is_some() {
+            peer.flushes.push((token, flush));
+        } else {
+            if std::mem::take(&mut peer.has_unconfirmed_puts) {
+                let _ = self.enqueue(link, Buffer::EMPTY, Stage::Unasked(Request::Echo), None);
+            }
+            self.core.peers[link].sends.push_back(Queued::Flush(token, flush));
+        }
+        self.kick(link);
+        Started::Pending(Handle::default())
+    }
+
+    /// Ends the link now, for both sides and every reference. Its unfinished operations fail, each
+    /// as soon as the peer has stopped copying its buffer.
+    pub fn abort(&mut self, PeerId(link): PeerId) {
+        if self.live_peer(link).is_ok() {
+            self.io.end(link);
+            self.core.fail_link(
+                link,
+                Error::new(ErrorKind::Cancelled, "the endpoint was closed by force"),
+            );
+            self.core.fail_orphaned_receives(&self.io);
+            self.kick(link);
+        }
+    }
+
+    /// Cancels what is unfinished, waits until every completed send is with its peer's host, and
+    /// ends every link. Returns whether all buffers are back; a peer that is stopped in the middle
+    /// of a copy keeps one, and then this can be called again.
+    pub fn shut_down(&mut self) -> bool {
+        self.is_shut_down = true;
+        if !self.origin.is_here() {
+            return true;
+        }
+        self.io.stop_listening();
+        let stopped = Error::new(ErrorKind::Cancelled, "the worker was shut down");
+        self.core.fail_receives(|_| true, &stopped);
+        let keys: Vec<usize> = self.core.transfers.iter().map(|(key, _)| key).collect();
+        keys.into_iter().for_each(|key| self.core.conclude(key, Some(stopped.clone()), None));
+        self.wait_while(|engine| {
+            let links = engine.peers();
+            links
+                .into_iter()
+                .filter(|peer| !engine.core.is_delivered(&mut engine.io, peer.0))
+                .count()
+                > 0
+        });
+        self.peers().into_iter().for_each(|peer| self.abort(peer));
+        let deadline = Instant::now() + RECALL_LIMIT;
+        self.wait_while(|engine| !engine.core.transfers.is_empty() && Instant::now() < deadline);
+        self.core.transfers.is_empty()
+    }
+
+    pub(super) fn live_peer(&self, link: LinkId) -> Result<&Peer> {
+        self.check()?;
+        let peer = self.core.peers.get(link).ok_or_else(released)?;
+        peer.failure.clone().map_or(Ok(peer), Err)
+    }
+
+    fn wait_while(&mut self, mut is_unfinished: impl FnMut(&mut Self) -> bool) {
+        while is_unfinished(self) {
+            // Nobody is left to hear of these, and while any wait we could not sleep.
+            self.core.events.clear();
+            if self.arm() {
+                wait_readable(&[self.as_fd()], Some(Duration::from_millis(1)));
+            }
+        }
+    }
+}
+
+impl Core {
+    /// Fails all that needs `link`, which has ended.
+    pub(super) fn fail_link(&mut self, link: LinkId, cause: Error) {
+        let peer = &mut self.peers[link];
+        if peer.failure.is_some() {
+            return;
+        }
+        (peer.failure, peer.credit) = (Some(cause.clone()), 0);
+        peer.lost_sends = peer.counts.outgoing > 0;
+        peer.account.close(&mut self.pool);
+        peer.relay.abandon();
+        peer.streams.clear();
+        peer.replies.clear();
+        for queued in peer.sends.drain(..) {
+            if let Queued::Flush(token, flush) = queued {
+                peer.flushes.push((token, flush));
+            }
+        }
+        let in_control = peer.control.drain(..).filter_map(|(_, parked)| parked);
+        for mut parked in peer.unwritten.drain(..).map(|(_, parked)| parked).chain(in_control) {
+            if parked.needs_link {
+                (parked.outcome.error, peer.lost_sends) = (Some(cause.clone()), true);
+            }
+            self.events.push_back(Event::Done(parked.token, parked.outcome));
+        }
+        self.ended.push(peer.remote);
+        let has_transfers = peer.counts.transfers > 0;
+        self.peers.failed += 1;
+        self.attend(link);
+        if has_transfers {
+            // A receive that only waits for its fence has all that it needs.
+            let needs_link = |stage: &Stage| {
+                !matches!(stage, Stage::Matched(Offer { site: Site::Inline, .. }, _))
+            };
+            let doomed = self
+                .transfers
+                .iter()
+                .filter(|(_, transfer)| transfer.link == link && needs_link(&transfer.stage));
+            let keys: Vec<usize> = doomed.map(|(key, _)| key).collect();
+            keys.into_iter().for_each(|key| self.conclude(key, Some(cause.clone()), None));
+        }
+    }
+
+    /// Fails the receives that name a worker from which nothing more can come.
+    pub(super) fn fail_orphaned_receives(&mut self, io: &Interface) {
+        while let Some(remote) = self.ended.pop() {
+            if let Some(cause) = self.loss_of(io, remote) {
+                self.fail_receives(|pattern| pattern.sender() == Some(remote), &cause);
+            }
+        }
+    }
+
+    /// Why `remote` is lost, if no link to it works and one ended without a farewell.
+    #[cold]
+    pub(super) fn loss_of(&self, io: &Interface, remote: WorkerId) -> Option<Error> {
+        let peers = || io.links_to(remote).iter().map(|&link| &self.peers[link]);
+        let is_abrupt = |peer: &&Peer| !(peer.farewell.said && peer.farewell.heard);
+        peers()
+            .all(|peer| peer.failure.is_some())
+            .then(|| peers().find(is_abrupt)?.failure.clone())?
+    }
+
+    /// Returns whether any flush completed.
+    pub(super) fn report_flushes(&mut self, io: &mut Interface, link: LinkId) -> bool {
+        let peer = &self.peers[link];
+        let is_quiet =
+            peer.control.is_empty() && peer.unwritten.is_empty() && peer.counts.accesses == 0;
+        let is_due =
+            |&(_, flush): &(Token, Flush)| flush == Flush::Departed || peer.counts.outgoing == 0;
+        let error = match &peer.failure {
+            _ if peer.flushes.is_empty() => return false,
+            Some(_) if peer.counts.transfers > 0 => return false,
+            Some(failure) => {
+                Some(failure.clone()).filter(|_| peer.lost_sends || !io.is_delivered(link))
+            }
+            None if is_quiet && peer.flushes.iter().any(is_due) => {
+                if !self.is_delivered(io, link) {
+                    return false;
+                }
+                self.peers[link].refused_put.take()
+            }
+            None => return false,
+        };
+        let peer = &mut self.peers[link];
+        let is_all_done = peer.counts.outgoing == 0;
+        let due: Vec<_> = peer
+            .flushes
+            .extract_if(.., |(_, flush)| *flush == Flush::Departed || is_all_done)
+            .collect();
+        for (token, _) in due {
+            self.events.push_back(Event::Done(token, self.without_message(error.clone())));
+        }
+        true
+    }
+
+    /// Takes a link that nobody here needs one step toward its end. Returns whether it moved.
+    pub(super) fn wind_down(&mut self, io: &mut Interface, link: LinkId) -> bool {
+        let peer = &mut self.peers[link];
+        if peer.failure.is_some() {
+            return peer.counts.transfers == 0
+                && peer.flushes.is_empty()
+                && self.free_link(io, link);
+        }
+        let is_unused = peer.counts.endpoints == 0 && !peer.has_output();
+        let farewell = &peer.farewell;
+        if is_unused && !farewell.said && (farewell.is_ours_to_start || farewell.heard) {
+            // Until our bytes are with the peer, a new link could overtake them.
+            if !self.is_delivered(io, link) {
+                return false;
+            }
+            let farewell = &mut self.peers[link].farewell;
+            (farewell.said, farewell.is_route) = (true, false);
+            self.queue_control(link, Control::Bye);
+            self.pump_control(io, link);
+            // The next step may be due already.
+            self.peers[link].needs_polling = true;
+            return true;
+        }
+        let is_over = is_unused
+            && farewell.said
+            && farewell.heard
+            && peer.counts.transfers == 0
+            && peer.offers.is_empty();
+        if is_over && self.is_delivered(io, link) {
+            io.flush();
+            io.end(link);
+            self.fail_link(
+                link,
+                Error::new(ErrorKind::PeerLost, "both sides have closed the link"),
+            );
+            self.peers[link].needs_polling = true;
+            return true;
+        }
+        false
+    }
+
+    /// Frees the descriptors and memory of a link that has ended, and its record if that is unused.
+    fn free_link(&mut self, io: &mut Interface, link: LinkId) -> bool {
+        self.fail_orphaned_receives(io);
+        let peer = &mut self.peers[link];
+        peer.relay = Relay::default();
+        peer.neighbour = None;
+        if peer.counts.endpoints > 0 || peer.counts.messages > 0 {
+            return false;
+        }
+        let remote = peer.remote;
+        self.peers.remove(link);
+        io.remove(link);
+        if io.links_to(remote).is_empty() {
+            self.issuers.remove(&remote);
+        }
+        true
+    }
+
+    /// Whether all that we sent is with the peer's host. If not, asks it to say so soon.
+    fn is_delivered(&mut self, io: &mut Interface, link: LinkId) -> bool {
+        let is_delivered = io.is_delivered(link);
+        let peer = &mut self.peers[link];
+        peer.needs_polling |= !is_delivered;
+        if !std::mem::replace(&mut peer.was_nudged, !is_delivered) && !is_delivered {
+            self.queue_control(link, Control::Nudge);
+            self.pump_control(io, link);
+        }
+        is_delivered
+    }
+
+    /// The link on which messages to `remote` can go without overtaking earlier ones.
+    fn usable_link(&self, io: &Interface, remote: WorkerId) -> Option<LinkId> {
+        let links = || {
+            io.links_to(remote)
+                .iter()
+                .map(|&link| (link, &self.peers[link]))
+                .filter(|(_, peer)| peer.failure.is_none())
+        };
+        let may_be_unread = links().any(|(_, peer)| peer.farewell.said && !peer.farewell.heard);
+        let is_fresh = |peer: &Peer| !may_be_unread && !peer.farewell.said && !peer.farewell.heard;
+        links()
+            .find(|(_, peer)| peer.farewell.is_route)
+            .or_else(|| links().find(|(_, peer)| is_fresh(peer)))
+            .map(|(link, _)| link)
+    }
+
+    fn fail_receives(&mut self, unwanted: impl Fn(crate::Match) -> bool, cause: &Error) {
+        for receive in self.posted.cancel_all(unwanted) {
+            self.events
+                .push_back(Event::Done(receive.token, self.without_message(Some(cause.clone()))));
+        }
+    }
+}
+
+fn released() -> Error {
+    Error::invalid("the endpoint has been released")
+}

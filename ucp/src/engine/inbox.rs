@@ -1,0 +1,262 @@
+//! Where each frame that arrives goes.
+
+use tagwire_ucs::memory::{Region, Span};
+use tagwire_ucs::{Error, Result};
+use tagwire_uct::{Frame, LinkId, LinkInfo, Sink};
+
+use super::peer::{Inbound, Peer};
+use super::receive::land;
+use super::transfer::Stage;
+use super::{Arrival, ClaimId, Core, Envelope, Event};
+use crate::Path;
+use crate::credit::{self, OFFER_LIMIT};
+use crate::matcher::Stamp;
+use crate::wire::{self, Control, Label, Offer, Packet, Reason, Site};
+
+impl Sink for Core {
+    fn opened(&mut self, link: LinkId, info: LinkInfo) {
+        self.peers.insert(link, Peer::new(info));
+    }
+
+    #[inline(always)]
+    fn frame(&mut self, link: LinkId, frame: Frame<'_>) -> Result<()> {
+        if frame.kind == wire::EAGER {
+            self.on_eager(link, frame.word, frame.body)
+        } else {
+            self.on_other(link, frame)
+        }
+    }
+
+    fn window(&mut self, link: LinkId, word: u64) -> Option<Region> {
+        self.stream_window(link, word)
+    }
+
+    fn filled(&mut self, link: LinkId, word: u64, length: usize) -> Result<()> {
+        self.receive_of(link, word).into_iter().for_each(|key| self.streamed_in(key, length));
+        Ok(())
+    }
+
+    fn ended(&mut self, link: LinkId, cause: Error) {
+        let peer = &self.peers[link];
+        let has_endpoints = peer.counts.endpoints > 0;
+        self.fail_link(link, cause.clone());
+        if has_endpoints {
+            self.events.push_back(Event::PeerLost(super::PeerId(link), cause));
+        }
+    }
+}
+
+impl Core {
+    #[inline(always)]
+    fn on_eager(&mut self, link: LinkId, tag: u64, payload: Span<'_>) -> Result<()> {
+        let cost = credit::cost(payload.len());
+        let peer = &mut self.peers[link];
+        let (stamp, is_low) = (Stamp { tag, sender: peer.remote }, peer.account.spend(cost)?);
+        self.statistics.received[Path::Eager as usize] += 1;
+        match self.posted.take(stamp) {
+            Some(receive) if receive.buffer.is_immediate() => {
+                self.events
+                    .push_back(Event::Done(receive.token, land(stamp, payload, &receive.buffer)));
+            }
+            receive => {
+                let message = self.hold(link, 0, payload.len(), payload, cost);
+                match receive {
+                    Some(receive) => {
+                        self.start_receive(stamp, message, receive.buffer, Some(receive.token))
+                    }
+                    None => drop(self.unexpected.push(stamp, message)),
+                }
+            }
+        }
+        if is_low {
+            self.grant_credit(link);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn on_other(&mut self, link: LinkId, frame: Frame<'_>) -> Result<()> {
+        if frame.kind == Frame::BULK {
+            return self.on_bulk(link, frame.word, frame.body);
+        }
+        let peer = &self.peers[link];
+        // An honest peer stays under the limit for each of these.
+        if peer.offers.len() + peer.replies.len() + peer.control.len() > 8 * OFFER_LIMIT {
+            return Err(Error::protocol("more requests than it may have outstanding"));
+        }
+        match Packet::decode(frame)? {
+            Packet::Offer(label, offer, payload) => {
+                self.on_offer(link, frame.word, label, offer, payload)
+            }
+            Packet::Request(request) => {
+                self.serve(link, frame.word, request);
+                Ok(())
+            }
+            Packet::Control(control) => self.on_control(link, control),
+        }
+    }
+
+    fn on_offer(
+        &mut self,
+        link: LinkId,
+        id: u64,
+        label: Label,
+        offer: Offer,
+        payload: Span<'_>,
+    ) -> Result<()> {
+        let peer = &mut self.peers[link];
+        let is_inline = matches!(offer.site, Site::Inline);
+        if (id == 0 && !is_inline) || peer.offers.contains_key(&id) {
+            return Err(Error::protocol("an offer without a number of its own"));
+        }
+        let cost = if is_inline && label.may_wait() {
+            credit::cost(payload.len() + label.header_length())
+        } else {
+            0
+        };
+        let is_low = peer.account.spend(cost)? || peer.account.is_dry();
+        self.statistics.received[Path::Eager as usize] += u64::from(is_inline);
+        let is_withdrawn = offer.loan != 0
+            && peer.neighbour.as_ref().is_some_and(|it| it.join_loan(offer.loan).is_revoked());
+        let sender = peer.remote;
+        match label {
+            _ if is_withdrawn => {}
+            Label::Put { key, offset } => self.on_put(
+                link,
+                id,
+                wire::Access { key, offset, length: offer.length },
+                offer,
+                payload,
+            ),
+            Label::Reply(get) => self.on_reply(link, id, get, offer, payload)?,
+            Label::Tag(tag) => {
+                let (stamp, message) =
+                    (Stamp { tag, sender }, self.hold(link, id, offer.length, payload, cost));
+                match self.posted.take(stamp) {
+                    Some(receive) => {
+                        self.note_offer(link, id, Inbound::Waiting(offer, None));
+                        self.start_receive(stamp, message, receive.buffer, Some(receive.token));
+                    }
+                    None => {
+                        let place = self.unexpected.push(stamp, message);
+                        self.note_offer(link, id, Inbound::Waiting(offer, Some(place)));
+                    }
+                }
+            }
+            Label::Active { id: handler, flags, header } => {
+                let (stamp, message) = (
+                    Stamp { tag: handler.into(), sender },
+                    self.hold(link, id, offer.length, payload, cost),
+                );
+                let (envelope, claim) = (
+                    Envelope::new(stamp, offer.length),
+                    ClaimId(self.claimed.insert((stamp, message))),
+                );
+                self.note_offer(link, id, Inbound::Waiting(offer, None));
+                self.events.push_back(Event::Arrived(Box::new(Arrival {
+                    id: handler,
+                    flags,
+                    header,
+                    envelope,
+                    claim,
+                })));
+            }
+        }
+        if is_low {
+            self.grant_credit(link);
+        }
+        Ok(())
+    }
+
+    /// A frame about a transfer that has ended here is normal, and is ignored.
+    fn on_control(&mut self, link: LinkId, control: Control) -> Result<()> {
+        match control {
+            Control::Accept(id, accept) => {
+                return self.announced(link, id).map_or(Ok(()), |key| self.on_accept(key, accept));
+            }
+            Control::Received(id) => {
+                if let Some(key) = self
+                    .announced(link, id)
+                    .filter(|&key| !matches!(self.transfers[key].stage, Stage::Asked(_)))
+                {
+                    self.succeed(key, None);
+                }
+            }
+            Control::Decline(0, reason) => self.peers[link].refused_put = Some(reason.to_error()),
+            Control::Decline(id, reason) => {
+                self.announced(link, id)
+                    .into_iter()
+                    .for_each(|key| self.conclude(key, Some(reason.to_error()), None));
+            }
+            Control::Fetched(id, value) => {
+                return self.announced(link, id).map_or(Ok(()), |key| self.on_fetched(key, value));
+            }
+            Control::Pushed(id) => {
+                if let Some(key) = self
+                    .receive_of(link, id)
+                    .filter(|&key| matches!(self.transfers[key].stage, Stage::Lent))
+                {
+                    self.succeed(key, None);
+                }
+            }
+            Control::HandBack(id) => {
+                self.receive_of(link, id).into_iter().for_each(|key| self.take_over(key))
+            }
+            Control::Withdraw(id, reason) => self.on_withdraw(link, id, reason),
+            Control::Staged(id, piece) => return self.on_staged(link, id, piece),
+            Control::Unstaged(area, offset) => self.on_unstaged(link, area, offset),
+            Control::DeviceArea(export) => self.peers[link].relay.their_device_area = Some(export),
+            Control::Credit(bytes) => {
+                let peer = &mut self.peers[link];
+                (peer.credit, peer.is_dry) = (peer.credit.saturating_add(bytes as usize), false);
+            }
+            Control::Dry => self.peers[link].is_dry = true,
+            Control::YourTurn => self.issuer(link).take_role(),
+            Control::Nudge => self.queue_control(link, Control::Nod),
+            Control::Nod => {}
+            Control::Bye => {
+                self.peers[link].farewell.heard = true;
+                self.attend(link);
+            }
+        }
+        Ok(())
+    }
+
+    fn on_withdraw(&mut self, link: LinkId, id: u64, reason: Reason) {
+        if let Some(key) = self.receive_of(link, id) {
+            return self.conclude(key, Some(reason.to_error()), None);
+        }
+        if let Some(Inbound::Waiting(_, Some(place))) = self.peers[link].offers.remove(&id)
+            && let Some(message) = self.unexpected.cancel(place)
+        {
+            self.release_credit(&message);
+        }
+        self.attend(link);
+    }
+
+    fn note_offer(&mut self, link: LinkId, id: u64, inbound: Inbound) {
+        if id != 0 {
+            self.peers[link].offers.insert(id, inbound);
+        }
+    }
+
+    /// The key of our operation numbered `id`, if `link`'s peer has heard of it and may answer.
+    pub(super) fn announced(&self, link: LinkId, id: u64) -> Option<usize> {
+        self.key_of(id).filter(|&key| {
+            let transfer = &self.transfers[key];
+            let is_open = !matches!(
+                transfer.stage,
+                Stage::Queued(..) | Stage::Unasked(_) | Stage::Ending(..)
+            );
+            transfer.link == link && !transfer.traits.is_receive && is_open
+        })
+    }
+
+    #[inline(never)]
+    fn grant_credit(&mut self, link: LinkId) {
+        let links = self.peers.len();
+        if let Some(control) = self.peers[link].account.refill(&mut self.pool, links) {
+            self.queue_control(link, control);
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! The one protocol engine, under both the Rust API and the C ABI.
+//!
+//! It never blocks and never calls its user's code. An operation either finishes at once or is
+//! reported later as an [`Event`], which the caller acts on after letting go of the engine.
+
+mod access;
+mod buffer;
+mod connection;
+mod event;
+mod inbox;
+mod lent;
+mod message;
+mod outbox;
+mod peer;
+mod receive;
+mod relay;
+mod send;
+mod statistics;
+mod stream;
+mod transfer;
+mod window;
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+use tagwire_ucs::Result;
+use tagwire_ucs::sys::fork::Origin;
+use tagwire_uct::gpu::{Copied, Copier};
+use tagwire_uct::{Address, Interface, LinkId, WorkerId};
+
+pub use self::buffer::Buffer;
+pub use self::connection::Flush;
+pub use self::event::{Arrival, ClaimId, Envelope, Event, Handle, Outcome, PeerId, Started, Token};
+use self::lent::Issuer;
+use self::message::{Message, Spares};
+use self::peer::Peers;
+use self::receive::Receive;
+pub use self::send::SendMode;
+pub use self::statistics::Statistics;
+use self::transfer::{GpuCopy, Transfer};
+pub(crate) use self::window::Windows;
+pub use self::window::{Registration, RemoteKey};
+use crate::Context;
+use crate::credit::Pool;
+use crate::matcher::{Posted, Stamp, Unexpected};
+
+/// How soon a sleeper looks again at what no descriptor reports: the GPU, a peer's claim.
+const POLL_AGAIN: Duration = Duration::from_micros(100);
+
+/// A worker without the safe wrapper: no lock, no waiting, and raw [`Buffer`]s.
+///
+/// Every buffer must stay valid until its operation has been reported done, or until
+/// [`shut_down`](Self::shut_down) has returned true.
+pub struct Engine {
+    core: Core,
+    io: Interface,
+    origin: Origin,
+    is_shut_down: bool,
+}
+
+/// All but the transports, so that they can hand it frames while they are borrowed.
+struct Core {
+    /// First, so that the GPU has stopped copying before anything else is dropped.
+    copier: Copier,
+    posted: Posted<Receive>,
+    unexpected: Unexpected<Message>,
+    claimed: Slab<(Stamp, Message)>,
+    transfers: Slab<Transfer>,
+    peers: Peers,
+    /// Links with something to send or to wait for.
+    attention: Vec<LinkId>,
+    /// Transfers with something to copy or to poll, by number.
+    runnable: VecDeque<u64>,
+    /// Links that have ended since the last progress call.
+    ended: Vec<WorkerId>,
+    events: VecDeque<Event>,
+    pool: Pool,
+    spares: Spares,
+    gpu_copies: Slab<GpuCopy>,
+    copied: Vec<Copied>,
+    issuers: FxHashMap<WorkerId, Issuer>,
+    /// Where the head of a frame is put together.
+    head: Vec<u8>,
+    serial: u32,
+    statistics: Statistics,
+    id: WorkerId,
+    context: Context,
+}
+
+impl Engine {
+    /// Makes a worker with an address of its own.
+    pub fn new(context: &Context) -> Result<Self> {
+        let io = Interface::new(context.config())?;
+        let core = Core {
+            copier: Copier::default(),
+            posted: Posted::default(),
+            unexpected: Unexpected::default(),
+            claimed: Slab::new(),
+            transfers: Slab::new(),
+            peers: Peers::default(),
+            attention: Vec::new(),
+            runnable: VecDeque::new(),
+            ended: Vec::new(),
+            events: VecDeque::new(),
+            pool: Pool::new(context.config().unmatched_budget),
+            spares: Spares::default(),
+            gpu_copies: Slab::new(),
+            copied: Vec::new(),
+            issuers: FxHashMap::default(),
+            head: Vec::new(),
+            serial: 0,
+            statistics: Statistics::default(),
+            id: io.address().id(),
+            context: context.clone(),
+        };
+        Ok(Self { core, io, origin: Origin::here(), is_shut_down: false })
+    }
+
+    /// How peers reach this worker.
+    pub fn address(&self) -> &Address {
+        self.io.address()
+    }
+
+    /// What this worker has carried so far.
+    pub fn statistics(&self) -> Statistics {
+        self.core.statistics
+    }
+
+    /// Fails in a forked child, where no operation of this engine will ever complete.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.origin.check()
+    }
+
+    /// Moves everything on as far as it can go now. Returns whether anything happened, or an
+    /// [event](Self::next_event) is waiting.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        if !self.origin.is_here() {
+            return false;
+        }
+        let mut worked = self.io.progress(&mut self.core);
+        if self.core.has_chores() {
+            worked |= self.do_chores();
+        }
+        self.io.flush();
+        worked || self.has_events()
+    }
+
+    /// Whether an event is waiting.
+    #[inline]
+    pub fn has_events(&self) -> bool {
+        !self.core.events.is_empty()
+    }
+
+    /// The oldest event that has not been taken.
+    #[inline]
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.core.events.pop_front()
+    }
+
+    /// Prepares to sleep, making progress once. If it returns true, nothing can happen until this
+    /// engine's [descriptor](AsFd) is readable or another call makes [`is_armed`](Self::is_armed) false.
+    pub fn arm(&mut self) -> bool {
+        if !self.origin.is_here() {
+            return false;
+        }
+        self.io.arm();
+        if self.progress() {
+            self.io.disarm();
+        } else if self.core.needs_polling() {
+            self.io.wake_within(POLL_AGAIN);
+        }
+        self.is_armed()
+    }
+
+    /// Whether whoever sleeps on the descriptor may go on sleeping.
+    #[inline]
+    pub fn is_armed(&self) -> bool {
+        self.io.is_armed()
+    }
+
+    /// Whether the GPU is copying for us. It takes microseconds, so a waiter should not sleep.
+    #[inline]
+    pub fn is_copying(&self) -> bool {
+        !self.core.copier.is_idle()
+    }
+
+    /// Loads what copies in the GPU context of `near` need. That waits for the kernels running
+    /// there, so doing it early spares the first transfer.
+    pub fn warm_up(&mut self, near: &Buffer) -> Result<()> {
+        self.check()?;
+        near.gpu_regions().try_for_each(|region| self.core.copier.warm_up(region))
+    }
+
+    #[inline(never)]
+    fn do_chores(&mut self) -> bool {
+        let (core, io) = (&mut self.core, &mut self.io);
+        core.fail_orphaned_receives(io);
+        // Peers first, so that they can start on their share of a copy while we do ours.
+        let mut worked = core.pump_links(io);
+        if !core.runnable.is_empty() || !core.copier.is_idle() {
+            let copied = core.run_transfers() | core.run_copier();
+            worked |= copied && (core.pump_links(io) | true);
+        }
+        if io.flush() {
+            worked = true;
+            core.pump_links(io);
+        }
+        if worked {
+            io.disarm();
+        }
+        worked
+    }
+
+    /// Sends at once what a call has just queued for `link`.
+    fn kick(&mut self, link: LinkId) {
+        self.core.attend(link);
+        self.core.pump(&mut self.io, link);
+        self.io.disarm();
+    }
+}
+
+impl Core {
+    #[inline(always)]
+    fn has_chores(&self) -> bool {
+        !(self.attention.is_empty() && self.runnable.is_empty() && self.copier.is_idle())
+    }
+
+    fn needs_polling(&self) -> bool {
+        let is_polled = |&link| self.peers.get(link).is_some_and(|peer| peer.needs_polling);
+        !self.runnable.is_empty() || !self.copier.is_idle() || self.attention.iter().any(is_polled)
+    }
+}
+
+impl AsFd for Engine {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.io.as_fd()
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        if !self.is_shut_down {
+            self.shut_down();
+        }
+    }
+}

@@ -1,0 +1,296 @@
+//! Receiving: posting, probing, claiming and cancelling, and what happens once a message matches.
+
+use tagwire_ucs::memory::Span;
+use tagwire_ucs::{Error, ErrorKind, Result};
+use tagwire_uct::LinkId;
+
+use super::event::Operation;
+use super::message::{Bytes, Message};
+use super::peer::Inbound;
+use super::transfer::{Stage, Turn};
+use super::{
+    Buffer, ClaimId, Core, Engine, Envelope, Event, Handle, Outcome, PeerId, Started, Token,
+};
+use crate::Match;
+use crate::matcher::Stamp;
+use crate::wire::{Control, Offer, Reason, Site};
+
+/// A receive that has no message yet.
+pub(super) struct Receive {
+    pub(super) buffer: Buffer,
+    pub(super) token: Token,
+}
+
+impl Engine {
+    /// Starts a receive of the oldest message that `pattern` accepts.
+    #[inline(always)]
+    pub fn recv(&mut self, pattern: Match, buffer: Buffer, token: Token) -> Started {
+        if let Err(error) = self.check() {
+            return self.refuse(error);
+        }
+        if let Some((stamp, message)) = self.core.unexpected.take(&pattern) {
+            return self.deliver(stamp, message, Receive { buffer, token });
+        }
+        if let Err(error) = self.check_sender(pattern) {
+            return self.refuse(error);
+        }
+        Started::Pending(Handle(Operation::Posted(
+            self.core.posted.push(pattern, Receive { buffer, token }),
+        )))
+    }
+
+    /// The oldest message that `pattern` accepts, which stays where it is. It fails if there is
+    /// none and the one sender that `pattern` names is lost.
+    pub fn probe(&mut self, pattern: Match) -> Result<Option<Envelope>> {
+        self.check()?;
+        match self.core.unexpected.peek(&pattern) {
+            Some((stamp, message)) => Ok(Some(Envelope::new(stamp, message.length))),
+            None => self.check_sender(pattern).map(|()| None),
+        }
+    }
+
+    /// As [`probe`](Self::probe), but sets the message aside so that no other receive gets it.
+    pub fn claim(&mut self, pattern: Match) -> Result<Option<(ClaimId, Envelope)>> {
+        self.check()?;
+        match self.core.unexpected.take(&pattern) {
+            Some((stamp, message)) => {
+                let envelope = Envelope::new(stamp, message.length);
+                Ok(Some((ClaimId(self.core.claimed.insert((stamp, message))), envelope)))
+            }
+            None => self.check_sender(pattern).map(|()| None),
+        }
+    }
+
+    /// Starts the receive of a claimed message, which ends the claim.
+    pub fn recv_claimed(&mut self, claim: ClaimId, buffer: Buffer, token: Token) -> Started {
+        match self
+            .check()
+            .and_then(|()| self.core.claimed.try_remove(claim.0).ok_or_else(no_such_claim))
+        {
+            Ok((stamp, message)) => self.deliver(stamp, message, Receive { buffer, token }),
+            Err(error) => self.refuse(error),
+        }
+    }
+
+    /// The bytes of a claimed message, if they are here and its sender waits for nothing.
+    /// Taking them ends the claim.
+    pub fn take_claimed(&mut self, claim: ClaimId) -> Option<Vec<u8>> {
+        self.core.claimed.get(claim.0).filter(|(_, message)| message.offer == 0)?;
+        let (_, message) = self.core.claimed.remove(claim.0);
+        self.core.release_credit(&message);
+        Some(match message.bytes {
+            Bytes::Heap(bytes) => bytes,
+            tiny => tiny.span(message.length).to_vec(),
+        })
+    }
+
+    /// Ends a claim without taking the bytes. The sender completes as if they had been received.
+    pub fn discard(&mut self, claim: ClaimId) {
+        if self.origin.is_here()
+            && let Some((stamp, message)) = self.core.claimed.try_remove(claim.0)
+        {
+            let link = message.link;
+            self.core.start_receive(stamp, message, Buffer::EMPTY, None);
+            self.kick(link);
+        }
+    }
+
+    /// A new reference to the link by which a claimed message came, for replying on.
+    pub fn sender_of(&mut self, claim: ClaimId) -> Result<PeerId> {
+        let (_, message) = self.core.claimed.get(claim.0).ok_or_else(no_such_claim)?;
+        self.core.peers[message.link].counts.endpoints += 1;
+        Ok(PeerId(message.link))
+    }
+
+    /// Stops a receive that has no message yet, or a send of which the peer has not heard.
+    ///
+    /// Returns whether it did; the operation then ends as [cancelled](ErrorKind::Cancelled).
+    pub fn cancel(&mut self, handle: Handle) -> bool {
+        self.stop(handle, false)
+    }
+
+    /// As [`cancel`](Self::cancel), but also takes back a send that the peer has heard of and, as
+    /// far as we know, has not matched. A receive that matches it at that very moment fails.
+    pub fn withdraw(&mut self, handle: Handle) -> bool {
+        self.stop(handle, true)
+    }
+
+    fn stop(&mut self, Handle(operation): Handle, may_withdraw: bool) -> bool {
+        let cancelled = || Error::new(ErrorKind::Cancelled, "the operation was cancelled");
+        match operation {
+            _ if !self.origin.is_here() => false,
+            Operation::Committed => false,
+            Operation::Posted(place) => {
+                let Some(receive) = self.core.posted.cancel(place) else { return false };
+                self.core.events.push_back(Event::Done(
+                    receive.token,
+                    self.core.without_message(Some(cancelled())),
+                ));
+                true
+            }
+            Operation::Send(id) => {
+                let Some(key) = self.core.key_of(id) else { return false };
+                let transfer = &self.core.transfers[key];
+                let link = transfer.link;
+                let can_stop = match transfer.stage {
+                    Stage::Queued(..) | Stage::Unasked(_) => true,
+                    Stage::Offered => {
+                        may_withdraw
+                            && transfer
+                                .lending
+                                .as_ref()
+                                .is_none_or(|lending| lending.loan.revoke_untouched())
+                    }
+                    Stage::Sent => may_withdraw && transfer.moved == 0,
+                    _ => false,
+                };
+                if can_stop {
+                    self.core.give_up(key, cancelled());
+                    self.kick(link);
+                }
+                can_stop
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn deliver(&mut self, stamp: Stamp, message: Message, receive: Receive) -> Started {
+        if message.offer != 0 || !receive.buffer.is_immediate() {
+            return self.deliver_later(stamp, message, receive);
+        }
+        let outcome = land(stamp, message.bytes.span(message.length), &receive.buffer);
+        self.core.release_credit(&message);
+        self.core.spares.recycle(message.bytes);
+        Started::Done(outcome)
+    }
+
+    #[inline(never)]
+    fn deliver_later(&mut self, stamp: Stamp, message: Message, receive: Receive) -> Started {
+        let link = message.link;
+        self.core.start_receive(stamp, message, receive.buffer, Some(receive.token));
+        self.kick(link);
+        Started::Pending(Handle::default())
+    }
+
+    #[inline(always)]
+    fn check_sender(&self, pattern: Match) -> Result<()> {
+        match pattern.sender() {
+            Some(sender) if self.core.peers.failed > 0 => {
+                self.core.loss_of(&self.io, sender).map_or(Ok(()), Err)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Copies a whole message into a buffer that is ready for it.
+#[inline(always)]
+pub(super) fn land(stamp: Stamp, bytes: Span<'_>, buffer: &Buffer) -> Outcome {
+    let envelope = Envelope::new(stamp, bytes.len());
+    let error = buffer.write(0, bytes).err().or_else(|| envelope.truncation(buffer.len()));
+    Outcome { envelope, error }
+}
+
+impl Core {
+    /// Books a message that is kept, and keeps its bytes.
+    #[inline(always)]
+    pub(super) fn hold(
+        &mut self,
+        link: LinkId,
+        offer: u64,
+        length: usize,
+        payload: Span<'_>,
+        cost: usize,
+    ) -> Message {
+        let peer = &mut self.peers[link];
+        peer.account.hold(cost);
+        peer.counts.messages += 1;
+        Message { link, cost: cost as u32, length, offer, bytes: self.spares.keep(payload) }
+    }
+
+    #[inline(always)]
+    pub(super) fn release_credit(&mut self, message: &Message) {
+        let peer = &mut self.peers[message.link];
+        peer.account.release(message.cost as usize, &mut self.pool);
+        peer.counts.messages -= 1;
+        if peer.counts.messages == 0 && peer.failure.is_some() {
+            self.attend(message.link);
+        }
+    }
+
+    /// Joins a message and a buffer in a transfer.
+    pub(super) fn start_receive(
+        &mut self,
+        stamp: Stamp,
+        message: Message,
+        buffer: Buffer,
+        token: Option<Token>,
+    ) {
+        let key = self.start_transfer(
+            message.link,
+            token,
+            buffer,
+            Envelope::new(stamp, message.length),
+            Stage::Offered,
+        );
+        self.release_credit(&message);
+        let offer = match self.peers[message.link].offers.remove(&message.offer) {
+            _ if message.offer == 0 => Offer::inline(message.length),
+            Some(Inbound::Waiting(offer, _)) => offer,
+            other => {
+                // A peer may not reuse a number while we hold it, but must do no harm if it does.
+                self.peers[message.link].offers.extend(other.map(|other| (message.offer, other)));
+                return self.conclude(key, Some(Reason::Cancelled.to_error()), None);
+            }
+        };
+        self.match_up(key, message.offer, offer, message.bytes);
+    }
+
+    /// Makes a transfer the receive of the peer's message numbered `id`.
+    pub(super) fn match_up(&mut self, key: usize, id: u64, offer: Offer, bytes: Bytes) {
+        let transfer = &mut self.transfers[key];
+        (transfer.offer, transfer.traits.is_receive) = (id, true);
+        transfer.length = offer.length.min(transfer.buffer.len());
+        transfer.stage = Stage::Matched(offer, bytes);
+        if id != 0 {
+            self.peers[transfer.link].offers.insert(id, Inbound::Moving(key));
+        }
+        if let Turn::Waiting = self.begin_receive(key) {
+            self.make_runnable(key);
+        }
+    }
+
+    /// Once the buffer may be touched, lands the bytes that came or asks for those that did not.
+    pub(super) fn begin_receive(&mut self, key: usize) -> Turn {
+        let is_ready = self.prepare(key);
+        match self.or_give_up(key, is_ready) {
+            Some(true) => {}
+            Some(false) => return Turn::Waiting,
+            None => return Turn::Worked(0),
+        }
+        let transfer = &mut self.transfers[key];
+        let Stage::Matched(offer, bytes) = std::mem::replace(&mut transfer.stage, Stage::Offered)
+        else {
+            return Turn::Idle;
+        };
+        let receipt = (transfer.offer != 0).then_some(Control::Received(transfer.offer));
+        if matches!(offer.site, Site::Inline) {
+            let written = transfer.buffer.write(0, bytes.span(offer.length));
+            self.spares.recycle(bytes);
+            if self.or_give_up(key, written).is_some() {
+                self.succeed(key, receipt);
+            }
+        } else if let Some(failure) = self.peers[transfer.link].failure.clone() {
+            self.conclude(key, Some(failure), None);
+        } else if transfer.length == 0 {
+            self.succeed(key, receipt);
+        } else {
+            self.choose_path(key, offer);
+        }
+        Turn::Worked(0)
+    }
+}
+
+fn no_such_claim() -> Error {
+    Error::invalid("the message has already been received or discarded")
+}

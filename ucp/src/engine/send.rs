@@ -1,0 +1,338 @@
+//! Sending: at once if the message is small and nothing is in its way, and otherwise in its turn.
+
+use tagwire_ucs::memory::{MemoryType, Region, Span};
+use tagwire_ucs::{Error, Result};
+use tagwire_uct::local::Shown;
+use tagwire_uct::{Frame, Interface, LinkId, Sent};
+
+use super::event::Operation;
+use super::lent::{self, Lending};
+use super::peer::{Parked, Queued};
+use super::transfer::Stage;
+use super::{Buffer, Core, Engine, Envelope, Handle, Outcome, PeerId, Started, Token};
+use crate::credit::{self, OFFER_LIMIT};
+use crate::path::{End, Exposure, Reach};
+use crate::wire::{self, Label, MAX_ACTIVE_HEADER, Offer, Site};
+use crate::{Path, Route};
+
+/// When a send completes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendMode {
+    /// As soon as its buffer is free.
+    Standard,
+    /// Not before the peer has matched it, or applied it.
+    Synchronous,
+    /// The payload stays here until the peer asks for it, however small it is.
+    Rendezvous,
+}
+
+impl Engine {
+    /// The longest header of an active message.
+    pub const MAX_ACTIVE_HEADER: usize = MAX_ACTIVE_HEADER;
+
+    /// Starts a tagged send.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        PeerId(link): PeerId,
+        tag: u64,
+        buffer: Buffer,
+        mode: SendMode,
+        token: Token,
+    ) -> Started {
+        if mode == SendMode::Standard
+            && let Some(body) = buffer.as_plain_span()
+            && let Some(peer) = self.core.peers.get_mut(link)
+            && body.len() <= peer.eager_limit
+            && credit::cost(body.len()) <= peer.credit
+            && peer.sends.is_empty()
+            && self.origin.is_here()
+            && let sent @ (Sent::Done | Sent::Gathered(_)) =
+                self.io.send(link, &[], Frame { kind: wire::EAGER, word: tag, body })
+        {
+            peer.credit -= credit::cost(body.len());
+            self.core.statistics.sent[Path::Eager as usize] += 1;
+            let outcome = Outcome {
+                envelope: Envelope { tag, length: body.len(), sender: self.core.id },
+                error: None,
+            };
+            let Sent::Gathered(mark) = sent else { return Started::Done(outcome) };
+            return self.await_write(link, mark, Parked { token, outcome, needs_link: true });
+        }
+        self.send_tagged_in_turn(link, tag, buffer, mode, token)
+    }
+
+    /// Starts an active message for the peer's handler `id`. The header is copied at once.
+    pub fn send_active(
+        &mut self,
+        PeerId(link): PeerId,
+        (id, flags): (u16, u8),
+        header: &[u8],
+        payload: Buffer,
+        mode: SendMode,
+        token: Token,
+    ) -> Started {
+        if header.len() > MAX_ACTIVE_HEADER {
+            let message = format!(
+                "a header of {} bytes is over the limit of {MAX_ACTIVE_HEADER}",
+                header.len()
+            );
+            return self.refuse(Error::invalid(message));
+        }
+        self.enqueue(
+            link,
+            payload,
+            Stage::Queued(Label::Active { id, flags, header: header.to_vec() }, mode),
+            Some(token),
+        )
+    }
+
+    /// The route that `buffer` would take to a plain allocation of `target` memory at the peer,
+    /// if the peer's settings are like ours.
+    pub fn route(&self, peer: PeerId, buffer: &Buffer, target: MemoryType) -> Result<Route> {
+        let peer = self.live_peer(peer.0)?;
+        let (reach, memory) =
+            (peer.reach(self.core.context.config().transports), buffer.memory_type());
+        if memory.is_host() && buffer.len() <= peer.eager_limit {
+            return Ok(Route { transport: peer.transport, path: Path::Eager, refusal: None });
+        }
+        let exposure = buffer
+            .contiguous()
+            .map_or(Exposure::Indirect, |region| lent::site_of(region).exposure());
+        let theirs = if target.is_managed() { Exposure::Private } else { Exposure::Open };
+        let mut route =
+            reach.rendezvous(End { memory, exposure }, End { memory: target, exposure: theirs });
+        if route.path == Path::DeviceRelay {
+            route.path = crate::path::relay_for(
+                buffer.len(),
+                buffer.len(),
+                memory.is_managed() || target.is_managed(),
+            );
+        }
+        Ok(route)
+    }
+
+    /// Puts an operation in the link's queue, and sends its first frame if it is the first there.
+    pub(super) fn enqueue(
+        &mut self,
+        link: LinkId,
+        buffer: Buffer,
+        stage: Stage,
+        token: Option<Token>,
+    ) -> Started {
+        if let Err(error) = self.live_peer(link) {
+            return self.refuse(error);
+        }
+        let (tag, is_put, is_access) = match stage {
+            Stage::Queued(Label::Tag(tag), _) => (tag, false, false),
+            Stage::Queued(Label::Put { .. }, _) => (0, true, true),
+            _ => (0, false, matches!(stage, Stage::Unasked(_))),
+        };
+        let envelope = Envelope { tag, length: buffer.len(), sender: self.core.id };
+        let key = self.core.start_transfer(link, token, buffer, envelope, stage);
+        let (transfer, peer) = (&mut self.core.transfers[key], &mut self.core.peers[link]);
+        (transfer.traits.is_outgoing, transfer.traits.is_put, transfer.traits.is_access) =
+            (true, is_put, is_access);
+        transfer.traits.is_fenced = is_access && std::mem::take(&mut peer.is_fenced);
+        peer.counts.outgoing += 1;
+        peer.counts.outgoing_bytes += envelope.length;
+        let id = transfer.id;
+        peer.sends.push_back(Queued::Transfer(id));
+        if peer.sends.len() == 1 {
+            self.kick(link);
+        }
+        Started::Pending(Handle(Operation::Send(id)))
+    }
+
+    #[cold]
+    pub(super) fn refuse(&self, error: Error) -> Started {
+        Started::Done(self.core.without_message(Some(error)))
+    }
+
+    #[inline(never)]
+    fn send_tagged_in_turn(
+        &mut self,
+        link: LinkId,
+        tag: u64,
+        buffer: Buffer,
+        mode: SendMode,
+        token: Token,
+    ) -> Started {
+        self.enqueue(link, buffer, Stage::Queued(Label::Tag(tag), mode), Some(token))
+    }
+
+    #[inline(never)]
+    fn await_write(&mut self, link: LinkId, mark: u64, parked: Parked) -> Started {
+        self.core.peers[link].unwritten.push_back((mark, parked));
+        self.core.attend(link);
+        self.io.disarm();
+        Started::Pending(Handle::default())
+    }
+}
+
+impl Core {
+    /// Sends the first frame of a queued transfer. Returns false if it has to wait.
+    pub(super) fn announce(&mut self, io: &mut Interface, key: usize) -> bool {
+        let transfer = &self.transfers[key];
+        let peer = &mut self.peers[transfer.link];
+        if transfer.traits.is_fenced && peer.counts.accesses > 0 {
+            return false;
+        }
+        if transfer.traits.is_outgoing && peer.counts.announced >= OFFER_LIMIT {
+            if !std::mem::replace(&mut peer.has_warned, true) {
+                let remote = peer.remote;
+                tagwire_ucs::warn(format_args!(
+                    "worker {remote} has {OFFER_LIMIT} unmatched messages from us; later ones wait here until it receives some"
+                ));
+            }
+            return false;
+        }
+        let is_ready = self.prepare(key);
+        let Some(is_ready) = self.or_give_up(key, is_ready) else { return true };
+        let transfer = &self.transfers[key];
+        let peer = &mut self.peers[transfer.link];
+        if !is_ready {
+            peer.needs_polling = true;
+            return false;
+        }
+        let Stage::Queued(label, mode) = &transfer.stage else { return self.ask(io, key) };
+        let size = transfer.length + label.header_length();
+        let is_small = size <= peer.eager_limit
+            && *mode != SendMode::Rendezvous
+            && transfer.buffer.memory_type().is_host();
+        let cost = if label.may_wait() { credit::cost(size) } else { 0 };
+        match (is_small, cost <= peer.credit) {
+            (true, true) => self.send_inline(io, key, cost),
+            // Credit is on its way. An offer would make a small send wait for its receive.
+            (true, false) if !peer.is_dry => false,
+            _ => self.send_offer(io, key),
+        }
+    }
+
+    /// Books that the peer has heard of a transfer, which now waits for its answer.
+    pub(super) fn await_answer(&mut self, key: usize, stage: Stage) {
+        let transfer = &mut self.transfers[key];
+        let counts = &mut self.peers[transfer.link].counts;
+        transfer.stage = stage;
+        transfer.traits.is_announced = transfer.traits.is_outgoing;
+        counts.announced += usize::from(transfer.traits.is_announced);
+        counts.accesses += usize::from(transfer.traits.is_access);
+    }
+
+    fn send_inline(&mut self, io: &mut Interface, key: usize, cost: usize) -> bool {
+        let transfer = &mut self.transfers[key];
+        let Stage::Queued(label, mode) = &transfer.stage else { return true };
+        let wants_receipt = *mode == SendMode::Synchronous;
+        self.head.clear();
+        let (kind, word) = match label {
+            Label::Tag(tag) if !wants_receipt => (wire::EAGER, *tag),
+            _ => {
+                Offer::inline(transfer.length).encode(label, &mut self.head);
+                (wire::OFFER, if wants_receipt { transfer.id } else { 0 })
+            }
+        };
+        let body = transfer.buffer.contiguous().and_then(Span::of);
+        if body.is_none()
+            && let Err(error) = transfer.buffer.read(0, transfer.length, &mut self.head)
+        {
+            self.give_up(key, error);
+            return true;
+        }
+        match io.send(
+            transfer.link,
+            &self.head,
+            Frame { kind, word, body: body.unwrap_or(Span::EMPTY) },
+        ) {
+            Sent::Full => return false,
+            Sent::Gathered(mark) if !wants_receipt => transfer.mark = mark,
+            _ => {}
+        }
+        self.peers[transfer.link].credit -= cost;
+        self.statistics.sent[Path::Eager as usize] += 1;
+        if wants_receipt {
+            self.await_answer(key, Stage::Sent)
+        } else {
+            self.succeed(key, None)
+        }
+        true
+    }
+
+    fn send_offer(&mut self, io: &mut Interface, key: usize) -> bool {
+        let transfer = &mut self.transfers[key];
+        let Stage::Queued(label, _) = &transfer.stage else { return true };
+        let peer = &mut self.peers[transfer.link];
+        let (memory, region) = (transfer.buffer.memory_type(), transfer.buffer.contiguous());
+        // That we may not read the peer's memory says nothing of whether it may read ours.
+        let reach = Reach { is_cma_denied: false, ..peer.reach(self.context.config().transports) };
+        if transfer.lending.is_none()
+            && let Some((region, path)) = region.zip(reach.direct(memory).ok())
+            && let Some(loan) = peer.neighbour.as_mut().and_then(|neighbour| neighbour.open_loan())
+        {
+            transfer.path = path;
+            transfer.lending = Some(Box::new(Lending::new(
+                loan,
+                (path == Path::LocalCopy).then(|| Shown::new(region)),
+            )));
+        }
+        let site = |region: Region| match transfer.lending.as_deref() {
+            Some(Lending { shown: Some(shown), .. }) => Site::Local(shown.key()),
+            Some(_) => lent::site_of(region),
+            None => Site::Private,
+        };
+        let loan = transfer.lending.as_ref().map_or(0, |lending| lending.loan.ticket());
+        self.head.clear();
+        Offer { length: transfer.length, memory, site: region.map_or(Site::Indirect, site), loan }
+            .encode(label, &mut self.head);
+        let is_sent = io.send(
+            transfer.link,
+            &self.head,
+            Frame { kind: wire::OFFER, word: transfer.id, body: Span::EMPTY },
+        ) != Sent::Full;
+        if is_sent {
+            self.await_answer(key, Stage::Offered);
+        }
+        is_sent
+    }
+
+    /// Starts our part of a transfer that the receiver has accepted, or moves it to another path.
+    pub(super) fn on_accept(&mut self, key: usize, accept: wire::Accept) -> Result<()> {
+        let transfer = &mut self.transfers[key];
+        let peer = &mut self.peers[transfer.link];
+        let is_open = matches!(transfer.stage, Stage::Offered | Stage::Lent | Stage::Relaying(_));
+        if !is_open || accept.length == 0 || accept.length > transfer.buffer.len() {
+            return Err(Error::protocol("an acceptance of something that was not offered"));
+        }
+        (transfer.length, transfer.moved, transfer.path) = (accept.length, 0, accept.path);
+        match (accept.path, &mut transfer.lending) {
+            (Path::Cma | Path::GpuIpc, Some(lending)) => {
+                (lending.theirs, lending.their_memory) = (accept.site, accept.memory);
+                transfer.stage = Stage::Lent;
+                if !(accept.path == Path::Cma && peer.is_write_denied) {
+                    self.make_runnable(key);
+                }
+            }
+            (Path::DeviceRelay | Path::HostRelay, _)
+                if peer.neighbour.is_some() && transfer.buffer.contiguous().is_some() =>
+            {
+                self.start_relay(key, accept.memory);
+            }
+            (Path::Stream, _) => {
+                transfer.stage = Stage::Streaming;
+                peer.streams.push_back(transfer.id);
+                let link = transfer.link;
+                self.attend(link);
+            }
+            (path, _) => {
+                return Err(Error::protocol(format_args!(
+                    "an acceptance by {path}, which was not offered"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The outcome of an operation that involves no message.
+    pub(super) fn without_message(&self, error: Option<Error>) -> Outcome {
+        Outcome { envelope: Envelope { tag: 0, length: 0, sender: self.id }, error }
+    }
+}

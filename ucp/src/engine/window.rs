@@ -1,0 +1,174 @@
+//! Regions registered for one-sided access, and the keys to them.
+//!
+//! A region is never lent. Its bytes are touched only by its own process, inside its lock, so
+//! unmapping is final the moment that it returns.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashMap;
+use tagwire_ucs::memory::{Region, Span};
+use tagwire_ucs::{Error, Result, lock};
+use tagwire_uct::WIRE_VERSION;
+
+use super::Buffer;
+use crate::wire::{Access, AtomicOp, Reason};
+
+/// What a peer needs to reach one registered region, and nothing else.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct RemoteKey {
+    secret: u64,
+    length: u64,
+}
+
+impl RemoteKey {
+    /// The length of [`RemoteKey::to_bytes`].
+    pub const LENGTH: usize = 20;
+    const PREFIX: [u8; 4] = [b'T', b'K', WIRE_VERSION as u8, (WIRE_VERSION >> 8) as u8];
+
+    /// The region's length in bytes.
+    pub fn region_length(&self) -> u64 {
+        self.length
+    }
+
+    /// The key as bytes, to be passed by any means.
+    pub fn to_bytes(&self) -> [u8; Self::LENGTH] {
+        let mut bytes = [0; Self::LENGTH];
+        bytes[..4].copy_from_slice(&Self::PREFIX);
+        bytes[4..12].copy_from_slice(&self.secret.to_le_bytes());
+        bytes[12..].copy_from_slice(&self.length.to_le_bytes());
+        bytes
+    }
+
+    /// Reads what [`RemoteKey::to_bytes`] wrote.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let mut bytes = Span::new(bytes);
+        match (bytes.read::<[u8; 4]>(), bytes.read(), bytes.read()) {
+            (Some(Self::PREFIX), Some(secret), Some(length)) => {
+                Ok(Self { secret: u64::from_le_bytes(secret), length: u64::from_le_bytes(length) })
+            }
+            _ => Err(Error::invalid(format!(
+                "this is not a remote key of Tagwire's wire version {WIRE_VERSION}"
+            ))),
+        }
+    }
+
+    pub(super) fn access(&self, offset: u64, length: usize) -> Result<Access> {
+        if offset.checked_add(length as u64).is_none_or(|end| end > self.length) {
+            let message = format!(
+                "{length} bytes at offset {offset} lie outside a region of {} bytes",
+                self.length
+            );
+            return Err(Error::new(tagwire_ucs::ErrorKind::AccessDenied, message));
+        }
+        Ok(Access { key: self.secret, offset, length })
+    }
+}
+
+impl std::fmt::Debug for RemoteKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("RemoteKey").field("region_length", &self.length).finish_non_exhaustive()
+    }
+}
+
+/// A region that every worker of one context serves during its progress, until this is dropped.
+pub struct Registration {
+    windows: Arc<Windows>,
+    window: Arc<Window>,
+    key: RemoteKey,
+}
+
+impl Registration {
+    /// The key to give to peers.
+    pub fn key(&self) -> RemoteKey {
+        self.key
+    }
+
+    /// Runs `access` while no peer's operation touches the region.
+    pub fn exclusively<R>(&self, access: impl FnOnce() -> R) -> R {
+        let _guard = lock(&self.window.is_mapped);
+        access()
+    }
+
+    /// Applies an atomic operation to the `width` bytes at `offset`, as a peer would.
+    pub fn atomic(&self, offset: u64, width: usize, operation: AtomicOp) -> Result<u64> {
+        self.windows.atomic(self.key.access(offset, width)?, operation)
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        lock(&self.windows.0).remove(&self.key.secret);
+        *lock(&self.window.is_mapped) = false;
+    }
+}
+
+pub(super) struct Window {
+    region: Region,
+    is_mapped: Mutex<bool>,
+}
+
+impl Window {
+    pub(super) fn while_mapped<R>(&self, access: impl FnOnce() -> Result<R>) -> Result<R> {
+        let is_mapped = lock(&self.is_mapped);
+        if *is_mapped { access() } else { Err(denied()) }
+    }
+}
+
+/// The registered regions of one context, by key.
+#[derive(Default)]
+pub(crate) struct Windows(Mutex<FxHashMap<u64, Arc<Window>>>);
+
+impl Windows {
+    pub(crate) fn register(self: &Arc<Self>, region: Region) -> Result<Registration> {
+        let key = RemoteKey {
+            secret: u64::from_le_bytes(tagwire_uct::random()?),
+            length: region.len() as u64,
+        };
+        let window = Arc::new(Window { region, is_mapped: Mutex::new(true) });
+        lock(&self.0).insert(key.secret, window.clone());
+        Ok(Registration { windows: self.clone(), window, key })
+    }
+
+    pub(super) fn open(&self, access: Access) -> Result<Buffer> {
+        self.find(access).map(|(region, window)| Buffer::in_window(region, window))
+    }
+
+    /// Writes `bytes` without the allocations of [`Windows::open`].
+    pub(super) fn write(&self, access: Access, bytes: Span<'_>) -> Result<()> {
+        let (region, window) = self.find(access)?;
+        window.while_mapped(|| bytes.copy_to(region))
+    }
+
+    /// Returns the old value. The processor's own atomics are used, as the owner may use them too.
+    pub(super) fn atomic(&self, access: Access, operation: AtomicOp) -> Result<u64> {
+        let (region, window) = self.find(access)?;
+        let word = region.as_ptr();
+        let is_usable = region.memory_type().is_host() && word.addr().is_multiple_of(access.length);
+        window.while_mapped(|| match access.length {
+            // SAFETY: the word is aligned host memory, and stays registered inside the lock.
+            8 if is_usable => Ok(unsafe { AtomicU64::from_ptr(word.cast()) }
+                .fetch_update(SeqCst, SeqCst, |old| Some(operation.apply(old)))
+                .unwrap_or_else(|old| old)),
+            // SAFETY: as above.
+            4 if is_usable => Ok(unsafe { AtomicU32::from_ptr(word.cast()) }
+                .fetch_update(SeqCst, SeqCst, |old| Some(operation.apply(old.into()) as u32))
+                .unwrap_or_else(|old| old)
+                .into()),
+            _ => Err(denied()),
+        })
+    }
+
+    fn find(&self, access: Access) -> Result<(Region, Arc<Window>)> {
+        let window = lock(&self.0).get(&access.key).cloned().ok_or_else(denied)?;
+        let region = usize::try_from(access.offset)
+            .ok()
+            .and_then(|offset| window.region.part(offset, access.length));
+        Ok((region.ok_or_else(denied)?, window))
+    }
+}
+
+fn denied() -> Error {
+    Reason::AccessDenied.to_error()
+}

@@ -1,0 +1,83 @@
+//! Tagged messages between processes, from and to host, CUDA, managed or ROCm memory.
+//!
+//! Each process makes a [`Worker`], passes its [`Address`] around by any means, and connects to the
+//! others. Tagwire works out where each buffer lives and takes the fastest path that is right.
+//!
+//! ```
+//! use tagwire::{Context, Match};
+//!
+//! let worker = Context::new()?.worker()?;
+//! let peer = worker.connect(&worker.address())?; // Usually another process's address.
+//!
+//! peer.send(7, &[1.0, 2.0, 3.0])?;
+//! let mut values = [0.0; 3];
+//! let envelope = worker.recv(Match::tag(7), &mut values)?;
+//! assert_eq!((values, envelope.length), ([1.0, 2.0, 3.0], 24));
+//!
+//! // A non-blocking call owns its buffer until it is done.
+//! let receive = worker.irecv(Match::ANY.from(&peer), vec![0u8; 1 << 20]);
+//! let send = peer.isend(8, vec![9u8; 1 << 20]);
+//! assert_eq!(receive.wait()?.buffer, send.wait()?.buffer);
+//! # Ok::<(), tagwire::Error>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Block, on a borrowed buffer | [`Endpoint::send`], [`Worker::recv`] |
+//! | Go on meanwhile, or `.await`, with an owned buffer | [`Endpoint::isend`], [`Worker::irecv`], [`Request`] |
+//! | Go on meanwhile with borrowed buffers | [`Worker::scope`] |
+//! | Pass a raw pointer, a sub-range, a list, or wait for a GPU stream | [`buffer`] |
+//! | Use one worker from many threads | [`Context::shared_worker`] |
+//! | Run a handler at the peer | [`Worker::on_message`] |
+//! | Read and write a peer's memory | [`Window`] |
+//! | Learn which path a message takes | [`Endpoint::route`], [`Worker::statistics`] |
+
+mod active;
+pub mod buffer;
+mod claimed;
+mod context;
+mod credit;
+mod endpoint;
+pub mod engine;
+mod matcher;
+mod one_sided;
+mod pack;
+mod path;
+mod request;
+mod scope;
+mod wire;
+mod worker;
+
+pub use active::ActiveMessage;
+pub use buffer::{Allocation, OwnedBuffer, RecvBuffer, SendBuffer};
+pub use bytemuck::{self, Pod};
+pub use claimed::Claimed;
+pub use context::Context;
+pub use endpoint::Endpoint;
+pub use engine::{Envelope, RemoteKey, Statistics};
+pub use matcher::Match;
+pub use one_sided::{AtomicWord, Window};
+pub use pack::{Pack, Unpack};
+pub use path::{Path, Route};
+pub use request::{Done, Failed, Request};
+pub use scope::{Pending, Scope};
+pub use tagwire_ucs::config::{self, Config, Transport};
+pub use tagwire_ucs::gpu::Fence;
+pub use tagwire_ucs::memory::{self, MemoryType};
+pub use tagwire_ucs::{Error, ErrorKind, Result, cudarc};
+pub use tagwire_uct::{Address, WorkerId};
+pub use wire::AtomicOp;
+pub use worker::{Local, Mode, Shared, SharedWorker, Worker};
+
+/// Parts that the project's own benchmarks and fuzzers reach. They may change at any time.
+#[doc(hidden)]
+pub mod internals {
+    pub use tagwire_uct as uct;
+
+    pub use crate::matcher::{Posted, Stamp, Unexpected};
+
+    /// Whether `frame` is a well-formed offer, request or control frame.
+    pub fn decodes(frame: uct::Frame<'_>) -> bool {
+        crate::wire::Packet::decode(frame).is_ok()
+    }
+}

@@ -1,0 +1,272 @@
+//! Choosing how a message's bytes travel. Every threshold is here.
+
+#![forbid(unsafe_code)]
+
+use std::fmt;
+
+use tagwire_ucs::config::{Transport, Transports};
+use tagwire_ucs::memory::MemoryType;
+use tagwire_uct::Closeness;
+
+/// From this size the sender is asked to copy its share of a cross-memory transfer.
+pub(crate) const SHARED_COPY_BYTES: usize = 32 << 10;
+
+/// How a message's bytes travel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Path {
+    /// With the header, before any receive has matched.
+    Eager,
+    /// One copy between two buffers of one process.
+    LocalCopy,
+    /// One copy between the host memory of two processes, by both at once.
+    Cma,
+    /// One copy between the GPU memory of two processes.
+    GpuIpc,
+    /// Through a buffer on the GPU that both processes map.
+    DeviceRelay,
+    /// Through pinned host memory that both processes map.
+    HostRelay,
+    /// In pieces over the link itself, once a receive has matched. This always works.
+    Stream,
+}
+
+impl Path {
+    /// Every path, in the order of their discriminants.
+    pub const ALL: [Self; 7] = [
+        Self::Eager,
+        Self::LocalCopy,
+        Self::Cma,
+        Self::GpuIpc,
+        Self::DeviceRelay,
+        Self::HostRelay,
+        Self::Stream,
+    ];
+
+    /// A short name for tables.
+    pub fn name(self) -> &'static str {
+        ["eager", "local-copy", "cma", "gpu-ipc", "device-relay", "host-relay", "stream"]
+            [self as usize]
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// The path that a transfer takes, and why it takes no faster one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Route {
+    /// What carries the link's frames.
+    pub transport: Transport,
+    /// How the bytes travel.
+    pub path: Path,
+    /// Why a single direct copy was refused, if it was.
+    pub refusal: Option<&'static str>,
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.transport, self.path)?;
+        self.refusal.map_or(Ok(()), |refusal| write!(f, " ({refusal})"))
+    }
+}
+
+/// What is known of the way to one peer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reach {
+    pub(crate) transport: Transport,
+    /// Absent for a peer with which we share no memory.
+    pub(crate) closeness: Option<Closeness>,
+    pub(crate) allowed: Transports,
+    pub(crate) is_cma_denied: bool,
+}
+
+/// One end of a transfer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct End {
+    pub(crate) memory: MemoryType,
+    pub(crate) exposure: Exposure,
+}
+
+/// How far the other end can get at a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exposure {
+    /// It is a list, or a registered region.
+    Indirect,
+    /// It is contiguous, but its owner has opened no loan.
+    Withheld,
+    /// Only its owner can touch it, but the owner may copy to or from the other end's.
+    Private,
+    /// The other end can copy to or from it.
+    Open,
+}
+
+/// The longest message from host memory that is sent without waiting for its receive.
+#[inline]
+pub(crate) fn eager_limit(transport: Transport) -> usize {
+    if transport == Transport::Tcp { 64 << 10 } else { 8 << 10 }
+}
+
+impl Reach {
+    /// The single copy by which `memory` could reach a like buffer of the peer, or why there is none.
+    pub(crate) fn direct(&self, memory: MemoryType) -> Result<Path, &'static str> {
+        let allows = |transport| self.allowed.contains(transport);
+        match self.closeness {
+            None => Err("the link is TCP"),
+            Some(Closeness::SameProcess) if allows(Transport::Loopback) => Ok(Path::LocalCopy),
+            Some(Closeness::SameProcess) => Err("TAGWIRE_TLS leaves out self"),
+            Some(Closeness::Unwatched) => Err("the kernel gives no pidfd for the peer"),
+            Some(_) if !memory.is_host() && allows(Transport::GpuIpc) => Ok(Path::GpuIpc),
+            Some(_) if !memory.is_host() => Err("TAGWIRE_TLS leaves out gpu-ipc"),
+            Some(_) if !allows(Transport::Cma) => Err("TAGWIRE_TLS leaves out cma"),
+            Some(Closeness::Hidden) => Err("the peer is in another PID namespace"),
+            Some(_) if self.is_cma_denied => {
+                Err("process_vm_readv was denied, by Yama's ptrace_scope or by seccomp")
+            }
+            Some(Closeness::Visible) => Ok(Path::Cma),
+        }
+    }
+
+    /// The route of a message that waits for its receive.
+    pub(crate) fn rendezvous(&self, sender: End, receiver: End) -> Route {
+        let exposures = [sender.exposure, receiver.exposure];
+        let direct = self.direct(sender.memory).and_then(|path| match path {
+            _ if exposures.contains(&Exposure::Indirect) => {
+                Err("a buffer is a list or a registered region")
+            }
+            _ if sender.exposure == Exposure::Withheld => {
+                Err("the sender's settings forbid a loan, or it has too many open")
+            }
+            Path::LocalCopy => Ok(path),
+            _ if vendor(sender.memory) != vendor(receiver.memory) => {
+                Err("no copy joins these two memory types across processes")
+            }
+            Path::GpuIpc if !exposures.contains(&Exposure::Open) => {
+                Err("neither buffer can be exported: each is pool, mapped or managed memory")
+            }
+            _ => Ok(path),
+        });
+        match direct {
+            Ok(path) => Route { transport: self.transport, path, refusal: None },
+            Err(refusal) => Route {
+                transport: self.transport,
+                path: self.staged(sender, receiver),
+                refusal: Some(refusal),
+            },
+        }
+    }
+
+    /// The best path that needs no access to the other end's buffer. A relay may yet be
+    /// [moved to the host](relay_for).
+    pub(crate) fn staged(&self, sender: End, receiver: End) -> Path {
+        let is_indirect = [sender.exposure, receiver.exposure].contains(&Exposure::Indirect);
+        match (vendor(sender.memory), vendor(receiver.memory)) {
+            _ if self.closeness.is_none() || is_indirect => Path::Stream,
+            (MemoryType::Host, MemoryType::Host) => Path::Stream,
+            (ours, theirs) if ours == theirs && self.direct(ours) == Ok(Path::GpuIpc) => {
+                Path::DeviceRelay
+            }
+            _ => Path::HostRelay,
+        }
+    }
+}
+
+/// The faster relay, where both work, for `length` bytes with `backlog` bytes waiting in all.
+///
+/// Processes that share a card pay about 150 us whenever it turns from one to the other. Copies
+/// to and from the host need no turn unless they are tiny, but run at the speed of the bus.
+pub(crate) fn relay_for(length: usize, backlog: usize, is_managed: bool) -> Path {
+    if is_managed || length <= 16 << 10 || backlog >= 8 << 20 {
+        Path::DeviceRelay
+    } else {
+        Path::HostRelay
+    }
+}
+
+/// How much one side claims at a time of a transfer that the CPU copies.
+pub(crate) fn chunk_bytes(length: usize) -> usize {
+    if length < SHARED_COPY_BYTES { length } else { length.div_ceil(2).min(1 << 20) }
+}
+
+/// The plain device type of the runtime that owns `memory`.
+fn vendor(memory: MemoryType) -> MemoryType {
+    match memory {
+        MemoryType::CudaManaged => MemoryType::Cuda,
+        MemoryType::RocmManaged => MemoryType::Rocm,
+        plain => plain,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use Closeness::{Hidden, SameProcess, Unwatched, Visible};
+    use Exposure::{Indirect, Open, Private, Withheld};
+    use MemoryType::{Cuda, CudaManaged, Host, Rocm};
+
+    use super::*;
+
+    #[test]
+    fn the_table_of_paths() {
+        let table = [
+            (Some(Visible), "all", (Host, Open), (Host, Open), Path::Cma, ""),
+            (Some(Visible), "^cma", (Host, Open), (Host, Open), Path::Stream, "leaves out cma"),
+            (Some(Visible), "all", (Host, Withheld), (Host, Open), Path::Stream, "loan"),
+            (Some(Visible), "all", (Host, Open), (Host, Indirect), Path::Stream, "list"),
+            (Some(Hidden), "all", (Host, Open), (Host, Open), Path::Stream, "namespace"),
+            (Some(Unwatched), "all", (Host, Open), (Host, Open), Path::Stream, "pidfd"),
+            (None, "all", (Cuda, Withheld), (Cuda, Open), Path::Stream, "TCP"),
+            (Some(SameProcess), "all", (Cuda, Open), (Host, Open), Path::LocalCopy, ""),
+            (
+                Some(SameProcess),
+                "^self",
+                (Cuda, Withheld),
+                (Cuda, Open),
+                Path::HostRelay,
+                "leaves out self",
+            ),
+            (Some(Visible), "all", (Cuda, Open), (Cuda, Open), Path::GpuIpc, ""),
+            (Some(Hidden), "all", (CudaManaged, Private), (Cuda, Open), Path::GpuIpc, ""),
+            (Some(Visible), "all", (Rocm, Open), (Rocm, Private), Path::GpuIpc, ""),
+            (
+                Some(Visible),
+                "all",
+                (Cuda, Private),
+                (CudaManaged, Private),
+                Path::DeviceRelay,
+                "exported",
+            ),
+            (
+                Some(Visible),
+                "^gpu-ipc",
+                (Cuda, Withheld),
+                (Cuda, Open),
+                Path::HostRelay,
+                "leaves out gpu-ipc",
+            ),
+            (Some(Visible), "all", (Cuda, Open), (Host, Open), Path::HostRelay, "memory types"),
+            (Some(Visible), "all", (Host, Open), (Rocm, Open), Path::HostRelay, "memory types"),
+            (Some(Visible), "all", (Cuda, Open), (Rocm, Open), Path::HostRelay, "memory types"),
+            (Some(Visible), "all", (Cuda, Indirect), (Cuda, Open), Path::Stream, "list"),
+        ];
+        for row @ (closeness, allowed, sender, receiver, path, refusal) in table {
+            let reach = Reach {
+                transport: Transport::Shm,
+                closeness,
+                allowed: allowed.parse().unwrap(),
+                is_cma_denied: false,
+            };
+            let end = |(memory, exposure)| End { memory, exposure };
+            let route = reach.rendezvous(end(sender), end(receiver));
+            assert_eq!(route.path, path, "{row:?}");
+            assert!(
+                route.refusal.map_or(refusal.is_empty(), |given| !refusal.is_empty()
+                    && given.contains(refusal)),
+                "{row:?}: {route}"
+            );
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! An operation that owns its buffer.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use crate::buffer::Lease;
+use crate::engine::{Buffer, Engine, Started, Token};
+use crate::worker::Launch;
+use crate::{Envelope, Error, Local, Mode, Worker};
+
+/// An operation in flight. It holds the buffer, and gives it back with the outcome.
+///
+/// It is a future that works on any executor. Await `&mut request` where the wait may be abandoned,
+/// as in a `select!`, so that the request and its message outlive it.
+///
+/// Dropping a receive cancels it; if it already has its message, the message goes with the buffer.
+/// Dropping any other request lets it go on. Either way the buffer lives until nothing touches it.
+#[must_use = "only waiting for a request shows whether it succeeded"]
+pub struct Request<B: Send + 'static, M: Mode = Local> {
+    worker: Worker<M>,
+    launch: Launch,
+    /// Absent once it has been given back.
+    buffer: Option<B>,
+    is_cancelled_on_drop: bool,
+}
+
+/// An operation that succeeded.
+#[derive(Debug)]
+pub struct Done<B> {
+    /// The buffer that it was given.
+    pub buffer: B,
+    /// The message that was sent or received.
+    pub envelope: Envelope,
+}
+
+/// An operation that failed. `?` turns it into its [`Error`].
+pub struct Failed<B> {
+    /// The buffer that it was given.
+    pub buffer: B,
+    /// Why it failed.
+    pub error: Error,
+}
+
+impl<B: Send + 'static, M: Mode> Request<B, M> {
+    /// Waits until the operation is over.
+    ///
+    /// # Panics
+    /// If the request has already been awaited to its end.
+    #[inline]
+    pub fn wait(mut self) -> Result<Done<B>, Failed<B>> {
+        if !self.is_complete() {
+            self.worker.wait_for(&mut self.launch, None);
+        }
+        self.give_back()
+    }
+
+    /// Waits for at most `timeout`. Returns whether the operation is over, so that
+    /// [`wait`](Self::wait) returns at once.
+    pub fn wait_timeout(&mut self, timeout: Duration) -> bool {
+        self.worker.wait_for(&mut self.launch, Some(timeout))
+    }
+
+    /// Makes progress once. Returns whether the operation is over.
+    #[inline]
+    pub fn test(&mut self) -> bool {
+        self.is_complete() || (self.worker.progress() && self.is_complete())
+    }
+
+    /// Whether the operation is over, without making progress.
+    #[inline]
+    pub fn is_complete(&mut self) -> bool {
+        matches!(self.launch, Launch::Landed(_))
+            || self.worker.enter(|state| state.refresh(&mut self.launch))
+    }
+
+    /// Stops a receive that has no message yet, or a send that has not begun to leave.
+    ///
+    /// If it returns true the request ends as [cancelled](crate::ErrorKind::Cancelled), and no
+    /// message was taken or sent. If it returns false the operation goes on to its own end.
+    pub fn cancel(&mut self) -> bool {
+        let Launch::Flying(_, handle) = self.launch else { return false };
+        self.worker.enter(|state| state.engine.cancel(handle))
+    }
+
+    #[inline(always)]
+    pub(crate) fn start(
+        worker: &Worker<M>,
+        Lease(buffer, described): Lease<B>,
+        start: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
+    ) -> Self {
+        let waits_for_gpu = described.as_ref().is_ok_and(Buffer::has_fences);
+        let request = worker.enter(|state| {
+            let launch = match described {
+                Ok(described) => state.launch(|engine, token| start(engine, described, token)),
+                Err(error) => state.failed(error),
+            };
+            Self {
+                worker: worker.clone(),
+                launch,
+                buffer: Some(buffer),
+                is_cancelled_on_drop: false,
+            }
+        });
+        if waits_for_gpu {
+            worker.drive(&request.launch);
+        }
+        request
+    }
+
+    #[inline(always)]
+    pub(crate) fn cancelled_on_drop(mut self) -> Self {
+        self.is_cancelled_on_drop = true;
+        self
+    }
+
+    #[inline(always)]
+    fn give_back(&mut self) -> Result<Done<B>, Failed<B>> {
+        let Launch::Landed(outcome) = &mut self.launch else {
+            unreachable!("the operation is over")
+        };
+        let buffer = self.buffer.take().expect("a request gives its result only once");
+        match outcome.error.take() {
+            None => Ok(Done { buffer, envelope: outcome.envelope }),
+            Some(error) => Err(Failed { buffer, error }),
+        }
+    }
+
+    #[cold]
+    fn abandon(&mut self, token: Token) {
+        let (buffer, launch) = (Box::new(self.buffer.take()), &self.launch);
+        self.worker.enter(|state| {
+            if let (Launch::Flying(_, handle), true) = (launch, self.is_cancelled_on_drop) {
+                state.engine.cancel(*handle);
+            }
+            state.adopt(token, buffer);
+        });
+    }
+}
+
+impl<B: Send + 'static, M: Mode> Future for Request<B, M> {
+    type Output = Result<Done<B>, Failed<B>>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let request = self.get_mut();
+        if request.worker.poll(&mut request.launch, context.waker()) {
+            Poll::Ready(request.give_back())
+        } else {
+            Poll::Pending
+        }
+    }
+}
+
+/// The buffer's memory does not move with it.
+impl<B: Send + 'static, M: Mode> Unpin for Request<B, M> {}
+
+impl<B: Send + 'static, M: Mode> Drop for Request<B, M> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Launch::Flying(token, _) = self.launch {
+            self.abandon(token);
+        }
+    }
+}
+
+impl<B: Send + 'static, M: Mode> fmt::Debug for Request<B, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Request").field(&self.launch).finish()
+    }
+}
+
+impl<B> From<Failed<B>> for Error {
+    fn from(failed: Failed<B>) -> Self {
+        failed.error
+    }
+}
+
+impl<B> fmt::Debug for Failed<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.error, f)
+    }
+}
+
+impl<B> fmt::Display for Failed<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.error, f)
+    }
+}
+
+impl<B> std::error::Error for Failed<B> {}

@@ -1,0 +1,185 @@
+//! The frames that steer transfers and links. They need no credit and wait behind no message.
+
+use tagwire_ucs::memory::{MemoryType, Span};
+use tagwire_ucs::{Error, ErrorKind};
+use tagwire_uct::Frame;
+use tagwire_uct::gpu::Export;
+
+use super::{Site, put, read_choice, read_length};
+use crate::Path;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Control {
+    /// Receiver: do your part.
+    Accept(u64, Accept),
+    /// Receiver: I have it all.
+    Received(u64),
+    /// Receiver: I will not take it. Zero names a put that asked for no receipt.
+    Decline(u64, Reason),
+    /// Sender: I copied the last chunk of the loan.
+    Pushed(u64),
+    /// Sender: I cannot copy after all.
+    HandBack(u64),
+    /// Sender: I take it back.
+    Withdraw(u64, Reason),
+    /// Sender: a piece is in my relay area.
+    Staged(u64, Piece),
+    /// Receiver: I have done with the piece at this offset of the area.
+    Unstaged(Area, usize),
+    /// Sender: my relay area on the GPU is here.
+    DeviceArea(Box<Export>),
+    /// Target: the old value of an atomic's word, or the answer to an echo.
+    Fetched(u64, u64),
+    /// You may send this many more bytes unasked.
+    Credit(u64),
+    /// No more credit is coming for now: send headers only.
+    Dry,
+    /// The GPU keeps turning to you, so you should issue our copies.
+    YourTurn,
+    /// Send anything, so that your kernel acknowledges my bytes now rather than in 40 ms.
+    Nudge,
+    /// That answer.
+    Nod,
+    /// I have no endpoint on this link.
+    Bye,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Accept {
+    /// How much the receive has room for.
+    pub(crate) length: usize,
+    pub(crate) path: Path,
+    pub(crate) memory: MemoryType,
+    pub(crate) site: Site,
+}
+
+/// A buffer of the sender's that both sides can reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Area {
+    Host,
+    Device,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Piece {
+    pub(crate) area: Area,
+    /// Where it is in the area.
+    pub(crate) offset: usize,
+    /// Where it belongs in the message.
+    pub(crate) position: usize,
+    pub(crate) length: usize,
+}
+
+/// Why one side gave up a transfer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reason {
+    Cancelled,
+    AccessDenied,
+    CopyFailed,
+}
+
+impl Reason {
+    const ALL: [Self; 3] = [Self::Cancelled, Self::AccessDenied, Self::CopyFailed];
+
+    pub(crate) fn of(error: &Error) -> Self {
+        match error.kind() {
+            ErrorKind::Cancelled => Self::Cancelled,
+            ErrorKind::AccessDenied => Self::AccessDenied,
+            _ => Self::CopyFailed,
+        }
+    }
+
+    pub(crate) fn to_error(self) -> Error {
+        match self {
+            Self::Cancelled => Error::new(ErrorKind::Cancelled, "the sender withdrew the message"),
+            Self::AccessDenied => Error::new(
+                ErrorKind::AccessDenied,
+                "the target refused the access: the key names none of its regions, the region was \
+                 unmapped, the bytes lie outside it, or an atomic's word is not aligned host memory",
+            ),
+            Self::CopyFailed => {
+                Error::new(ErrorKind::Gpu, "the peer could not copy to or from its buffer")
+            }
+        }
+    }
+}
+
+const ADVISORY: u8 = Frame::FIRST_ADVISORY;
+
+impl Control {
+    /// Writes the body, and returns the frame's kind and word.
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) -> (u8, u64) {
+        match self {
+            Self::Accept(_, accept) => {
+                put(out, accept.length as u64);
+                out.extend([accept.path as u8, accept.memory as u8]);
+                accept.site.encode(out);
+            }
+            Self::Decline(_, reason) | Self::Withdraw(_, reason) => out.push(*reason as u8),
+            Self::Staged(_, piece) => {
+                out.push(piece.area as u8);
+                put(out, [piece.offset, piece.position, piece.length].map(|number| number as u64));
+            }
+            Self::Unstaged(area, _) => out.push(*area as u8),
+            Self::DeviceArea(export) => put(out, **export),
+            Self::Fetched(_, value) => put(out, *value),
+            _ => {}
+        }
+        match *self {
+            Self::Accept(id, _) => (8, id),
+            Self::Received(id) => (9, id),
+            Self::Decline(id, _) => (10, id),
+            Self::Pushed(id) => (11, id),
+            Self::HandBack(id) => (12, id),
+            Self::Withdraw(id, _) => (13, id),
+            Self::Staged(id, _) => (14, id),
+            Self::Unstaged(_, offset) => (15, offset as u64),
+            Self::DeviceArea(_) => (16, 0),
+            Self::Fetched(id, _) => (17, id),
+            Self::Credit(bytes) => (ADVISORY, bytes),
+            Self::Dry => (ADVISORY + 1, 0),
+            Self::YourTurn => (ADVISORY + 1, 1),
+            Self::Nudge => (ADVISORY + 1, 2),
+            Self::Nod => (ADVISORY + 1, 3),
+            Self::Bye => (ADVISORY + 1, 4),
+        }
+    }
+
+    pub(super) fn decode(kind: u8, word: u64, body: &mut Span<'_>) -> Option<Self> {
+        let areas = [Area::Host, Area::Device];
+        Some(match kind {
+            8 => {
+                let (length, path) = (read_length(body)?, read_choice(body, &Path::ALL)?);
+                let (memory, site) = (read_choice(body, &MemoryType::ALL)?, Site::decode(body)?);
+                Self::Accept(word, Accept { length, path, memory, site })
+            }
+            9 => Self::Received(word),
+            10 => Self::Decline(word, read_choice(body, &Reason::ALL)?),
+            11 => Self::Pushed(word),
+            12 => Self::HandBack(word),
+            13 => Self::Withdraw(word, read_choice(body, &Reason::ALL)?),
+            14 => {
+                let (area, offset) = (read_choice(body, &areas)?, read_length(body)?);
+                Self::Staged(
+                    word,
+                    Piece {
+                        area,
+                        offset,
+                        position: read_length(body)?,
+                        length: read_length(body)?,
+                    },
+                )
+            }
+            15 => Self::Unstaged(read_choice(body, &areas)?, word.try_into().ok()?),
+            16 => Self::DeviceArea(Box::new(body.read()?)),
+            17 => Self::Fetched(word, body.read()?),
+            ADVISORY => Self::Credit(word),
+            _ if kind == ADVISORY + 1 => {
+                [Self::Dry, Self::YourTurn, Self::Nudge, Self::Nod, Self::Bye]
+                    .into_iter()
+                    .nth(word.try_into().ok()?)?
+            }
+            _ => return None,
+        })
+    }
+}

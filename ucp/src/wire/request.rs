@@ -1,0 +1,113 @@
+//! One-sided operations that the target answers.
+
+use tagwire_ucs::memory::Span;
+
+use super::{put, read_choice, read_length};
+
+/// What an atomic operation does to a word of a remote region. Each gives the word's old value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AtomicOp<T = u64> {
+    /// Adds, wrapping.
+    Add(T),
+    /// Bitwise and.
+    And(T),
+    /// Bitwise or.
+    Or(T),
+    /// Bitwise exclusive or.
+    Xor(T),
+    /// Replaces the word.
+    Swap(T),
+    /// Replaces the word with `new` if it is `expected`.
+    CompareSwap {
+        /// What the word must be.
+        expected: T,
+        /// What it then becomes.
+        new: T,
+    },
+}
+
+impl<T: Into<u64>> AtomicOp<T> {
+    /// The same operation on 64-bit operands.
+    pub fn widen(self) -> AtomicOp {
+        match self {
+            Self::Add(operand) => AtomicOp::Add(operand.into()),
+            Self::And(operand) => AtomicOp::And(operand.into()),
+            Self::Or(operand) => AtomicOp::Or(operand.into()),
+            Self::Xor(operand) => AtomicOp::Xor(operand.into()),
+            Self::Swap(operand) => AtomicOp::Swap(operand.into()),
+            Self::CompareSwap { expected, new } => {
+                AtomicOp::CompareSwap { expected: expected.into(), new: new.into() }
+            }
+        }
+    }
+}
+
+impl AtomicOp {
+    /// What a word that holds `old` becomes.
+    pub(crate) fn apply(self, old: u64) -> u64 {
+        match self {
+            Self::Add(operand) => old.wrapping_add(operand),
+            Self::And(operand) => old & operand,
+            Self::Or(operand) => old | operand,
+            Self::Xor(operand) => old ^ operand,
+            Self::Swap(new) => new,
+            Self::CompareSwap { expected, new } if old == expected => new,
+            Self::CompareSwap { .. } => old,
+        }
+    }
+}
+
+/// Some bytes of a registered region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Access {
+    pub(crate) key: u64,
+    pub(crate) offset: u64,
+    pub(crate) length: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Request {
+    Get(Access),
+    Atomic(Access, AtomicOp),
+    /// Its answer shows that everything before it has been applied.
+    Echo,
+}
+
+impl Request {
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        let (kind, access, operands) = match *self {
+            Self::Echo => return,
+            Self::Get(access) => (0, access, [0, 0]),
+            Self::Atomic(access, AtomicOp::Add(operand)) => (1, access, [operand, 0]),
+            Self::Atomic(access, AtomicOp::And(operand)) => (2, access, [operand, 0]),
+            Self::Atomic(access, AtomicOp::Or(operand)) => (3, access, [operand, 0]),
+            Self::Atomic(access, AtomicOp::Xor(operand)) => (4, access, [operand, 0]),
+            Self::Atomic(access, AtomicOp::Swap(new)) => (5, access, [new, 0]),
+            Self::Atomic(access, AtomicOp::CompareSwap { expected, new }) => {
+                (6, access, [new, expected])
+            }
+        };
+        put(out, [access.key, access.offset, access.length as u64]);
+        put(out, operands);
+        out.push(kind);
+    }
+
+    pub(super) fn decode(body: &mut Span<'_>) -> Option<Self> {
+        if body.is_empty() {
+            return Some(Self::Echo);
+        }
+        let access = Access { key: body.read()?, offset: body.read()?, length: read_length(body)? };
+        let [operand, expected] = body.read()?;
+        let atomic = |operation| Self::Atomic(access, operation);
+        let choices = [
+            Self::Get(access),
+            atomic(AtomicOp::Add(operand)),
+            atomic(AtomicOp::And(operand)),
+            atomic(AtomicOp::Or(operand)),
+            atomic(AtomicOp::Xor(operand)),
+            atomic(AtomicOp::Swap(operand)),
+            atomic(AtomicOp::CompareSwap { expected, new: operand }),
+        ];
+        read_choice(body, &choices)
+    }
+}

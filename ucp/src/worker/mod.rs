@@ -1,0 +1,222 @@
+//! The worker: one address, one set of queues, and the calls that receive.
+
+mod mode;
+mod sleepers;
+mod state;
+mod wait;
+
+pub use self::mode::{Local, Mode, Shared};
+pub(crate) use self::state::{Launch, State};
+pub(crate) use self::wait::Borrowed;
+use crate::buffer::{Lease, filling, reading};
+use crate::engine::{ClaimId, Engine, Flush};
+use crate::{
+    Address, Claimed, Context, Endpoint, Envelope, Match, OwnedBuffer, Pod, RecvBuffer, Request,
+    Result, SendBuffer, Statistics, WorkerId,
+};
+
+/// A worker that any number of threads may use at once.
+pub type SharedWorker = Worker<Shared>;
+
+/// A place that messages are sent to.
+///
+/// - **Order.** A message goes to the oldest receive that accepts it, and a receive takes the oldest
+///   message that it accepts. The messages of one sender never overtake each other.
+/// - **Progress.** Nothing runs in the background: transfers move while a thread is inside a call
+///   that waits, tests or makes [progress](Self::progress), or while a request is being awaited.
+/// - **Failure.** A peer that dies fails exactly the operations that involve it, after all that it
+///   had sent is delivered.
+/// - **End.** Clones, endpoints and requests share the worker. When the last is dropped, it waits
+///   until every completed send is with its peer's host, and cancels whatever is unfinished.
+pub struct Worker<M: Mode = Local> {
+    cell: M::Cell,
+}
+
+impl<M: Mode> Worker<M> {
+    /// Makes a worker of either mode.
+    pub fn new(context: &Context) -> Result<Self> {
+        Ok(Self { cell: M::hold(State::new(context)?) })
+    }
+
+    /// What peers need in order to connect.
+    pub fn address(&self) -> Address {
+        self.enter(|state| state.engine.address().clone())
+    }
+
+    /// The identity that peers see as the sender of our messages.
+    pub fn id(&self) -> WorkerId {
+        self.enter(|state| state.engine.address().id())
+    }
+
+    /// An endpoint for sending to the worker at `address`.
+    ///
+    /// It does not wait for the peer, so a peer that cannot be reached over TCP is reported by the
+    /// first operation. All endpoints to one worker share a link.
+    pub fn connect(&self, address: &Address) -> Result<Endpoint<M>> {
+        self.enter(|state| state.engine.connect(address))
+            .map(|peer| Endpoint::new(self.clone(), peer, address.id()))
+    }
+
+    /// Receives a message into `buffer`, and waits until it is all there.
+    ///
+    /// A longer message fills the buffer and is an error, [`Truncated`](crate::ErrorKind::Truncated).
+    #[inline]
+    pub fn recv<B: RecvBuffer + ?Sized>(
+        &self,
+        pattern: impl Into<Match>,
+        buffer: &mut B,
+    ) -> Result<Envelope> {
+        let pattern = pattern.into();
+        filling(buffer, |buffer| self.complete(|engine, token| engine.recv(pattern, buffer, token)))
+    }
+
+    /// Starts receiving a message into `buffer`. Dropping the request cancels it.
+    #[inline]
+    pub fn irecv<B: RecvBuffer + OwnedBuffer>(
+        &self,
+        pattern: impl Into<Match>,
+        buffer: B,
+    ) -> Request<B, M> {
+        let pattern = pattern.into();
+        Request::start(self, Lease::to_fill(buffer), |engine, buffer, token| {
+            engine.recv(pattern, buffer, token)
+        })
+        .cancelled_on_drop()
+    }
+
+    /// Receives a message of any length into a new vector.
+    ///
+    /// If the message is not a whole number of `T`s or there is no memory for it, it stays queued.
+    pub fn recv_vec<T: Pod>(&self, pattern: impl Into<Match>) -> Result<(Vec<T>, Envelope)> {
+        let pattern = pattern.into();
+        let (mut values, claim) = self.wait_to_find(|engine| {
+            let Some(envelope) = engine.probe(pattern)? else { return Ok(None) };
+            let values = crate::claimed::vector_for(envelope)?;
+            Ok(engine.claim(pattern)?.map(|claim| (values, claim)))
+        })?;
+        self.hold(claim).recv(&mut values).map(|envelope| (values, envelope))
+    }
+
+    /// Waits until a message that `pattern` accepts is queued, and leaves it there.
+    pub fn probe(&self, pattern: impl Into<Match>) -> Result<Envelope> {
+        let pattern = pattern.into();
+        self.wait_to_find(|engine| engine.probe(pattern))
+    }
+
+    /// As [`probe`](Self::probe), but makes progress only once.
+    pub fn try_probe(&self, pattern: impl Into<Match>) -> Result<Option<Envelope>> {
+        let pattern = pattern.into();
+        self.progress();
+        self.enter(|state| state.engine.probe(pattern))
+    }
+
+    /// Waits for a message that `pattern` accepts, and sets it aside so that no other receive gets it.
+    pub fn claim(&self, pattern: impl Into<Match>) -> Result<Claimed<M>> {
+        let pattern = pattern.into();
+        self.wait_to_find(|engine| engine.claim(pattern)).map(|claim| self.hold(claim))
+    }
+
+    /// As [`claim`](Self::claim), but makes progress only once.
+    pub fn try_claim(&self, pattern: impl Into<Match>) -> Result<Option<Claimed<M>>> {
+        let pattern = pattern.into();
+        self.progress();
+        Ok(self.enter(|state| state.engine.claim(pattern))?.map(|claim| self.hold(claim)))
+    }
+
+    /// Moves every transfer on as far as it can go now, and runs the handlers of active messages.
+    /// Returns whether anything happened.
+    #[inline]
+    pub fn progress(&self) -> bool {
+        let (worked, has_arrivals) = self.enter(|state| {
+            let worked = state.engine.progress();
+            if worked && state.sleepers.exist() {
+                state.rouse();
+            }
+            state.take_events();
+            (worked, !state.arrivals.is_empty())
+        });
+        worked | (has_arrivals && self.dispatch())
+    }
+
+    /// [Flushes](Endpoint::flush) every link that works. It reports the first failure, after all are done.
+    pub fn flush(&self) -> Result<()> {
+        let mut flushes: Vec<_> = self.enter(|state| {
+            let peers = state.engine.peers().into_iter();
+            peers
+                .map(|peer| Borrowed {
+                    worker: self,
+                    launch: state
+                        .launch(|engine, token| engine.flush(peer, Flush::Departed, token)),
+                })
+                .collect()
+        });
+        flushes.iter_mut().try_for_each(|flush| flush.wait().map(drop))
+    }
+
+    /// Prepares for transfers in the GPU context that holds `buffer`.
+    ///
+    /// The first transfer in a context loads a kernel, which waits for the kernels that are running
+    /// there. Calling this beforehand moves that wait to a time of your choice.
+    pub fn warm_up<B: SendBuffer + ?Sized>(&self, buffer: &B) -> Result<()> {
+        reading(buffer, |buffer| self.enter(|state| state.engine.warm_up(&buffer)))
+    }
+
+    /// How many messages have taken each path.
+    pub fn statistics(&self) -> Statistics {
+        self.enter(|state| state.engine.statistics())
+    }
+
+    /// Runs `action` on the state, and then whatever it left to be done outside.
+    #[inline(always)]
+    pub(crate) fn enter<R>(&self, action: impl FnOnce(&mut State<M>) -> R) -> R {
+        let (result, errands) = M::with(&self.cell, |state| (action(state), state.settle()));
+        if let Some(errands) = errands {
+            errands.run();
+        }
+        result
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        M::is_same(&self.cell, &other.cell)
+    }
+
+    /// Has the helper thread see an operation through, if this worker may be entered from there.
+    pub(crate) fn drive(&self, launch: &Launch) {
+        if let Launch::Flying(token, _) = *launch
+            && M::IS_SHARED
+            && self.enter(|state| state.mark_driven(token))
+        {
+            M::drive(&self.cell);
+        }
+    }
+
+    fn hold(&self, (claim, envelope): (ClaimId, Envelope)) -> Claimed<M> {
+        Claimed::new(self.clone(), claim, envelope)
+    }
+
+    fn wait_to_find<T>(&self, mut look: impl FnMut(&mut Engine) -> Result<Option<T>>) -> Result<T> {
+        let mut found = None;
+        loop {
+            if let Some(found) = found {
+                return found;
+            }
+            self.wait_until(None, || {
+                found = self.enter(|state| look(&mut state.engine)).transpose();
+                found.is_some()
+            });
+        }
+    }
+}
+
+impl<M: Mode> Clone for Worker<M> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { cell: self.cell.clone() }
+    }
+}
+
+impl<M: Mode> std::fmt::Debug for Worker<M> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Worker").field(&self.id()).finish()
+    }
+}

@@ -1,0 +1,143 @@
+//! The threads and tasks that sleep on a worker, and how they are woken.
+//!
+//! A thread sleeps on the engine's descriptor itself. A task cannot, so the helper thread watches
+//! the descriptor and wakes one task, which makes progress for all.
+
+use std::collections::BTreeMap;
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+use std::time::Duration;
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use tagwire_ucs::helper::{self, Watch};
+use tagwire_ucs::{Error, Result, lock};
+
+use crate::engine::{Engine, Token};
+
+/// How long the one task that was woken has to poll, before all are woken. It may hold its request
+/// while it awaits something else.
+const GRACE: Duration = Duration::from_millis(1);
+
+#[derive(Default)]
+pub(super) struct Sleepers {
+    /// One for each sleeping thread of a shared worker: another thread may take its event.
+    alarms: Vec<Arc<EventFd>>,
+    spare_alarms: Vec<Arc<EventFd>>,
+    tasks: Option<Arc<Mutex<Tasks>>>,
+    /// Whether a task has armed the engine, and none has been woken since.
+    is_watched: bool,
+    /// How many polls in a row have found nothing to do.
+    pub(super) idle_polls: u32,
+}
+
+#[derive(Default)]
+struct Tasks {
+    wakers: BTreeMap<Token, Waker>,
+    /// The task that polled last, and so is likeliest to poll again.
+    latest: Token,
+    is_poll_owed: bool,
+    is_grace_running: bool,
+    watch: Option<Watch>,
+}
+
+impl Sleepers {
+    #[inline(always)]
+    pub(super) fn exist(&self) -> bool {
+        self.is_watched || !self.alarms.is_empty()
+    }
+
+    /// An alarm that rings when a thread should look again, unless we are out of descriptors.
+    pub(super) fn add_alarm(&mut self) -> Option<Arc<EventFd>> {
+        let fresh = || {
+            EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).ok().map(Arc::new)
+        };
+        let alarm = self.spare_alarms.pop().or_else(fresh)?;
+        self.alarms.push(alarm.clone());
+        Some(alarm)
+    }
+
+    pub(super) fn remove_alarm(&mut self, alarm: Arc<EventFd>) {
+        let before = self.alarms.len();
+        self.alarms.retain(|other| !Arc::ptr_eq(other, &alarm));
+        if self.alarms.len() == before {
+            // It rang, so this read succeeds.
+            let _ = alarm.read();
+        }
+        self.spare_alarms.push(alarm);
+    }
+
+    /// Rings every alarm, and returns the task that should make progress.
+    pub(super) fn rouse(&mut self) -> Option<Waker> {
+        for alarm in self.alarms.drain(..) {
+            // An eventfd that was just emptied cannot be full.
+            let _ = alarm.write(1);
+        }
+        std::mem::take(&mut self.is_watched).then(|| choose(self.tasks.as_ref()?))?
+    }
+
+    /// Returns the waker that this one replaces.
+    pub(super) fn set_waker(&mut self, token: Token, waker: Waker) -> Option<Waker> {
+        let mut tasks = lock(self.tasks.get_or_insert_default());
+        (tasks.latest, tasks.is_poll_owed) = (token, false);
+        tasks.wakers.insert(token, waker)
+    }
+
+    /// Returns the task's waker, and that of another to take over from it.
+    pub(super) fn remove_waker(&mut self, token: Token) -> impl Iterator<Item = Waker> + use<> {
+        let removed = self.tasks.as_ref().and_then(|tasks| lock(tasks).wakers.remove(&token));
+        removed.into_iter().chain(self.tasks.as_ref().and_then(choose))
+    }
+
+    /// Makes sure that the helper is watching `engine`. Call it before arming.
+    pub(super) fn watch(&mut self, engine: &Engine) -> Result<()> {
+        let shared = self.tasks.get_or_insert_default();
+        let mut tasks = lock(shared);
+        if tasks.watch.is_none() {
+            let descriptor = engine
+                .as_fd()
+                .try_clone_to_owned()
+                .map_err(|error| Error::system("copy a descriptor", error))?;
+            let weak = Arc::downgrade(shared);
+            tasks.watch =
+                Some(Watch::new(descriptor, move || weak.upgrade().iter().for_each(on_ready))?);
+        }
+        self.is_watched = true;
+        Ok(())
+    }
+}
+
+fn on_ready(shared: &Arc<Mutex<Tasks>>) {
+    match choose(shared) {
+        Some(waker) => waker.wake(),
+        None => {
+            // With no task waiting, the helper should not be woken by every packet.
+            let mut tasks = lock(shared);
+            if tasks.wakers.is_empty() {
+                tasks.watch = None;
+            }
+        }
+    }
+}
+
+/// Picks the task that is to make progress, and sees to it that some task does.
+fn choose(shared: &Arc<Mutex<Tasks>>) -> Option<Waker> {
+    let mut tasks = lock(shared);
+    let chosen = tasks.wakers.get(&tasks.latest).or_else(|| tasks.wakers.values().next())?.clone();
+    tasks.is_poll_owed = true;
+    if tasks.wakers.len() > 1 && !tasks.is_grace_running {
+        let weak = Arc::downgrade(shared);
+        tasks.is_grace_running =
+            helper::after(GRACE, move || weak.upgrade().iter().for_each(end_grace)).is_ok();
+    }
+    Some(chosen)
+}
+
+fn end_grace(shared: &Arc<Mutex<Tasks>>) {
+    let mut tasks = lock(shared);
+    tasks.is_grace_running = false;
+    let wakers: Vec<Waker> =
+        tasks.wakers.values().filter(|_| tasks.is_poll_owed).cloned().collect();
+    drop(tasks);
+    wakers.into_iter().for_each(Waker::wake);
+}
