@@ -34,6 +34,13 @@ pub fn load() -> &'static Hip {
     HIP.get_or_init(|| Hip(unsafe { Library::new(path()) }.expect("the double loads")))
 }
 
+/// Loads AMD's own runtime instead, so that the same tests can run on a card.
+pub fn installed() -> &'static Hip {
+    static HIP: OnceLock<Hip> = OnceLock::new();
+    // SAFETY: a library of this name is the HIP runtime.
+    HIP.get_or_init(|| Hip(unsafe { Library::new("libamdhip64.so") }.expect("ROCm is installed")))
+}
+
 /// Calls a function of the double, and gives what it returns.
 macro_rules! ask {
     ($hip:expr, $name:ident($($value:expr => $type:ty),*) -> $answer:ty) => {{

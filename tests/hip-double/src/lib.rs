@@ -18,4 +18,4 @@
 mod client;
 mod runtime;
 
-pub use client::{Gate, Handle, Hip, load, path};
+pub use client::{Gate, Handle, Hip, installed, load, path};

@@ -4,8 +4,8 @@ use tagwire_ucs::ErrorKind;
 use tagwire_ucs::memory::{self, Allocation, MemoryType, detect};
 use tagwire_uct::gpu::{Copier, Pinned as PinnedPages, allocate_near, export};
 
-use crate::program::Allocator::*;
-use crate::program::*;
+use crate::common::Allocator::*;
+use crate::common::*;
 
 crate::cases![
     a_thread_with_no_context_is_left_with_none,

@@ -1,5 +1,7 @@
 //! Contexts, graph capture and cudarc, which only CUDA has.
 
+use tagwire_tests::driver;
+use tagwire_tests::gpu::Cuda;
 use tagwire_ucs::ErrorKind;
 use tagwire_ucs::cudarc::driver::CudaContext;
 use tagwire_ucs::cudarc::driver::sys::*;
@@ -8,9 +10,8 @@ use tagwire_ucs::gpu::cuda::{destination, source};
 use tagwire_ucs::memory::{Allocation, MemoryType};
 use tagwire_uct::gpu::{Copier, allocate_near};
 
-use crate::cuda::{Cuda, driver};
-use crate::program::Allocator::*;
-use crate::program::*;
+use crate::common::Allocator::*;
+use crate::common::*;
 
 crate::cases![
     created_contexts_can_come_and_go,

@@ -9,8 +9,8 @@ use tagwire_ucs::gpu::Block;
 use tagwire_ucs::memory::Region;
 use tagwire_uct::gpu::{Copier, Export, Imported, allocate_near, export, import};
 
-use crate::program::Allocator::*;
-use crate::program::*;
+use crate::common::Allocator::*;
+use crate::common::*;
 
 crate::cases![
     only_plain_device_memory_is_exported,

@@ -4,18 +4,19 @@ use std::any::Any;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU32, Ordering::Release};
 
-use tagwire_ucs::cudarc::driver::sys::*;
-use tagwire_ucs::gpu::Fence;
-use tagwire_ucs::memory::{MemoryType, Region};
+use tagwire::cudarc::driver::sys::*;
+use tagwire::memory::Region;
+use tagwire::{Fence, MemoryType};
 
-use crate::program::Allocator::{self, *};
-use crate::program::{Program, Stream};
+use super::Allocator::{self, *};
+use super::{Program, Stream, Vendor};
 
 /// Makes a driver call that must succeed. In `made`, it answers through its first argument.
+#[macro_export]
 macro_rules! driver {
     (made $function:ident($($argument:expr),*)) => {{
         let mut made = std::mem::MaybeUninit::zeroed();
-        driver!($function(made.as_mut_ptr() $(, $argument)*));
+        $crate::driver!($function(made.as_mut_ptr() $(, $argument)*));
         // SAFETY: the call succeeded.
         unsafe { made.assume_init() }
     }};
@@ -26,7 +27,6 @@ macro_rules! driver {
         status.result().expect(stringify!($function))
     }};
 }
-pub(crate) use driver;
 
 const CHUNK: usize = 2 << 20;
 const SPIN_UNTIL_SET: &std::ffi::CStr = c"
@@ -43,7 +43,8 @@ again:
     ret;
 }";
 
-pub(crate) struct Cuda;
+/// A program on NVIDIA's driver API.
+pub struct Cuda;
 
 /// Ends the spinning kernel when dropped.
 struct Gate(&'static AtomicU32);
@@ -56,7 +57,7 @@ impl Drop for Gate {
 
 impl Cuda {
     /// Makes the primary context current.
-    pub(crate) fn start() -> &'static Self {
+    pub fn start() -> &'static Self {
         driver!(cuInit(0));
         let primary = driver!(made cuDevicePrimaryCtxRetain(0));
         driver!(cuCtxSetCurrent(primary));
@@ -64,7 +65,7 @@ impl Cuda {
     }
 
     /// Makes a context that is not the primary one, and makes it current.
-    pub(crate) fn create_context() -> CUcontext {
+    pub fn create_context() -> CUcontext {
         type Create = unsafe extern "C" fn(*mut CUcontext, u32, CUdevice) -> CUresult;
         driver!(cuInit(0));
         // SAFETY: that is its type. Every driver has it, but cudarc only for some CUDA versions.
@@ -96,7 +97,7 @@ impl Program for Cuda {
     }
 
     fn types(&self) -> [MemoryType; 2] {
-        [MemoryType::Cuda, MemoryType::CudaManaged]
+        Vendor::Cuda.types()
     }
 
     fn allocate_raw(&self, allocator: Allocator, bytes: usize) -> *mut u8 {

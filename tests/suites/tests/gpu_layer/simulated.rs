@@ -1,15 +1,11 @@
-//! A program on the simulated HIP runtime, and the cases that only it can show.
+//! The cases that only the simulated HIP runtime can show.
 
-use std::any::Any;
-
-use tagwire_hip_double::Hip;
 use tagwire_ucs::ErrorKind;
-use tagwire_ucs::gpu::Fence;
-use tagwire_ucs::memory::{Allocation, MemoryType, Region, availability, detect};
+use tagwire_ucs::memory::{Allocation, MemoryType, availability, detect};
 use tagwire_uct::gpu::{Copier, allocate_near, export};
 
-use crate::program::Allocator::*;
-use crate::program::*;
+use crate::common::Allocator::*;
+use crate::common::*;
 
 crate::cases![
     the_double_faults_when_the_cpu_touches_it,
@@ -59,54 +55,4 @@ fn a_hidden_card_is_absent(_: Vendor) {
     tagwire_hip_double::load();
     assert_eq!(detect(&0), MemoryType::Host);
     assert_eq!(availability(MemoryType::Rocm).unwrap_err().kind(), ErrorKind::Unsupported);
-}
-
-impl Program for Hip {
-    fn allocators(&self) -> &'static [Allocator] {
-        &[Pageable, Pinned, Device, Managed, Pool]
-    }
-
-    fn types(&self) -> [MemoryType; 2] {
-        [MemoryType::Rocm, MemoryType::RocmManaged]
-    }
-
-    fn allocate_raw(&self, allocator: Allocator, bytes: usize) -> *mut u8 {
-        match allocator {
-            Pinned => self.host_malloc(bytes),
-            Device => self.malloc(bytes),
-            Managed => self.malloc_managed(bytes),
-            Pool => self.malloc_async(bytes),
-            Pageable | Chunks => unreachable!(),
-        }
-    }
-
-    fn free(&self, device_memory: Region) {
-        self.free(device_memory.as_ptr());
-    }
-
-    fn current(&self) -> usize {
-        self.device() as _
-    }
-
-    fn new_stream(&self) -> Stream {
-        self.new_stream() as _
-    }
-
-    fn hold(&self, stream: Stream) -> Box<dyn Any> {
-        Box::new(self.hold(stream as _))
-    }
-
-    fn fill(&self, stream: Stream, region: Region, value: u8) {
-        self.fill(stream as _, region.as_ptr(), value, region.len());
-    }
-
-    fn fence_of_stream(&self, stream: Stream) -> Fence {
-        // SAFETY: streams are never destroyed.
-        unsafe { Fence::after_hip_stream(stream as _) }.unwrap()
-    }
-
-    fn fence_of_event(&self, stream: Stream) -> Fence {
-        // SAFETY: the event is never destroyed or recorded again.
-        unsafe { Fence::after_hip_event(self.record_event(stream as _)) }.unwrap()
-    }
 }

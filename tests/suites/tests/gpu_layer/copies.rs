@@ -4,8 +4,8 @@ use tagwire_ucs::ErrorKind;
 use tagwire_ucs::memory::{self, Allocation, MemoryType, Region};
 use tagwire_uct::gpu::{Copier, Pinned as PinnedPages};
 
-use crate::program::Allocator::*;
-use crate::program::*;
+use crate::common::Allocator::*;
+use crate::common::*;
 
 crate::cases![
     copies_of_every_pair_are_exact,

@@ -1,9 +1,10 @@
 //! Detection and allocation.
 
+use tagwire_tests::Rank;
 use tagwire_ucs::ErrorKind;
 use tagwire_ucs::memory::{Allocation, MemoryType, availability, detect, devices};
 
-use crate::program::*;
+use crate::common::*;
 
 crate::cases![
     memory_made_before_our_start_is_detected,
@@ -11,9 +12,6 @@ crate::cases![
     allocations_are_zeroed_aligned_and_bounded,
     an_allocation_too_large_is_an_error,
 ];
-
-pub(crate) const WITH_REAL_HIP: &[crate::Case] =
-    &[("it_reports_no_device_and_leaves_host_memory_alone", real_hip_reports_no_device)];
 
 const REAL_HIP: &str = "libamdhip64.so.5";
 
@@ -91,7 +89,7 @@ pub(crate) fn has_real_hip_and_no_card() -> bool {
     library.is_ok() && !std::path::Path::new("/dev/kfd").exists()
 }
 
-fn real_hip_reports_no_device(_: Vendor) {
+pub(crate) fn real_hip_reports_no_device(_: &Rank) {
     assert!(has_real_hip_and_no_card(), "this needs {REAL_HIP}, and no AMD card");
     assert_eq!(detect(&0), MemoryType::Host);
     let absence = availability(MemoryType::Rocm).unwrap_err();
