@@ -3,12 +3,13 @@
 //! | Buffer | Memory |
 //! |---|---|
 //! | Slices, arrays and `Vec`s of [`Pod`] values; `str` and `String` to send | Host |
-//! | [`Allocation`] | Any type |
+//! | [`Allocation`], and its [`Chunk`]s | Any type |
 //! | cudarc's `CudaSlice`, `CudaView` and `CudaViewMut` | CUDA, after the work queued on their stream |
 //! | [`RawBuffer`] | Any type, detected from the pointer |
 //! | [`Part`], [`List`] and [`After`] of any of these | Theirs |
 
 mod allocation;
+mod chunk;
 mod cuda;
 mod forwarding;
 mod host;
@@ -16,6 +17,7 @@ mod raw;
 mod views;
 
 pub use self::allocation::Allocation;
+pub use self::chunk::Chunk;
 pub use self::raw::RawBuffer;
 pub use self::views::{After, List, Part};
 use crate::engine::Buffer;
