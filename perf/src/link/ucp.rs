@@ -1,0 +1,170 @@
+//! Any `libucp.so.0`, through UCX's C API, called as a C program would.
+//!
+//! Nothing is ever freed: a side keeps its worker and its buffers until it exits, so an operation
+//! that a failure leaves in flight harms nothing.
+
+use std::cell::RefCell;
+use std::ptr::null_mut;
+
+use tagwire::buffer::Chunk;
+use tagwire::{Error, ErrorKind, Result};
+
+use super::ucp_abi::{
+    ATTRIBUTE_MEMORY_TYPES, Api, ContextAttributes, FEATURE_TAG, FIRST_ERROR, Fields, Handle,
+    IN_PROGRESS, PLAIN, Status,
+};
+use super::{Link, Pattern, Style};
+use crate::case::{Memory, ThreadMode};
+
+pub(crate) struct Ucp {
+    api: Api,
+    worker: Handle,
+    endpoint: Handle,
+    /// Kept between batches, to spare an allocation.
+    requests: RefCell<Vec<Handle>>,
+}
+
+impl Ucp {
+    /// Makes a worker, and connects it to the address for which `exchange` trades the library's
+    /// name and our own address.
+    pub(crate) fn connect(
+        api: Api,
+        memory: Memory,
+        thread_mode: ThreadMode,
+        exchange: impl FnOnce(String, Vec<u8>) -> anyhow::Result<Vec<u8>>,
+    ) -> anyhow::Result<Self> {
+        let worker = make_worker(&api, make_context(&api, memory)?, thread_mode)?;
+        let (mut address, mut length, mut endpoint) = (null_mut(), 0, null_mut());
+        // SAFETY: the worker is live, and its address is read before it is released.
+        let ours = unsafe {
+            let status = (api.ucp_worker_get_address)(worker, &mut address, &mut length);
+            api.check(status, "get the worker's address")?;
+            let bytes = std::slice::from_raw_parts(address, length).to_vec();
+            (api.ucp_worker_release_address)(worker, address);
+            bytes
+        };
+        let [major, minor, release] = api.version();
+        let theirs = exchange(format!("libucp {major}.{minor}.{release}"), ours)?;
+        // SAFETY: the bytes are the address of the other side's worker.
+        let status =
+            unsafe { (api.ucp_ep_create)(worker, &Fields::first(theirs.as_ptr()), &mut endpoint) };
+        api.check(status, "connect")?;
+        Ok(Self { api, worker, endpoint, requests: RefCell::default() })
+    }
+
+    #[inline(always)]
+    fn start_send(&self, tag: u64, buffer: &Chunk<'_>, is_sync: bool) -> Handle {
+        let send = if is_sync { self.api.ucp_tag_send_sync_nbx } else { self.api.ucp_tag_send_nbx };
+        // SAFETY: the endpoint and the buffer outlive the operation; see the module.
+        unsafe { send(self.endpoint, buffer.as_ptr(), buffer.len(), tag, &PLAIN) }
+    }
+
+    #[inline(always)]
+    fn start_recv(&self, Pattern(tag, mask): Pattern, buffer: &mut Chunk<'_>) -> Handle {
+        let (start, length) = (buffer.as_ptr(), buffer.len());
+        // SAFETY: as above.
+        unsafe { (self.api.ucp_tag_recv_nbx)(self.worker, start, length, tag, mask, &PLAIN) }
+    }
+
+    /// Takes what a start returned, once.
+    #[inline(always)]
+    fn finish(&self, request: Handle) -> Result<()> {
+        let mut status = request.addr() as Status;
+        if (1..FIRST_ERROR).contains(&request.addr()) {
+            // SAFETY: the request is live until it is freed here.
+            unsafe {
+                while {
+                    status = (self.api.ucp_request_check_status)(request);
+                    status == IN_PROGRESS
+                } {
+                    (self.api.ucp_worker_progress)(self.worker);
+                }
+                (self.api.ucp_request_free)(request);
+            }
+        }
+        self.api.check(status, "transfer a message")
+    }
+}
+
+impl Link for Ucp {
+    #[inline]
+    fn send(&self, tag: u64, buffer: &Chunk<'_>, is_sync: bool) -> Result<()> {
+        self.finish(self.start_send(tag, buffer, is_sync))
+    }
+
+    #[inline]
+    fn recv(&self, pattern: Pattern, buffer: &mut Chunk<'_>) -> Result<()> {
+        self.finish(self.start_recv(pattern, buffer))
+    }
+
+    fn probe(&self, Pattern(tag, mask): Pattern) -> Result<()> {
+        // SAFETY: the worker is live, and the array is as large as a `ucp_tag_recv_info_t`.
+        unsafe {
+            while (self.api.ucp_tag_probe_nb)(self.worker, tag, mask, 0, &mut [0; 2]).is_null() {
+                (self.api.ucp_worker_progress)(self.worker);
+            }
+        }
+        Ok(())
+    }
+
+    fn batch<'a, 'b: 'a>(
+        &self,
+        receives: impl Iterator<Item = (Pattern, &'a mut Chunk<'b>)>,
+        sends: impl Iterator<Item = (u64, &'a Chunk<'b>)>,
+        style: Style,
+    ) -> Result<()> {
+        let mut requests = self.requests.borrow_mut();
+        for (pattern, buffer) in receives {
+            if style.probes {
+                self.probe(pattern)?;
+            }
+            requests.push(self.start_recv(pattern, buffer));
+        }
+        requests.extend(sends.map(|(tag, buffer)| self.start_send(tag, buffer, style.is_sync)));
+        requests.drain(..).try_for_each(|request| self.finish(request))
+    }
+}
+
+fn make_context(api: &Api, memory: Memory) -> Result<Handle> {
+    let ([major, minor, _], mut context) = (api.version(), null_mut());
+    let mut attributes = Fields::masked(ATTRIBUTE_MEMORY_TYPES, ContextAttributes::default());
+    // SAFETY: the masks name only fields that are there. Without a configuration it reads its own.
+    unsafe {
+        let features = Fields::first(FEATURE_TAG);
+        api.check(
+            (api.ucp_init_version)(major, minor, &features, null_mut(), &mut context),
+            "start libucp",
+        )?;
+        api.check((api.ucp_context_query)(context, &mut attributes), "query the context")?;
+    }
+    // It would take memory of a type that it does not know for host memory, and crash.
+    let is_unknown = |kind| attributes.first.memory_types >> kind as u8 & 1 == 0;
+    match [memory.send, memory.recv].into_iter().find(|&kind| !kind.is_host() && is_unknown(kind)) {
+        Some(kind) => Err(Error::new(
+            ErrorKind::Unsupported,
+            format!("this libucp has no support for {kind} memory"),
+        )),
+        None => Ok(context),
+    }
+}
+
+fn make_worker(api: &Api, context: Handle, thread_mode: ThreadMode) -> Result<Handle> {
+    let wanted = match thread_mode {
+        ThreadMode::Single => 0,
+        ThreadMode::Serialized => 1,
+        ThreadMode::Multi => 2,
+    };
+    let (mut worker, mut granted) = (null_mut(), Fields::first(0));
+    // SAFETY: the context is live, and the masks name only fields that are there.
+    unsafe {
+        api.check(
+            (api.ucp_worker_create)(context, &Fields::first(wanted), &mut worker),
+            "make a worker",
+        )?;
+        api.check((api.ucp_worker_query)(worker, &mut granted), "query the worker")?;
+    }
+    if thread_mode == ThreadMode::Multi && granted.first != wanted {
+        return Err(Error::invalid("this libucp was built without thread-safe workers"));
+    }
+    Ok(worker)
+}

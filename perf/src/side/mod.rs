@@ -1,0 +1,114 @@
+//! One of the two measuring processes.
+
+mod clock;
+mod environment;
+mod payload;
+mod steps;
+#[cfg(test)]
+mod tests;
+mod trial;
+
+use std::convert::Infallible;
+use std::os::fd::AsFd;
+use std::sync::mpsc::{self, Receiver};
+use std::{io, thread};
+
+use anyhow::{Context as _, Result};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use socket2::Socket;
+use tagwire::{Address, Context, ErrorKind, Local, Mode, Shared, Worker};
+
+use self::trial::Buffers;
+use crate::case::ThreadMode;
+use crate::control::{self, Lines, Reply, Setup, VERSION};
+use crate::link::{Api, Link, Native, Ucp};
+use crate::options::Options;
+
+/// The connection to the process that gives the orders.
+struct Control {
+    socket: Socket,
+    orders: Receiver<Value>,
+}
+
+/// Follows the orders on standard input. It returns only if it cannot read them.
+pub(crate) fn serve(options: &Options) -> Result<()> {
+    let control = Control::open()?;
+    let Err(failure) = work(options, &control);
+    control.fail(&failure)
+}
+
+fn work(options: &Options, control: &Control) -> Result<Infallible> {
+    let setup: Setup = control.order()?;
+    environment::prepare(options.cpus.first().copied(), setup.denies_cma)?;
+    let api = options.against.as_deref().map(Api::load).transpose()?;
+    environment::start_gpu(setup.memory)?;
+    let mut buffers = Buffers::new(setup.memory, setup.bytes)?;
+    let exchange = |library, address| {
+        control.reply(&Reply::Ready { library, address })?;
+        control.order()
+    };
+    match (api, setup.thread_mode) {
+        (Some(api), mode) => control.run_trials(
+            &Ucp::connect(api, setup.memory, mode, exchange)?,
+            &mut buffers,
+            setup,
+        ),
+        (None, ThreadMode::Multi) => {
+            control.run_trials(&connect::<Shared>(exchange)?, &mut buffers, setup)
+        }
+        (None, _) => control.run_trials(&connect::<Local>(exchange)?, &mut buffers, setup),
+    }
+}
+
+fn connect<M: Mode>(
+    exchange: impl FnOnce(String, Vec<u8>) -> Result<Vec<u8>>,
+) -> Result<Native<M>> {
+    let worker = Worker::new(&Context::new()?)?;
+    let theirs = exchange(format!("Tagwire {VERSION}"), worker.address().to_bytes())?;
+    Ok(Native(worker.connect(&Address::from_bytes(&theirs)?)?))
+}
+
+impl Control {
+    /// The process ends when the connection does, even if a library is spinning on a dead peer.
+    fn open() -> Result<Self> {
+        let socket = Socket::from(io::stdin().as_fd().try_clone_to_owned()?);
+        let (mut lines, (sender, orders)) = (Lines::new(&socket)?, mpsc::sync_channel(2));
+        thread::spawn(move || {
+            while lines.read().is_ok_and(|order| sender.try_send(order).is_ok()) {}
+            // SAFETY: it runs no exit handlers, which could not be safe beside the busy main thread.
+            unsafe { libc::_exit(0) }
+        });
+        Ok(Self { socket, orders })
+    }
+
+    fn order<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_value(self.orders.recv()?).context("an order made no sense")
+    }
+
+    fn reply(&self, reply: &Reply) -> Result<()> {
+        Ok(control::write(&self.socket, reply)?)
+    }
+
+    fn run_trials(&self, link: &impl Link, buffers: &mut Buffers, setup: Setup) -> ! {
+        loop {
+            let figures =
+                self.order().and_then(|order| trial::run(link, buffers, setup.is_first, order));
+            if let Err(failure) = figures.and_then(|figures| self.reply(&Reply::Measured(figures)))
+            {
+                self.fail(&failure);
+            }
+        }
+    }
+
+    /// Keeps the link and the buffers until we are ended, so that the peer reports no second
+    /// failure to hide this one.
+    fn fail(&self, failure: &anyhow::Error) -> ! {
+        let kind = failure.downcast_ref().map(tagwire::Error::kind);
+        let is_unsupported = kind == Some(ErrorKind::Unsupported);
+        let _ = self.reply(&Reply::Failed { cause: format!("{failure:#}"), is_unsupported });
+        loop {
+            thread::park();
+        }
+    }
+}

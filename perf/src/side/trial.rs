@@ -1,0 +1,107 @@
+//! One run of a case: fill, warm up, time, check.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tagwire::config::format_size;
+use tagwire::{Allocation, MemoryType};
+
+use super::clock::Clock;
+use super::payload::Payload;
+use super::steps::Steps;
+use crate::case::{Case, Figures, Length, Memory, Test};
+use crate::control::Trial;
+use crate::link::Link;
+use crate::options::MAX_WINDOW;
+
+/// A side's memory, which serves all its cases.
+pub(super) struct Buffers {
+    outgoing: Allocation,
+    incoming: Allocation,
+    signal: Allocation,
+}
+
+impl Buffers {
+    pub(super) fn new(memory: Memory, bytes: usize) -> Result<Self> {
+        // Pages are given lazily, so the kernel would agree now and kill some process later.
+        let host_memory = nix::sys::sysinfo::sysinfo()?.ram_total();
+        ensure!(
+            !(memory.send.is_host() || memory.recv.is_host()) || bytes as u64 <= host_memory / 8,
+            "buffers of {} are too large for this host's memory; lower -s or the window",
+            format_size(bytes)
+        );
+        Ok(Self {
+            outgoing: Allocation::zeroed(memory.send, bytes)?,
+            incoming: Allocation::zeroed(memory.recv, bytes)?,
+            signal: Allocation::zeroed(MemoryType::Host, size_of::<u64>())?,
+        })
+    }
+
+    fn steps<'a, L>(&'a mut self, link: &'a L, case: Case, is_first: bool) -> Result<Steps<'a, L>> {
+        let outgoing = self.outgoing.chunks_mut(case.size, case.window)?;
+        let incoming = self.incoming.chunks_mut(case.size, case.window)?;
+        let signal = self.signal.chunks_mut(size_of::<u64>(), 1)?.pop().context("no chunk")?;
+        Ok(Steps { link, case, is_first, outgoing, incoming, signal })
+    }
+}
+
+pub(super) fn run(
+    link: &impl Link,
+    buffers: &mut Buffers,
+    is_first: bool,
+    Trial { case, seed }: Trial,
+) -> Result<Figures> {
+    ensure!((1..=MAX_WINDOW).contains(&case.window), "the window is out of range");
+    let seed_of = |is_first| u64::from(seed) << 1 | u64::from(is_first);
+    Payload { seed: seed_of(is_first), length: case.bytes() }.write_to(&mut buffers.outgoing)?;
+    let time =
+        |buffers: &mut Buffers, iterations| time(buffers.steps(link, case, is_first)?, iterations);
+    time(buffers, case.warm_up)?;
+    let figures = match case.length {
+        Length::Iterations(iterations) => time(buffers, iterations)?.1,
+        Length::About(goal) => {
+            let mut iterations = case.window as u64;
+            loop {
+                let (took, figures) = time(buffers, iterations)?;
+                // The first side's proposal comes back to it, so both end up with the same.
+                buffers.signal.write(0, &next_count(iterations, took, goal).to_le_bytes())?;
+                buffers.steps(link, case, is_first)?.meet()?;
+                let mut agreed = [0; 8];
+                buffers.signal.read(0, &mut agreed)?;
+                iterations = u64::from_le_bytes(agreed);
+                if iterations == 0 {
+                    break figures;
+                }
+            }
+        }
+    };
+    if buffers.steps(link, case, is_first)?.receives() {
+        let length = case.size * figures.iterations.min(case.window as u64) as usize;
+        Payload { seed: seed_of(!is_first), length }.check(&buffers.incoming, case.size)?;
+    }
+    Ok(figures)
+}
+
+fn time(mut steps: Steps<'_, impl Link>, mut iterations: u64) -> Result<(Duration, Figures)> {
+    if steps.case.test == Test::TagMatch {
+        let depth = steps.case.window as u64;
+        iterations = iterations.div_ceil(depth).saturating_mul(depth);
+    }
+    let (mut clock, route) = (Clock::new(steps.case.messages_per_iteration())?, steps.link.trace());
+    steps.run(iterations, &mut clock)?;
+    let (took, figures) = clock.stop(iterations);
+    let route = route(iterations).filter(|_| steps.receives());
+    // Neither side may stop making progress while the other still needs it.
+    steps.meet()?;
+    Ok((took, Figures { route, ..figures }))
+}
+
+/// How many iterations should take about `goal`, or zero if the last run was long enough.
+fn next_count(iterations: u64, took: Duration, goal: Duration) -> u64 {
+    match goal.div_duration_f64(took) {
+        ..=1.5 => 0,
+        // A run this short says little about a long one.
+        30.0.. => iterations.saturating_mul(8),
+        factor => iterations.saturating_mul(factor.round() as u64),
+    }
+}
