@@ -45,10 +45,7 @@ impl Engine {
                 link
             }
         };
-        let peer = &mut self.core.peers[link];
-        peer.farewell.is_route = true;
-        peer.counts.endpoints += 1;
-        Ok(PeerId(link))
+        Ok(self.core.refer_to(link))
     }
 
     /// Makes one more reference.
@@ -334,8 +331,15 @@ impl Core {
         is_delivered
     }
 
+    pub(super) fn refer_to(&mut self, link: LinkId) -> PeerId {
+        let peer = &mut self.peers[link];
+        peer.farewell.is_route = !peer.farewell.said;
+        peer.counts.endpoints += 1;
+        PeerId(link)
+    }
+
     /// The link on which messages to `remote` can go without overtaking earlier ones.
-    fn usable_link(&self, io: &Interface, remote: WorkerId) -> Option<LinkId> {
+    pub(super) fn usable_link(&self, io: &Interface, remote: WorkerId) -> Option<LinkId> {
         let links = || {
             io.links_to(remote)
                 .iter()

@@ -95,11 +95,11 @@ impl Engine {
         }
     }
 
-    /// A new reference to the link by which a claimed message came, for replying on.
+    /// A new reference to the link to the sender of a claimed message, for replying on.
     pub fn sender_of(&mut self, claim: ClaimId) -> Result<PeerId> {
         let (_, message) = self.core.claimed.get(claim.0).ok_or_else(no_such_claim)?;
-        self.core.peers[message.link].counts.endpoints += 1;
-        Ok(PeerId(message.link))
+        let route = self.core.usable_link(&self.io, self.core.peers[message.link].remote);
+        Ok(self.core.refer_to(route.unwrap_or(message.link)))
     }
 
     /// Stops a receive that has no message yet, or a send of which the peer has not heard.

@@ -43,6 +43,13 @@ impl Match {
         self.sender
     }
 
+    /// Whether some message would be accepted by both, so that the order of the two receives matters.
+    pub fn overlaps(self, other: Self) -> bool {
+        let senders_agree =
+            self.sender.zip(other.sender).is_none_or(|(ours, theirs)| ours == theirs);
+        (self.tag ^ other.tag) & self.mask & other.mask == 0 && senders_agree
+    }
+
     #[inline]
     pub(super) fn accepts(&self, stamp: Stamp) -> bool {
         stamp.tag & self.mask == self.tag && self.sender.is_none_or(|sender| sender == stamp.sender)
