@@ -63,6 +63,7 @@ pub use request::{Done, Failed, Request};
 pub use scope::{Pending, Scope};
 pub use tagwire_ucs::config::{self, Config, Transport};
 pub use tagwire_ucs::gpu::Fence;
+pub use tagwire_ucs::gpu::cuda::Module as CudaModule;
 pub use tagwire_ucs::memory::{self, MemoryType};
 pub use tagwire_ucs::{Error, ErrorKind, Result, cudarc};
 pub use tagwire_uct::{Address, WorkerId};

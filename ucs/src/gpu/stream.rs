@@ -171,6 +171,10 @@ impl Stream {
         unsafe { self.device.enter()?.wait_for_stream(self.parts.handle) }
     }
 
+    pub(super) fn handle(&self) -> Handle {
+        self.parts.handle
+    }
+
     pub(super) fn zero(&self, region: Region) -> Result<()> {
         // SAFETY: the promise made for the region.
         unsafe { self.device.enter()?.zero(self.parts.handle, region.as_ptr() as _, region.len()) }

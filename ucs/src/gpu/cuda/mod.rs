@@ -3,6 +3,7 @@
 mod api;
 mod kernel;
 mod loader;
+mod module;
 mod runtime;
 
 use std::sync::OnceLock;
@@ -10,6 +11,7 @@ use std::sync::OnceLock;
 use cudarc::driver::sys::{CUevent, CUstream};
 use cudarc::driver::{CudaStream, DevicePtr, DevicePtrMut};
 
+pub use self::module::Module;
 use super::runtime::Entered;
 use super::{Fence, Vendor};
 use crate::Result;
