@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 use std::marker::PhantomData;
 
+use smallvec::SmallVec;
+
 use crate::engine::{Buffer, Engine, SendMode, Started, Token};
 use crate::worker::{Borrowed, Launch};
 use crate::{
@@ -24,7 +26,8 @@ pub struct Pending<'scope, 'env, M: Mode = Local> {
 
 struct Operations<'env, M: Mode> {
     worker: &'env Worker<M>,
-    all: RefCell<Vec<Borrowed<'env, M>>>,
+    /// An exchange with a neighbour or two costs no allocation.
+    all: RefCell<SmallVec<[Borrowed<'env, M>; 4]>>,
 }
 
 impl<M: Mode> Worker<M> {
@@ -148,6 +151,12 @@ impl<M: Mode> Pending<'_, '_, M> {
         self.operations.all.borrow_mut()[self.index].wait()
     }
 
+    /// Stops this operation, unless the peer has matched it. Returns whether it did; the operation
+    /// then ends as [cancelled](crate::ErrorKind::Cancelled).
+    pub fn withdraw(&self) -> bool {
+        self.operations.all.borrow()[self.index].withdraw()
+    }
+
     /// Whether this operation is over, without making progress.
     pub fn is_complete(&self) -> bool {
         let launch = &mut self.operations.all.borrow_mut()[self.index].launch;
@@ -183,6 +192,8 @@ impl<M: Mode> Operations<'_, M> {
 impl<M: Mode> Drop for Operations<'_, M> {
     /// All are withdrawn before any is waited for, as the wait might let a later one match.
     fn drop(&mut self) {
-        self.all.get_mut().iter().rev().for_each(Borrowed::withdraw);
+        for operation in self.all.get_mut().iter().rev() {
+            operation.withdraw();
+        }
     }
 }

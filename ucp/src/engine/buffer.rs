@@ -129,7 +129,11 @@ impl Buffer {
     }
 
     /// The whole, if it is one piece that may be lent.
-    pub(super) fn contiguous(&self) -> Option<Region> {
+    #[inline]
+    pub fn contiguous(&self) -> Option<Region> {
+        if let Layout::Plain(region) = self.0 {
+            return Some(region);
+        }
         self.direct(0).filter(|region| region.len() == self.len())
     }
 

@@ -41,10 +41,9 @@ impl<M: Mode> Borrowed<'_, M> {
     }
 
     /// Stops the operation if the peer has not matched it.
-    pub(crate) fn withdraw(&self) {
-        if let Launch::Flying(_, handle) = self.launch {
-            self.worker.enter(|state| state.engine.withdraw(handle));
-        }
+    pub(crate) fn withdraw(&self) -> bool {
+        let Launch::Flying(_, handle) = self.launch else { return false };
+        self.worker.enter(|state| state.engine.withdraw(handle))
     }
 }
 
