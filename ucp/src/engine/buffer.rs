@@ -153,7 +153,7 @@ impl Buffer {
 
     /// Copies as much of `bytes` as fits to `offset`. It is complete on return, in any memory.
     #[inline(always)]
-    pub(super) fn write(&self, offset: usize, bytes: Span<'_>) -> Result<()> {
+    pub fn write(&self, offset: usize, bytes: Span<'_>) -> Result<()> {
         match &self.0 {
             Layout::Plain(region) => bytes.copy_to(region.skip(offset)),
             Layout::Composite(_) => self.scatter(offset, bytes),

@@ -27,7 +27,7 @@ impl Envelope {
 
     /// The error of a receive that has room for only `capacity` bytes, if that is too few.
     #[inline(always)]
-    pub(super) fn truncation(&self, capacity: usize) -> Option<Error> {
+    pub fn truncation(&self, capacity: usize) -> Option<Error> {
         #[cold]
         fn truncated(tag: u64, length: usize, capacity: usize) -> Error {
             let message = format!(
@@ -69,6 +69,13 @@ pub enum Started {
 /// Names a pending operation for [`cancel`](super::Engine::cancel). A stale one does no harm.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Handle(pub(super) Operation);
+
+impl Handle {
+    /// Whether it names a receive that had no message when it started.
+    pub fn is_receive(self) -> bool {
+        matches!(self.0, Operation::Posted(_))
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) enum Operation {

@@ -162,6 +162,17 @@ impl Engine {
         self.core.events.pop_front()
     }
 
+    /// Takes the newest event out of turn, if it is the end of the operation `token`: for a caller
+    /// that must know whether the call it has just made has finished that operation.
+    #[inline]
+    pub fn take_outcome(&mut self, token: Token) -> Option<Outcome> {
+        let is_its_end = |event: &mut Event| matches!(event, Event::Done(it, _) if *it == token);
+        match self.core.events.pop_back_if(is_its_end)? {
+            Event::Done(_, outcome) => Some(outcome),
+            _ => None,
+        }
+    }
+
     /// Prepares to sleep, making progress once. If it returns true, nothing can happen until this
     /// engine's [descriptor](AsFd) is readable or another call makes [`is_armed`](Self::is_armed) false.
     pub fn arm(&mut self) -> bool {
