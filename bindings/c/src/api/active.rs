@@ -1,0 +1,132 @@
+//! Active messages.
+
+use std::ffi::{c_uint, c_void};
+
+use tagwire::engine::SendMode;
+
+use crate::abi::*;
+use crate::boundary::*;
+use crate::data::Data;
+use crate::options::{Kind, Options};
+use crate::worker::{Endpoint, Handler};
+
+/// Sets or removes the handler of an id. Each sender's messages reach their handlers in order.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_worker_set_am_recv_handler(
+    worker: ucp_worker_h,
+    param: *const ucp_am_handler_param_t,
+) -> ucs_status_t {
+    // SAFETY: the C contract.
+    to_status(|| unsafe {
+        let id = field!(param.id, UCP_AM_HANDLER_PARAM_FIELD_ID).and_then(|id| id.try_into().ok());
+        let (id, cb) = id.zip(field!(param.cb, UCP_AM_HANDLER_PARAM_FIELD_CB)).ok_or(INVALID)?;
+        let arg = field!(param.arg, UCP_AM_HANDLER_PARAM_FIELD_ARG).unwrap_or_default();
+        borrow(worker)?.enter().set_handler(id, Handler::Current(cb, arg));
+        Ok(())
+    })
+}
+
+/// The older form of `ucp_worker_set_am_recv_handler`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_worker_set_am_handler(
+    worker: ucp_worker_h,
+    id: u16,
+    cb: ucp_am_callback_t,
+    arg: *mut c_void,
+    _flags: u32,
+) -> ucs_status_t {
+    // SAFETY: the C contract.
+    to_status(|| unsafe {
+        borrow(worker)?.enter().set_handler(id, Handler::Older(cb, arg));
+        Ok(())
+    })
+}
+
+/// Starts an active message for the peer's handler `id`. The flags are `UCP_AM_SEND_FLAG_*`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_am_send_nbx(
+    ep: ucp_ep_h,
+    id: c_uint,
+    header: *const c_void,
+    header_length: usize,
+    buffer: *const c_void,
+    count: usize,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the C contract.
+    to_pointer(|| unsafe {
+        let header = match header_length {
+            0 => &[],
+            _ => std::slice::from_raw_parts(given(header.cast_mut())?.cast(), header_length),
+        };
+        let id = id.try_into().map_err(|_| INVALID)?;
+        send(ep, id, header, (buffer, count), &Options::read(Kind::Send, param)?)
+    })
+}
+
+/// The older form of `ucp_am_send_nbx`, which has no header and is always eager.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_am_send_nb(
+    ep: ucp_ep_h,
+    id: u16,
+    buffer: *const c_void,
+    count: usize,
+    datatype: ucp_datatype_t,
+    cb: ucp_send_callback_t,
+    flags: c_uint,
+) -> ucs_status_ptr_t {
+    // SAFETY: the C contract.
+    to_pointer(|| unsafe {
+        let mut options = Options::send_nb(datatype, cb);
+        options.flags = flags | UCP_AM_SEND_FLAG_EAGER;
+        send(ep, id, &[], (buffer, count), &options)
+    })
+}
+
+/// Starts the receive of the payload that a handler got as `data`, which is dead from then on.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_am_recv_data_nbx(
+    worker: ucp_worker_h,
+    data: *mut c_void,
+    buffer: *mut c_void,
+    count: usize,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the C contract.
+    to_pointer(|| unsafe {
+        let (worker, options) = (borrow(worker)?.enter(), Options::read(Kind::Payload, param)?);
+        worker.receive_payload(data, Data::new(buffer, count, &options)?, &options)
+    })
+}
+
+/// Drops a payload that a handler kept.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_am_data_release(worker: ucp_worker_h, data: *mut c_void) {
+    // SAFETY: the C contract.
+    to_nothing(|| unsafe {
+        borrow(worker)?.enter().release_payload(data);
+        Ok(())
+    })
+}
+
+unsafe fn send(
+    ep: ucp_ep_h,
+    id: u16,
+    header: &[u8],
+    (start, count): (*const c_void, usize),
+    options: &Options,
+) -> Result<ucs_status_ptr_t> {
+    let has = |flag| options.flags & flag != 0;
+    let mode = match (has(UCP_AM_SEND_FLAG_EAGER), has(UCP_AM_SEND_FLAG_RNDV)) {
+        (true, true) => return Err(INVALID),
+        (_, true) => SendMode::Rendezvous,
+        _ => SendMode::Standard,
+    };
+    let flags = (options.flags & (UCP_AM_SEND_FLAG_REPLY | UCP_AM_SEND_FLAG_EAGER)) as u8;
+    // SAFETY: the C contract.
+    let ((worker, peer), data) =
+        unsafe { (Endpoint::enter(ep)?, Data::new(start, count, options)?) };
+    worker.transfer_queued(options, data, |engine, payload, token| {
+        engine.send_active(peer, (id, flags), header, payload, mode, token)
+    })
+}

@@ -1,0 +1,128 @@
+//! Atomic operations on aligned words of 4 or 8 bytes in a peer's host memory.
+
+use std::ffi::c_void;
+
+use tagwire::AtomicOp;
+use tagwire::engine::Buffer;
+use tagwire::memory::{self, MemoryType, Region};
+
+use crate::abi::*;
+use crate::boundary::*;
+use crate::data::{BYTES, Data, region};
+use crate::options::{Kind, Options};
+use crate::worker::Endpoint;
+
+/// Starts an atomic operation on one word, whose width is the datatype's. `buffer` holds the
+/// operand. With a reply buffer, the word's old value goes there.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_atomic_op_nbx(
+    ep: ucp_ep_h,
+    opcode: ucp_atomic_op_t,
+    buffer: *const c_void,
+    count: usize,
+    remote_addr: u64,
+    rkey: ucp_rkey_h,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the C contract.
+    to_pointer(|| unsafe {
+        let options = Options::read(Kind::Send, param)?;
+        if count != 1 || options.datatype & UCP_DATATYPE_CLASS_MASK != UCP_DATATYPE_CONTIG {
+            return Err(INVALID);
+        }
+        let width = (options.datatype >> UCP_DATATYPE_SHIFT) as usize;
+        let operand = read_word(region(buffer, width, options.memory)?)?;
+        start(ep, (opcode, operand, width), (remote_addr, rkey), &options)
+    })
+}
+
+/// The older form of `ucp_atomic_op_nbx` without a reply. A flush waits for it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_atomic_post(
+    ep: ucp_ep_h,
+    opcode: ucp_atomic_post_op_t,
+    value: u64,
+    op_size: usize,
+    remote_addr: u64,
+    rkey: ucp_rkey_h,
+) -> ucs_status_t {
+    // SAFETY: the C contract.
+    to_status(|| unsafe {
+        let opcodes = [UCP_ATOMIC_OP_ADD, UCP_ATOMIC_OP_AND, UCP_ATOMIC_OP_OR, UCP_ATOMIC_OP_XOR];
+        let opcode = *opcodes.get(opcode as usize).ok_or(INVALID)?;
+        check(pointer_status(start(
+            ep,
+            (opcode, value, op_size),
+            (remote_addr, rkey),
+            &Options::IMPLICIT,
+        )?))
+    })
+}
+
+/// The older form of `ucp_atomic_op_nbx` with a reply.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_atomic_fetch_nb(
+    ep: ucp_ep_h,
+    opcode: ucp_atomic_fetch_op_t,
+    value: u64,
+    result: *mut c_void,
+    op_size: usize,
+    remote_addr: u64,
+    rkey: ucp_rkey_h,
+    cb: ucp_send_callback_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the C contract.
+    to_pointer(|| unsafe {
+        let mut options = Options::send_nb(BYTES, cb);
+        options.reply_buffer = given(result)?;
+        // The two kinds of opcode have the same numbers.
+        start(ep, (opcode, value, op_size), (remote_addr, rkey), &options)
+    })
+}
+
+unsafe fn start(
+    ep: ucp_ep_h,
+    (opcode, operand, width): (ucp_atomic_op_t, u64, usize),
+    (address, rkey): (u64, ucp_rkey_h),
+    options: &Options,
+) -> Result<ucs_status_ptr_t> {
+    if !matches!(width, 4 | 8) || !address.is_multiple_of(width as u64) {
+        return Err(INVALID);
+    }
+    let operand = operand & (u64::MAX >> (64 - 8 * width));
+    let reply_length = if options.reply_buffer.is_null() { 0 } else { width };
+    // SAFETY: the C contract.
+    let (reply, key) =
+        unsafe { (region(options.reply_buffer, reply_length, None)?, borrow(rkey)?) };
+    let operation = match opcode {
+        UCP_ATOMIC_OP_ADD => AtomicOp::Add(operand),
+        UCP_ATOMIC_OP_SWAP => AtomicOp::Swap(operand),
+        UCP_ATOMIC_OP_CSWAP => AtomicOp::CompareSwap { expected: operand, new: read_word(reply)? },
+        UCP_ATOMIC_OP_AND => AtomicOp::And(operand),
+        UCP_ATOMIC_OP_OR => AtomicOp::Or(operand),
+        UCP_ATOMIC_OP_XOR => AtomicOp::Xor(operand),
+        _ => return Err(INVALID),
+    };
+    let (key, offset) =
+        key.locate(address, UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE)?;
+    // SAFETY: the C contract.
+    let (worker, peer) = unsafe { Endpoint::enter(ep) }?;
+    worker.transfer(
+        options,
+        Data { buffer: Buffer::from(reply), staged: None },
+        |engine, old, token| engine.atomic(peer, key, (offset, width), operation, old, token),
+    )
+}
+
+/// The value of a word in any type of memory.
+fn read_word(word: Region) -> Result<u64> {
+    let mut bytes = [0; 8];
+    // SAFETY: the array outlives the copy.
+    let room = unsafe { Region::new(bytes.as_mut_ptr(), bytes.len(), MemoryType::Host) };
+    memory::copy(word.take(room.len()), room.take(word.len()))?;
+    match (word.len(), bytes) {
+        (4, [a, b, c, d, ..]) => Ok(u32::from_ne_bytes([a, b, c, d]).into()),
+        (8, _) => Ok(u64::from_ne_bytes(bytes)),
+        _ => Err(INVALID),
+    }
+}

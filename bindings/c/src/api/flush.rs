@@ -1,0 +1,92 @@
+//! Waiting for earlier operations, and ordering later ones after them.
+
+use std::ffi::c_uint;
+
+use crate::abi::*;
+use crate::boundary::*;
+use crate::data::BYTES;
+use crate::options::{Kind, Options};
+use crate::worker::Endpoint;
+
+/// Completes once earlier one-sided operations on `ep` have been applied and earlier messages have
+/// left, but for the bytes of those that wait for a receive. It reports any that were refused.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_ep_flush_nbx(
+    ep: ucp_ep_h,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the C contract.
+    to_pointer(|| unsafe { flush_endpoint(ep, &Options::read(Kind::Send, param)?) })
+}
+
+/// The older form of `ucp_ep_flush_nbx`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_ep_flush_nb(
+    ep: ucp_ep_h,
+    _flags: c_uint,
+    cb: ucp_send_callback_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the C contract.
+    to_pointer(|| unsafe { flush_endpoint(ep, &Options::send_nb(BYTES, cb)) })
+}
+
+/// The blocking form of `ucp_ep_flush_nbx`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_ep_flush(ep: ucp_ep_h) -> ucs_status_t {
+    // SAFETY: the C contract.
+    to_status(|| unsafe {
+        let worker = borrow(ep)?.worker();
+        worker.block_on(ucp_ep_flush_nb(ep, 0, None))
+    })
+}
+
+/// As `ucp_ep_flush_nbx`, for every endpoint of a worker.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_worker_flush_nbx(
+    worker: ucp_worker_h,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the C contract.
+    to_pointer(|| unsafe {
+        let worker = borrow(worker)?.enter();
+        worker.flush(&worker.peers(), &Options::read(Kind::Send, param)?)
+    })
+}
+
+/// The older form of `ucp_worker_flush_nbx`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_worker_flush_nb(
+    worker: ucp_worker_h,
+    _flags: c_uint,
+    cb: ucp_send_callback_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the C contract.
+    to_pointer(|| unsafe {
+        let worker = borrow(worker)?.enter();
+        worker.flush(&worker.peers(), &Options::send_nb(BYTES, cb))
+    })
+}
+
+/// The blocking form of `ucp_worker_flush_nbx`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_worker_flush(worker: ucp_worker_h) -> ucs_status_t {
+    // SAFETY: the C contract.
+    to_status(|| unsafe { borrow(worker)?.block_on(ucp_worker_flush_nb(worker, 0, None)) })
+}
+
+/// Has each peer apply this worker's later one-sided operations after its earlier ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_worker_fence(worker: ucp_worker_h) -> ucs_status_t {
+    // SAFETY: the C contract.
+    to_status(|| unsafe {
+        let worker = borrow(worker)?.enter();
+        worker.peers().into_iter().for_each(|peer| worker.engine.borrow_mut().fence(peer));
+        Ok(())
+    })
+}
+
+unsafe fn flush_endpoint(ep: ucp_ep_h, options: &Options) -> Result<ucs_status_ptr_t> {
+    // SAFETY: the C contract.
+    let (worker, peer) = unsafe { Endpoint::enter(ep) }?;
+    worker.flush(&[peer], options)
+}

@@ -1,0 +1,153 @@
+//! Registered memory and its keys.
+
+use std::ffi::c_void;
+
+use tagwire::MemoryType;
+
+use crate::abi::*;
+use crate::boundary::*;
+use crate::data::{memory_type, region};
+use crate::mapping::{Key, Mapping};
+
+type PackedKey = [u8; Key::LENGTH];
+
+/// Opens memory of any type to one-sided access through every worker of `context`, allocating it
+/// if asked. Nothing is pinned.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_mem_map(
+    context: ucp_context_h,
+    params: *const ucp_mem_map_params_t,
+    memh: *mut ucp_mem_h,
+) -> ucs_status_t {
+    // SAFETY: the C contract.
+    to_status(|| unsafe {
+        let (context, out) = (&borrow(context)?.inner, given(memh)?);
+        let flags = field!(params.flags, UCP_MEM_MAP_PARAM_FIELD_FLAGS).unwrap_or(0);
+        if flags & UCP_MEM_MAP_FIXED != 0
+            || has!(params, UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER)
+        {
+            return Err(UNSUPPORTED);
+        }
+        let address = field!(params.address, UCP_MEM_MAP_PARAM_FIELD_ADDRESS).unwrap_or_default();
+        let length = field!(params.length, UCP_MEM_MAP_PARAM_FIELD_LENGTH).ok_or(INVALID)?;
+        let memory =
+            field!(params.memory_type, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE).and_then(memory_type);
+        let rights = field!(params.prot, UCP_MEM_MAP_PARAM_FIELD_PROT).unwrap_or(!0);
+        out.write(hand_out(if flags & UCP_MEM_MAP_ALLOCATE != 0 {
+            Mapping::allocate(context, memory.unwrap_or(MemoryType::Host), length, rights)?
+        } else {
+            Mapping::new(context, region(address, length, memory)?, rights)?
+        }));
+        Ok(())
+    })
+}
+
+/// Closes memory to peers, finally, and frees it if `ucp_mem_map` allocated it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_mem_unmap(_context: ucp_context_h, memh: ucp_mem_h) -> ucs_status_t {
+    // SAFETY: the C contract.
+    to_status(|| unsafe { take_back(memh).map(drop) })
+}
+
+/// Answers questions about registered memory, such as the type that was detected.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_mem_query(memh: ucp_mem_h, attr: *mut ucp_mem_attr_t) -> ucs_status_t {
+    // SAFETY: the C contract.
+    to_status(|| unsafe {
+        let mapping = borrow(memh)?;
+        answer!(attr {
+            UCP_MEM_ATTR_FIELD_ADDRESS => address: mapping.address.cast(),
+            UCP_MEM_ATTR_FIELD_LENGTH => length: mapping.length,
+            UCP_MEM_ATTR_FIELD_MEM_TYPE => mem_type: mapping.memory as ucs_memory_type_t,
+        });
+        Ok(())
+    })
+}
+
+/// Accepts advice on registered memory, and needs none.
+#[unsafe(no_mangle)]
+pub extern "C" fn ucp_mem_advise(
+    _context: ucp_context_h,
+    _memh: ucp_mem_h,
+    _params: *mut c_void,
+) -> ucs_status_t {
+    UCS_OK
+}
+
+/// Packs the key to registered memory, for `ucp_memh_buffer_release`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_memh_pack(
+    memh: ucp_mem_h,
+    params: *const ucp_memh_pack_params_t,
+    buffer: *mut *mut c_void,
+    size: *mut usize,
+) -> ucs_status_t {
+    // SAFETY: the C contract.
+    to_status(|| unsafe {
+        if field!(params.flags, UCP_MEMH_PACK_PARAM_FIELD_FLAGS).unwrap_or(0) != 0 {
+            return Err(UNSUPPORTED);
+        }
+        let packed: PackedKey = borrow(memh)?.key().to_bytes();
+        given(size)?.write(packed.len());
+        given(buffer)?.write(hand_out(packed).cast());
+        Ok(())
+    })
+}
+
+/// The older form of `ucp_memh_pack`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_rkey_pack(
+    _context: ucp_context_h,
+    memh: ucp_mem_h,
+    buffer: *mut *mut c_void,
+    size: *mut usize,
+) -> ucs_status_t {
+    // SAFETY: the C contract.
+    unsafe { ucp_memh_pack(memh, std::ptr::null(), buffer, size) }
+}
+
+/// Frees a packed key.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_memh_buffer_release(buffer: *mut c_void, _params: *const c_void) {
+    // SAFETY: the C contract.
+    to_nothing(|| unsafe { take_back(buffer.cast::<PackedKey>()).map(drop) })
+}
+
+/// The older form of `ucp_memh_buffer_release`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_rkey_buffer_release(buffer: *mut c_void) {
+    // SAFETY: the C contract.
+    unsafe { ucp_memh_buffer_release(buffer, std::ptr::null()) }
+}
+
+/// Reads a packed key, for use on any endpoint to a worker of the context that made it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_ep_rkey_unpack(
+    _ep: ucp_ep_h,
+    buffer: *const c_void,
+    rkey: *mut ucp_rkey_h,
+) -> ucs_status_t {
+    // SAFETY: the C contract.
+    to_status(|| unsafe {
+        let key = Key::from_bytes(borrow(buffer.cast::<PackedKey>())?)?;
+        given(rkey)?.write(hand_out(key));
+        Ok(())
+    })
+}
+
+/// Frees an unpacked key. Operations that use it go on.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_rkey_destroy(rkey: ucp_rkey_h) {
+    // SAFETY: the C contract.
+    to_nothing(|| unsafe { take_back(rkey).map(drop) })
+}
+
+/// Always `UCS_ERR_UNREACHABLE`: a region is never mapped into a peer, so that unmapping is final.
+#[unsafe(no_mangle)]
+pub extern "C" fn ucp_rkey_ptr(
+    _rkey: ucp_rkey_h,
+    _remote_addr: u64,
+    _local: *mut *mut c_void,
+) -> ucs_status_t {
+    UCS_ERR_UNREACHABLE
+}

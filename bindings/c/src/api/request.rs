@@ -1,0 +1,114 @@
+//! Requests.
+
+use std::ffi::{c_int, c_void};
+
+use crate::abi::*;
+use crate::boundary::*;
+use crate::request::{Callback, Request, Stage};
+
+/// The room that a request's description needs.
+pub(super) const DESCRIPTION_BYTES: usize = 64;
+
+/// `UCS_INPROGRESS`, or how the request ended.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_request_check_status(request: *mut c_void) -> ucs_status_t {
+    // SAFETY: the C contract.
+    unsafe { Request::new(request) }.map_or_else(|failure| failure.0, Request::status)
+}
+
+/// Whether the request has ended, well or not.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_request_is_completed(request: *mut c_void) -> c_int {
+    // SAFETY: the C contract.
+    (unsafe { ucp_request_check_status(request) } != UCS_INPROGRESS).into()
+}
+
+/// As `ucp_request_check_status`, and describes the message of a receive that has ended.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_tag_recv_request_test(
+    request: *mut c_void,
+    info: *mut ucp_tag_recv_info_t,
+) -> ucs_status_t {
+    // SAFETY: the C contract.
+    let Ok(request) = (unsafe { Request::new(request) }) else { return INVALID.0 };
+    let status = request.status();
+    if status != UCS_INPROGRESS
+        && let Stage::Done(message) = request.header().stage.get()
+    {
+        // SAFETY: the C contract.
+        unsafe { offer(info, message) };
+    }
+    status
+}
+
+/// The older name of `ucp_tag_recv_request_test`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_request_test(
+    request: *mut c_void,
+    info: *mut ucp_tag_recv_info_t,
+) -> ucs_status_t {
+    // SAFETY: the C contract.
+    unsafe { ucp_tag_recv_request_test(request, info) }
+}
+
+/// Answers questions about a request.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_request_query(
+    request: *mut c_void,
+    attr: *mut ucp_request_attr_t,
+) -> ucs_status_t {
+    // SAFETY: the C contract.
+    to_status(|| unsafe {
+        let status = Request::new(request)?.status();
+        answer!(attr {
+            UCP_REQUEST_ATTR_FIELD_STATUS => status: status,
+            UCP_REQUEST_ATTR_FIELD_MEM_TYPE => mem_type: UCS_MEMORY_TYPE_UNKNOWN,
+        });
+        if let Some(room) = field!(attr.debug_string, UCP_REQUEST_ATTR_FIELD_INFO_STRING) {
+            let size = field!(attr.debug_string_size, UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE);
+            libc::snprintf(
+                given(room)?,
+                size.ok_or(INVALID)?,
+                c"%s".as_ptr(),
+                describe(status).as_ptr(),
+            );
+        }
+        Ok(())
+    })
+}
+
+/// Gives a request back. If it is unfinished it goes on, but its callback will not be called.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_request_free(request: *mut c_void) {
+    // SAFETY: the C contract.
+    to_nothing(|| unsafe { release(Request::new(request)?, false) })
+}
+
+/// Gives a request back. If it is unfinished it goes on, and its callback will be called.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_request_release(request: *mut c_void) {
+    // SAFETY: the C contract.
+    to_nothing(|| unsafe { release(Request::new(request)?, true) })
+}
+
+/// Ends a receive that has no message yet with `UCS_ERR_CANCELED`, calling its callback before
+/// returning. Any other request goes on.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_request_cancel(worker: ucp_worker_h, request: *mut c_void) {
+    // SAFETY: the C contract.
+    to_nothing(|| unsafe {
+        borrow(worker)?.enter().cancel(Request::new(request)?);
+        Ok(())
+    })
+}
+
+#[inline(always)]
+unsafe fn release(request: Request, keeps_callback: bool) -> Result<()> {
+    // SAFETY: by the C contract, the worker outlives its requests.
+    let worker = unsafe { borrow(request.header().worker) }?.enter();
+    if !keeps_callback {
+        request.header().callback.set(Callback::None);
+    }
+    worker.release(request);
+    Ok(())
+}

@@ -1,0 +1,313 @@
+//! Tagged messages.
+
+use std::ffi::{c_int, c_void};
+use std::ptr;
+
+use tagwire::Match;
+use tagwire::engine::{ClaimId, SendMode};
+
+use crate::abi::*;
+use crate::boundary::*;
+use crate::data::Data;
+use crate::options::{Kind, Options};
+use crate::request::Request;
+use crate::worker::Endpoint;
+
+/// A message that a probe has set aside.
+pub struct Message(ClaimId);
+
+/// What a probe returns for a message that it leaves in place.
+const NOT_REMOVED: ucp_tag_message_h = ptr::dangling_mut();
+
+/// Starts a send, which completes once its buffer is free.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_tag_send_nbx(
+    ep: ucp_ep_h,
+    buffer: *const c_void,
+    count: usize,
+    tag: ucp_tag_t,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the C contract.
+    to_pointer(|| unsafe {
+        if Options::are_plain(param) {
+            send(ep, (buffer, count), tag, SendMode::Standard, &Options::plain(Kind::Send))
+        } else {
+            Ok(send_with(ep, buffer, count, tag, param))
+        }
+    })
+}
+
+/// Starts a send, which completes only once a receive has matched it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_tag_send_sync_nbx(
+    ep: ucp_ep_h,
+    buffer: *const c_void,
+    count: usize,
+    tag: ucp_tag_t,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the C contract.
+    to_pointer(|| unsafe {
+        send(ep, (buffer, count), tag, SendMode::Synchronous, &Options::read(Kind::Send, param)?)
+    })
+}
+
+/// Starts a receive of the oldest message whose tag agrees with `tag` in the bits of `tag_mask`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_tag_recv_nbx(
+    worker: ucp_worker_h,
+    buffer: *mut c_void,
+    count: usize,
+    tag: ucp_tag_t,
+    tag_mask: ucp_tag_t,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the C contract.
+    to_pointer(|| unsafe {
+        if Options::are_plain(param) {
+            receive(
+                worker,
+                (buffer, count),
+                Match::masked(tag, tag_mask),
+                &Options::plain(Kind::Receive),
+            )
+        } else {
+            Ok(receive_with(worker, buffer, count, tag, tag_mask, param))
+        }
+    })
+}
+
+/// Describes the oldest matching message that has arrived, or returns null. With `remove`, the
+/// message is set aside, and must be received with `ucp_tag_msg_recv_nbx`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_tag_probe_nb(
+    worker: ucp_worker_h,
+    tag: ucp_tag_t,
+    tag_mask: ucp_tag_t,
+    remove: c_int,
+    info: *mut ucp_tag_recv_info_t,
+) -> ucp_tag_message_h {
+    // SAFETY: the C contract.
+    let found = guard(|| unsafe {
+        let (worker, pattern) = (borrow(worker)?.enter(), Match::masked(tag, tag_mask));
+        let mut engine = worker.engine.borrow_mut();
+        let found = match remove {
+            0 => engine.probe(pattern)?.map(|envelope| (NOT_REMOVED, envelope)),
+            _ => {
+                engine.claim(pattern)?.map(|(claim, envelope)| (hand_out(Message(claim)), envelope))
+            }
+        };
+        Ok(found.map_or(ptr::null_mut(), |(message, envelope)| {
+            offer(info, ucp_tag_recv_info_t { sender_tag: envelope.tag, length: envelope.length });
+            message
+        }))
+    });
+    found.unwrap_or_default()
+}
+
+/// Starts the receive of a message that a probe has set aside.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_tag_msg_recv_nbx(
+    worker: ucp_worker_h,
+    buffer: *mut c_void,
+    count: usize,
+    message: ucp_tag_message_h,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the C contract.
+    to_pointer(|| unsafe {
+        let mut options = Options::read(Kind::Receive, param)?;
+        // UCX documents no null return for this function.
+        options.wants_request = true;
+        receive_message(worker, (buffer, count), message, &options)
+    })
+}
+
+/// The older form of `ucp_tag_send_nbx`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_tag_send_nb(
+    ep: ucp_ep_h,
+    buffer: *const c_void,
+    count: usize,
+    datatype: ucp_datatype_t,
+    tag: ucp_tag_t,
+    cb: ucp_send_callback_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the C contract.
+    to_pointer(|| unsafe {
+        send(ep, (buffer, count), tag, SendMode::Standard, &Options::send_nb(datatype, cb))
+    })
+}
+
+/// The older form of `ucp_tag_send_nbx` with a request that the client supplies.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_tag_send_nbr(
+    ep: ucp_ep_h,
+    buffer: *const c_void,
+    count: usize,
+    datatype: ucp_datatype_t,
+    tag: ucp_tag_t,
+    request: *mut c_void,
+) -> ucs_status_t {
+    // SAFETY: the C contract.
+    let returned = to_pointer(|| unsafe {
+        let options = Options::supplied(Kind::Send, datatype, Request::new(request)?);
+        send(ep, (buffer, count), tag, SendMode::Standard, &options)
+    });
+    pointer_status(returned)
+}
+
+/// The older form of `ucp_tag_send_sync_nbx`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_tag_send_sync_nb(
+    ep: ucp_ep_h,
+    buffer: *const c_void,
+    count: usize,
+    datatype: ucp_datatype_t,
+    tag: ucp_tag_t,
+    cb: ucp_send_callback_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the C contract.
+    to_pointer(|| unsafe {
+        send(ep, (buffer, count), tag, SendMode::Synchronous, &Options::send_nb(datatype, cb))
+    })
+}
+
+/// The older form of `ucp_tag_recv_nbx`. It always returns a request.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_tag_recv_nb(
+    worker: ucp_worker_h,
+    buffer: *mut c_void,
+    count: usize,
+    datatype: ucp_datatype_t,
+    tag: ucp_tag_t,
+    tag_mask: ucp_tag_t,
+    cb: ucp_tag_recv_callback_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the C contract.
+    to_pointer(|| unsafe {
+        receive(
+            worker,
+            (buffer, count),
+            Match::masked(tag, tag_mask),
+            &Options::receive_nb(datatype, cb),
+        )
+    })
+}
+
+/// The older form of `ucp_tag_recv_nbx` with a request that the client supplies, and then tests.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_tag_recv_nbr(
+    worker: ucp_worker_h,
+    buffer: *mut c_void,
+    count: usize,
+    datatype: ucp_datatype_t,
+    tag: ucp_tag_t,
+    tag_mask: ucp_tag_t,
+    request: *mut c_void,
+) -> ucs_status_t {
+    // SAFETY: the C contract.
+    to_status(|| unsafe {
+        let options = Options::supplied(Kind::Receive, datatype, Request::new(request)?);
+        receive(worker, (buffer, count), Match::masked(tag, tag_mask), &options).map(drop)
+    })
+}
+
+/// The older form of `ucp_tag_msg_recv_nbx`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_tag_msg_recv_nb(
+    worker: ucp_worker_h,
+    buffer: *mut c_void,
+    count: usize,
+    datatype: ucp_datatype_t,
+    message: ucp_tag_message_h,
+    cb: ucp_tag_recv_callback_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the C contract.
+    to_pointer(|| unsafe {
+        receive_message(worker, (buffer, count), message, &Options::receive_nb(datatype, cb))
+    })
+}
+
+/// Out of line, so that a send without options is compiled as if there were none.
+#[inline(never)]
+unsafe fn send_with(
+    ep: ucp_ep_h,
+    buffer: *const c_void,
+    count: usize,
+    tag: ucp_tag_t,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the C contract.
+    to_pointer(|| unsafe {
+        send(ep, (buffer, count), tag, SendMode::Standard, &Options::read(Kind::Send, param)?)
+    })
+}
+
+/// Out of line, as [`send_with`] is.
+#[inline(never)]
+unsafe fn receive_with(
+    worker: ucp_worker_h,
+    buffer: *mut c_void,
+    count: usize,
+    tag: ucp_tag_t,
+    tag_mask: ucp_tag_t,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the C contract.
+    to_pointer(|| unsafe {
+        receive(
+            worker,
+            (buffer, count),
+            Match::masked(tag, tag_mask),
+            &Options::read(Kind::Receive, param)?,
+        )
+    })
+}
+
+#[inline(always)]
+unsafe fn send(
+    ep: ucp_ep_h,
+    (start, count): (*const c_void, usize),
+    tag: ucp_tag_t,
+    mode: SendMode,
+    options: &Options,
+) -> Result<ucs_status_ptr_t> {
+    // SAFETY: the C contract.
+    let ((worker, peer), data) =
+        unsafe { (Endpoint::enter(ep)?, Data::new(start, count, options)?) };
+    worker.transfer(options, data, |engine, buffer, token| {
+        engine.send(peer, tag, buffer, mode, token)
+    })
+}
+
+#[inline(always)]
+unsafe fn receive(
+    worker: ucp_worker_h,
+    (start, count): (*mut c_void, usize),
+    pattern: Match,
+    options: &Options,
+) -> Result<ucs_status_ptr_t> {
+    // SAFETY: the C contract.
+    let (worker, data) = unsafe { (borrow(worker)?.enter(), Data::new(start, count, options)?) };
+    worker.transfer(options, data, |engine, buffer, token| engine.recv(pattern, buffer, token))
+}
+
+unsafe fn receive_message(
+    worker: ucp_worker_h,
+    (start, count): (*mut c_void, usize),
+    message: ucp_tag_message_h,
+    options: &Options,
+) -> Result<ucs_status_ptr_t> {
+    if message == NOT_REMOVED {
+        return Err(INVALID);
+    }
+    // SAFETY: the C contract. The message is taken last, so that it outlives a refusal.
+    let (worker, data, message) = unsafe {
+        (borrow(worker)?.enter(), Data::new(start, count, options)?, take_back(message)?)
+    };
+    worker.transfer(options, data, |engine, buffer, token| {
+        engine.recv_claimed(message.0, buffer, token)
+    })
+}

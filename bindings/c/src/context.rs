@@ -1,0 +1,52 @@
+//! What a context handle points to.
+
+use std::fmt;
+
+use tagwire::Transport;
+use tagwire_uct::tcp::local_addresses;
+
+use crate::pool::ClientArea;
+
+/// Settings and registered memory, shared by workers.
+pub struct Context {
+    pub(crate) inner: tagwire::Context,
+    pub(crate) client_area: ClientArea,
+    pub(crate) has_wakeup: bool,
+    pub(crate) name: String,
+}
+
+/// UCX's name for the transport that is nearest to ours.
+pub(crate) fn ucx_name(transport: Transport) -> &'static std::ffi::CStr {
+    match transport {
+        Transport::Loopback => c"self",
+        Transport::Shm => c"posix",
+        Transport::Cma => c"cma",
+        Transport::Tcp => c"tcp",
+        Transport::GpuIpc => c"gpu_ipc",
+    }
+}
+
+impl fmt::Display for Context {
+    /// Open MPI parses the `resource` lines to decide whether to use us.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let config = self.inner.config();
+        writeln!(f, "# UCP context {}, on Tagwire {}", self.name, env!("CARGO_PKG_VERSION"))?;
+        let interfaces = local_addresses(&config.net_devices).unwrap_or_default();
+        let mut resources = Vec::new();
+        for transport in config.transports.iter() {
+            let devices = match transport {
+                Transport::Tcp => interfaces.iter().map(|(name, _)| name.as_str()).collect(),
+                _ => vec!["memory"],
+            };
+            for device in devices {
+                if !resources.contains(&(transport, device)) {
+                    resources.push((transport, device));
+                }
+            }
+        }
+        resources.into_iter().enumerate().try_for_each(|(index, (transport, device))| {
+            let name = ucx_name(transport).to_string_lossy();
+            writeln!(f, "# resource {index} : md {index} dev {index} flags -- {name}/{device}")
+        })
+    }
+}

@@ -1,0 +1,145 @@
+//! From a pointer, a count and a datatype to a buffer of the engine.
+
+use std::ffi::c_void;
+
+use tagwire::MemoryType;
+use tagwire::engine::Buffer;
+use tagwire::memory::Region;
+
+use crate::abi::*;
+use crate::boundary::{INVALID, Result, UNSUPPORTED};
+use crate::generic::{Generic, Staged};
+use crate::options::{Kind, Options};
+
+/// The datatype of plain bytes.
+pub(crate) const BYTES: ucp_datatype_t = 1 << UCP_DATATYPE_SHIFT | UCP_DATATYPE_CONTIG;
+
+/// Each memory type, at the index that is its number in C.
+pub(crate) const MEMORY_TYPES: [MemoryType; 5] = [
+    MemoryType::Host,
+    MemoryType::Cuda,
+    MemoryType::CudaManaged,
+    MemoryType::Rocm,
+    MemoryType::RocmManaged,
+];
+
+/// The memory of one operation.
+pub(crate) struct Data {
+    pub(crate) buffer: Buffer,
+    /// For a generic datatype, what `buffer` points into.
+    pub(crate) staged: Option<Box<Staged>>,
+}
+
+impl Data {
+    pub(crate) const NONE: Self = Self { buffer: Buffer::EMPTY, staged: None };
+
+    /// Describes a source or a destination, as `options.kind` says. It may call the client's code.
+    ///
+    /// # Safety
+    /// The C contract.
+    #[inline(always)]
+    pub(crate) unsafe fn new(
+        start: *const c_void,
+        count: usize,
+        options: &Options,
+    ) -> Result<Self> {
+        let Options { datatype, memory, kind, .. } = *options;
+        // SAFETY: the caller's promise.
+        unsafe {
+            if datatype & UCP_DATATYPE_CLASS_MASK != UCP_DATATYPE_CONTIG {
+                return Self::scattered(start, count, datatype, memory, kind);
+            }
+            let region = region(start, contiguous_length(datatype, count)?, memory)?;
+            Ok(Self { buffer: region.into(), staged: None })
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn scattered(
+        start: *const c_void,
+        count: usize,
+        datatype: ucp_datatype_t,
+        memory: Option<MemoryType>,
+        kind: Kind,
+    ) -> Result<Self> {
+        // SAFETY: the promise made to `new`. The worker keeps `staged` until the operation is over.
+        unsafe {
+            if datatype & UCP_DATATYPE_CLASS_MASK == UCP_DATATYPE_IOV {
+                let pieces = list(start, count)?.0.iter();
+                let pieces =
+                    pieces.map(|it| region(it.buffer, it.length, memory).map(Buffer::from));
+                return Ok(Self { buffer: pieces.collect::<Result<_>>()?, staged: None });
+            }
+            let generic = Generic::of(datatype).ok_or(UNSUPPORTED)?;
+            let mut staged = Box::new(match kind {
+                Kind::Send => generic.pack(start, count)?,
+                _ => generic.expect(start.cast_mut(), count)?,
+            });
+            Ok(Self { buffer: staged.region().into(), staged: Some(staged) })
+        }
+    }
+}
+
+/// The length in bytes that a buffer has on the wire.
+///
+/// # Safety
+/// The C contract.
+pub(crate) unsafe fn packed_size(
+    start: *const c_void,
+    count: usize,
+    datatype: ucp_datatype_t,
+) -> Result<usize> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match datatype & UCP_DATATYPE_CLASS_MASK {
+            UCP_DATATYPE_CONTIG => contiguous_length(datatype, count),
+            UCP_DATATYPE_IOV => Ok(list(start, count)?.1),
+            _ => Generic::of(datatype).ok_or(UNSUPPORTED)?.packed_size(start, count),
+        }
+    }
+}
+
+/// `length` bytes of the type that the client names, or else of the type that is detected.
+///
+/// # Safety
+/// The C contract.
+#[inline(always)]
+pub(crate) unsafe fn region(
+    start: *const c_void,
+    length: usize,
+    memory: Option<MemoryType>,
+) -> Result<Region> {
+    if start.is_null() && length > 0 {
+        return Err(INVALID);
+    }
+    // SAFETY: the caller's promise.
+    Ok(unsafe {
+        match memory {
+            Some(memory) => Region::new(start.cast(), length, memory),
+            None => Region::detect(start.cast(), length),
+        }
+    })
+}
+
+/// `None` for any other number, since UCX's number for "unknown" grows with each new type.
+#[inline(always)]
+pub(crate) fn memory_type(number: ucs_memory_type_t) -> Option<MemoryType> {
+    MEMORY_TYPES.get(number as usize).copied()
+}
+
+#[inline(always)]
+fn contiguous_length(datatype: ucp_datatype_t, count: usize) -> Result<usize> {
+    count.checked_mul((datatype >> UCP_DATATYPE_SHIFT) as usize).ok_or(INVALID)
+}
+
+/// A scatter-gather list and its length in bytes.
+unsafe fn list<'a>(start: *const c_void, count: usize) -> Result<(&'a [ucp_dt_iov_t], usize)> {
+    let pieces: &[ucp_dt_iov_t] = match count {
+        0 => &[],
+        _ if start.is_null() => return Err(INVALID),
+        // SAFETY: the C contract.
+        _ => unsafe { std::slice::from_raw_parts(start.cast(), count) },
+    };
+    let length = pieces.iter().try_fold(0usize, |sum, piece| sum.checked_add(piece.length));
+    Ok((pieces, length.ok_or(INVALID)?))
+}

@@ -1,0 +1,154 @@
+//! UCX's settings, as far as they have a meaning here, under Tagwire's own.
+
+use tagwire::config::Transports;
+use tagwire::{Config, Error, Result, Transport};
+use tagwire_uct::tcp::local_addresses;
+
+/// The values of `UCX_TLS` and `UCX_NET_DEVICES`, and any `TAGWIRE_*` settings that the client made.
+pub struct Settings {
+    transports: String,
+    net_devices: String,
+    own: Vec<(String, String)>,
+}
+
+impl Settings {
+    /// Reads `UCX_<prefix>_NAME`, or else `UCX_NAME`.
+    pub(crate) fn from_env(prefix: Option<&str>) -> Self {
+        let read = |name: &str| {
+            let prefixed = prefix.and_then(|it| std::env::var(format!("UCX_{it}_{name}")).ok());
+            prefixed.or_else(|| std::env::var(format!("UCX_{name}")).ok()).unwrap_or_default()
+        };
+        Self { transports: read("TLS"), net_devices: read("NET_DEVICES"), own: Vec::new() }
+    }
+
+    /// UCX's other settings tune what we do not have, so they are accepted and ignored.
+    pub(crate) fn set(&mut self, name: &str, value: String) -> Result<()> {
+        match name.trim().to_ascii_uppercase().as_str() {
+            "TLS" => self.transports = value,
+            "NET_DEVICES" => self.net_devices = value,
+            name if name.starts_with("TAGWIRE_") => {
+                Config::default().set(name, &value)?;
+                self.own.push((name.to_owned(), value));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// UCX's settings, overridden by the `TAGWIRE_*` variables and those by the client's.
+    pub(crate) fn to_config(&self) -> Result<Config> {
+        let mut config = Config::default();
+        config.transports = transports(&self.transports);
+        let devices = net_devices(&self.net_devices)?;
+        config.net_devices = devices.clone().unwrap_or_default();
+        let is_overridden = std::env::var("TAGWIRE_NET_DEVICES")
+            .is_ok_and(|it| !it.trim().is_empty())
+            || self.own.iter().any(|(name, _)| name == "TAGWIRE_NET_DEVICES");
+        config.read_env()?;
+        self.own.iter().try_for_each(|(name, value)| config.set(name, value))?;
+        if devices.is_some_and(|names| names.is_empty()) && !is_overridden {
+            config.transports =
+                config.transports.iter().filter(|&it| it != Transport::Tcp).collect();
+        }
+        let carriers = [Transport::Loopback, Transport::Shm, Transport::Tcp];
+        if !carriers.into_iter().any(|carrier| config.transports.contains(carrier)) {
+            return Err(Error::invalid(format!(
+                "no transport is left by TAGWIRE_TLS, UCX_TLS=`{}` and UCX_NET_DEVICES=`{}`; \
+                 allow self, shm, or tcp on an IP interface",
+                self.transports, self.net_devices
+            )));
+        }
+        Ok(config)
+    }
+}
+
+/// One of UCX's lists: `all`, some names, or `^` and the names to leave out.
+struct List {
+    names: Vec<String>,
+    excludes: bool,
+}
+
+impl List {
+    /// `None` if it allows everything.
+    fn parse(text: &str) -> Option<Self> {
+        let excluded = text.trim().strip_prefix('^');
+        let names = excluded.unwrap_or(text).split(',').map(str::trim).filter(|it| !it.is_empty());
+        let names: Vec<String> = names.map(str::to_ascii_lowercase).collect();
+        let is_all = names.is_empty() || (excluded.is_none() && names.iter().any(|it| it == "all"));
+        (!is_all).then_some(Self { names, excludes: excluded.is_some() })
+    }
+
+    fn allows(&self, aliases: &[&str]) -> bool {
+        // A backslash turns off UCX's aliases, and `:aux` limits a transport to connecting.
+        let names = self.names.iter().map(|name| name.trim_start_matches('\\'));
+        let mut names = names.filter(|name| !name.ends_with(":aux"));
+        let is_named = |name: &str| aliases.iter().any(|alias| alias.eq_ignore_ascii_case(name));
+        names.any(|name| name == "all" || is_named(name)) != self.excludes
+    }
+}
+
+/// The names of hardware that we do not drive select nothing, as they do where UCX finds none.
+fn transports(text: &str) -> Transports {
+    const ALIASES: [(Transport, &[&str]); 6] = [
+        (Transport::Loopback, &["self"]),
+        (Transport::Shm, &["posix", "mm", "sm", "shm"]),
+        (Transport::Shm, &["sysv", "mm", "sm", "shm"]),
+        (Transport::Cma, &["cma", "sm", "shm"]),
+        (Transport::Tcp, &["tcp"]),
+        (Transport::GpuIpc, &["cuda_ipc", "rocm_ipc", "gpu_ipc", "cuda", "rocm"]),
+    ];
+    let Some(list) = List::parse(text) else { return Transports::ALL };
+    ALIASES
+        .iter()
+        .filter(|(_, names)| list.allows(names))
+        .map(|&(transport, _)| transport)
+        .collect()
+}
+
+/// The IP interfaces that `text` allows, or `None` for all. Names such as `mlx5_0:1` select none.
+fn net_devices(text: &str) -> Result<Option<Vec<String>>> {
+    let Some(list) = List::parse(text) else { return Ok(None) };
+    let mut names = list.names.clone();
+    if list.excludes {
+        names = local_addresses(&[])?.into_iter().map(|(name, _)| name).collect();
+        names.retain(|name| list.allows(&[name]));
+        if names.is_empty() && list.allows(&["lo"]) {
+            names.push("lo".into());
+        }
+    }
+    names.retain(|name| local_addresses(std::slice::from_ref(name)).is_ok());
+    Ok(Some(names))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ucx_names_select_our_transports() {
+        for (theirs, ours) in [
+            ("", "self,shm,cma,tcp,gpu-ipc"),
+            (" All ", "self,shm,cma,tcp,gpu-ipc"),
+            ("tcp", "tcp"),
+            ("sm, SELF", "self,shm,cma"),
+            ("mm", "shm"),
+            ("\\sysv,tcp:aux", "shm"),
+            ("rc_x,ud,self,cuda", "self,gpu-ipc"),
+            ("tcp,cuda_copy", "tcp"),
+            ("^tcp", "self,shm,cma,gpu-ipc"),
+            ("^posix,xpmem,ib", "self,shm,cma,tcp,gpu-ipc"),
+            ("^posix,sysv", "self,cma,tcp,gpu-ipc"),
+            ("^shm,cuda_ipc", "self,tcp"),
+        ] {
+            assert_eq!(transports(theirs).to_string(), ours, "UCX_TLS={theirs}");
+        }
+    }
+
+    #[test]
+    fn only_ip_interfaces_are_selected() {
+        assert_eq!(net_devices("all").unwrap(), None);
+        assert_eq!(net_devices("mlx5_0:1, lo").unwrap().unwrap(), ["lo"]);
+        assert!(net_devices("mlx5_0:1").unwrap().unwrap().is_empty());
+        assert!(!net_devices("^lo").unwrap().unwrap().contains(&"lo".to_owned()));
+    }
+}

@@ -1,0 +1,166 @@
+//! Progress: turning the engine's events into completed requests and calls of the client.
+
+use std::ffi::c_uint;
+
+use tagwire::WorkerId;
+use tagwire::engine::{Event, Outcome, PeerId};
+
+use super::Entered;
+use crate::abi::*;
+use crate::boundary::Failure;
+use crate::generic::Staged;
+use crate::request::{Owner, Request, Stage};
+
+/// What remains to be done between the end of an operation and the completion of its request.
+pub(crate) enum Epilogue {
+    Unpack(Box<Staged>),
+    /// Wait for the other flushes that share the request.
+    Flush {
+        remaining: usize,
+        status: ucs_status_t,
+    },
+    /// Let go of a closed endpoint's link. What a forced close cancels is no failure.
+    Close {
+        peer: PeerId,
+        is_forced: bool,
+    },
+    /// Call the handlers of this sender's active messages, which waited for a payload.
+    Deliver(WorkerId),
+}
+
+impl Entered<'_> {
+    /// Returns zero if nothing happened.
+    #[inline(always)]
+    pub(crate) fn progress(&self) -> c_uint {
+        let mut worked = self.engine.borrow_mut().progress();
+        if !self.deferred.borrow().is_empty() {
+            self.finish_deferred();
+            worked = true;
+        }
+        if worked {
+            self.dispatch();
+        }
+        worked.into()
+    }
+
+    /// Gives up the client's hold on a request. An unfinished operation goes on.
+    #[inline(always)]
+    pub(crate) fn release(&self, request: Request) {
+        if request.header().owner.get() != Owner::Client {
+            return;
+        }
+        if request.status() == UCS_INPROGRESS {
+            request.header().owner.set(Owner::Worker);
+        } else {
+            self.pool.put(request);
+        }
+    }
+
+    /// Completes a receive that has no message yet, before returning. Anything else goes on.
+    pub(crate) fn cancel(&self, request: Request) {
+        let header = request.header();
+        let Stage::Pending(handle) = header.stage.get() else { return };
+        if !std::ptr::eq(header.worker, self.worker) || !handle.is_receive() {
+            return;
+        }
+        let mut engine = self.engine.borrow_mut();
+        let outcome = engine.cancel(handle).then(|| engine.take_outcome(request.token()));
+        drop(engine);
+        outcome.flatten().into_iter().for_each(|outcome| self.finish(request, outcome));
+    }
+
+    /// The request's status after its epilogue, if it has one: `UCS_INPROGRESS` if it goes on.
+    #[inline(always)]
+    pub(super) fn run_epilogue(
+        &self,
+        request: Request,
+        status: ucs_status_t,
+        length: usize,
+    ) -> ucs_status_t {
+        if request.header().has_epilogue.get() {
+            self.epilogue(request, status, length)
+        } else {
+            status
+        }
+    }
+
+    #[inline(never)]
+    fn dispatch(&self) {
+        loop {
+            let event = self.engine.borrow_mut().next_event();
+            match event {
+                Some(Event::Done(token, outcome)) => {
+                    // SAFETY: every token that the engine gets is a request's, and ends once.
+                    self.finish(unsafe { Request::from_token(token) }, outcome)
+                }
+                Some(Event::Arrived(arrival)) => self.on_arrival(*arrival),
+                Some(Event::PeerLost(peer, cause)) => self.on_peer_lost(peer, cause.into()),
+                None => return,
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn finish(&self, request: Request, outcome: Outcome) {
+        let (status, info) = summarise(outcome);
+        let status = self.run_epilogue(request, status, info.length);
+        if status == UCS_INPROGRESS {
+            return;
+        }
+        let owner = request.header().owner.get();
+        request.complete(status, info);
+        if matches!(owner, Owner::Worker | Owner::Flush) {
+            if owner == Owner::Flush && self.unreported.get() == UCS_OK {
+                self.unreported.set(status);
+            }
+            self.pool.put(request);
+        }
+    }
+
+    /// Those that these callbacks defer in turn wait for the next call, which keeps this one finite.
+    #[cold]
+    fn finish_deferred(&self) {
+        let count = self.deferred.borrow().len();
+        let deferred = std::iter::from_fn(|| self.deferred.borrow_mut().pop_front());
+        deferred.take(count).for_each(|(request, outcome)| self.finish(request, outcome));
+    }
+
+    #[inline(never)]
+    fn epilogue(&self, request: Request, status: ucs_status_t, length: usize) -> ucs_status_t {
+        let or = |first, second| if first == UCS_OK { second } else { first };
+        let Some(epilogue) = self.epilogues.borrow_mut().remove(&request.token()) else {
+            return status;
+        };
+        match epilogue {
+            Epilogue::Unpack(staged) if matches!(status, UCS_OK | UCS_ERR_MESSAGE_TRUNCATED) => {
+                staged.unpack(length).map_or_else(|failure| or(status, failure.0), |()| status)
+            }
+            Epilogue::Unpack(_) => status,
+            Epilogue::Flush { remaining: ..=1, status: earlier } => {
+                or(or(earlier, status), self.unreported.replace(UCS_OK))
+            }
+            Epilogue::Flush { remaining, status: earlier } => {
+                let rest =
+                    Epilogue::Flush { remaining: remaining - 1, status: or(earlier, status) };
+                self.epilogues.borrow_mut().insert(request.token(), rest);
+                UCS_INPROGRESS
+            }
+            Epilogue::Close { peer, is_forced } => {
+                self.engine.borrow_mut().release(peer);
+                if is_forced { UCS_OK } else { status }
+            }
+            Epilogue::Deliver(sender) => {
+                self.on_fetched(sender, request, status);
+                status
+            }
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn summarise(
+    Outcome { envelope, error }: Outcome,
+) -> (ucs_status_t, ucp_tag_recv_info_t) {
+    let info = ucp_tag_recv_info_t { sender_tag: envelope.tag, length: envelope.length };
+    (error.map_or(UCS_OK, |error| Failure::from(error).0), info)
+}

@@ -1,0 +1,85 @@
+//! The payload of an active message, which is here or still with its sender.
+
+use std::ffi::c_void;
+
+use tagwire::engine::{Buffer, ClaimId, Engine, Outcome, Started, Token};
+use tagwire::memory::{Region, Span};
+use tagwire::{Envelope, MemoryType, WorkerId};
+
+use crate::boundary::{INVALID, NO_MEMORY, Result};
+
+pub(super) struct Payload {
+    /// Always allocated, so that its address names the payload.
+    storage: Vec<u8>,
+    /// Where the bytes start, aligned.
+    start: usize,
+    envelope: Envelope,
+    /// Set while the bytes are with the sender.
+    claim: Option<ClaimId>,
+}
+
+impl Payload {
+    pub(super) fn new(
+        engine: &mut Engine,
+        claim: ClaimId,
+        envelope: Envelope,
+        alignment: usize,
+    ) -> Self {
+        let bytes = engine.take_claimed(claim);
+        let claim = bytes.is_none().then_some(claim);
+        let mut storage = bytes.unwrap_or_default();
+        if storage.capacity() > 0 && storage.as_ptr().addr().is_multiple_of(alignment) {
+            return Self { storage, start: 0, envelope, claim };
+        }
+        storage.reserve_exact(alignment);
+        let start = storage.as_ptr().align_offset(alignment);
+        storage.splice(..0, std::iter::repeat_n(0, start));
+        Self { storage, start, envelope, claim }
+    }
+
+    pub(super) fn is_here(&self) -> bool {
+        self.claim.is_none()
+    }
+
+    pub(super) fn sender(&self) -> WorkerId {
+        self.envelope.sender
+    }
+
+    /// The `data` and `length` that a handler gets.
+    pub(super) fn parts(&self) -> (*mut c_void, usize) {
+        (self.storage.as_ptr().wrapping_add(self.start).cast_mut().cast(), self.envelope.length)
+    }
+
+    /// Starts bringing the bytes here. The payload must be kept until that is over.
+    pub(super) fn fetch(
+        &mut self,
+        engine: &mut Engine,
+        token: Token,
+        alignment: usize,
+    ) -> Result<Started> {
+        let length = self.envelope.length;
+        self.storage.try_reserve_exact(length.saturating_add(alignment)).map_err(|_| NO_MEMORY)?;
+        self.start = self.storage.as_ptr().align_offset(alignment);
+        // SAFETY: the room was just reserved, and the caller keeps it.
+        let room = unsafe {
+            Region::new(self.storage.as_mut_ptr().add(self.start), length, MemoryType::Host)
+        };
+        Ok(engine.recv_claimed(self.claim.take().ok_or(INVALID)?, room.into(), token))
+    }
+
+    /// Starts moving the bytes to the client's buffer.
+    pub(super) fn receive(self, engine: &mut Engine, buffer: Buffer, token: Token) -> Started {
+        if let Some(claim) = self.claim {
+            return engine.recv_claimed(claim, buffer, token);
+        }
+        let (data, length) = self.parts();
+        // SAFETY: without a claim, all the bytes have arrived in `storage`.
+        let bytes = Span::new(unsafe { std::slice::from_raw_parts(data.cast(), length) });
+        let error = buffer.write(0, bytes).err().or_else(|| self.envelope.truncation(buffer.len()));
+        Started::Done(Outcome { envelope: self.envelope, error })
+    }
+
+    pub(super) fn discard(self, engine: &mut Engine) {
+        self.claim.into_iter().for_each(|claim| engine.discard(claim));
+    }
+}

@@ -1,0 +1,144 @@
+//! Starting an operation, and choosing between a request and an immediate answer.
+
+use tagwire::engine::{Buffer, Engine, Envelope, Handle, Outcome, Started, Token};
+
+use super::complete::summarise;
+use super::{Entered, Epilogue};
+use crate::abi::*;
+use crate::boundary::{Result, status_pointer};
+use crate::data::Data;
+use crate::options::{Kind, Options};
+use crate::request::{Callback, Owner, Request, Stage};
+
+impl Entered<'_> {
+    /// Starts an operation on `data`, and gives what an `_nbx` function returns.
+    #[inline(always)]
+    pub(crate) fn transfer(
+        &self,
+        options: &Options,
+        Data { buffer, staged }: Data,
+        operation: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
+    ) -> Result<ucs_status_ptr_t> {
+        let request = self.next_request(options)?;
+        let started = operation(&mut self.engine.borrow_mut(), buffer, request.token());
+        Ok(match (started, staged) {
+            (Started::Pending(handle), None) => self.open(request, options, handle).handle(),
+            (Started::Done(outcome), None) if !options.wants_request => {
+                let (status, info) = summarise(outcome);
+                if options.request.is_some() {
+                    // A blocking `MPI_Recv` looks only there.
+                    let silent = Options { callback: Callback::None, ..*options };
+                    self.open(request, &silent, Handle::default()).complete(status, info);
+                }
+                options.report(info);
+                status_pointer(status)
+            }
+            (started, staged) => {
+                self.follow(request, *options, started, staged.map(Epilogue::Unpack))
+            }
+        })
+    }
+
+    /// As [`transfer`](Self::transfer), for an operation that the engine reports by an event even
+    /// if it is over at once.
+    pub(crate) fn transfer_queued(
+        &self,
+        options: &Options,
+        data: Data,
+        operation: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
+    ) -> Result<ucs_status_ptr_t> {
+        self.transfer(options, data, |engine, buffer, token| {
+            match operation(engine, buffer, token) {
+                pending @ Started::Pending(_) => {
+                    engine.take_outcome(token).map_or(pending, Started::Done)
+                }
+                done => done,
+            }
+        })
+    }
+
+    /// What an `_nbx` function returns when there is nothing to do.
+    pub(crate) fn skip(&self, options: &Options) -> Result<ucs_status_ptr_t> {
+        self.transfer(options, Data::NONE, |_, _, _| self.done())
+    }
+
+    /// The start of an operation that had nothing to do.
+    pub(super) fn done(&self) -> Started {
+        let envelope = Envelope { tag: 0, length: 0, sender: self.worker.address.id() };
+        Started::Done(Outcome { envelope, error: None })
+    }
+
+    /// The request that the next operation will have, if it needs one.
+    #[inline(always)]
+    pub(super) fn next_request(&self, options: &Options) -> Result<Request> {
+        options.request.map_or_else(|| self.pool.peek(), Ok)
+    }
+
+    /// Gives an operation that has just started its request, whether or not it is over.
+    #[inline(never)]
+    pub(super) fn follow(
+        &self,
+        request: Request,
+        options: Options,
+        started: Started,
+        epilogue: Option<Epilogue>,
+    ) -> ucs_status_ptr_t {
+        let (handle, outcome) = match started {
+            Started::Pending(handle) => (handle, None),
+            Started::Done(outcome) => (Handle::default(), Some(outcome)),
+        };
+        self.open(request, &options, handle);
+        if let Some(epilogue) = epilogue {
+            request.header().has_epilogue.set(true);
+            self.epilogues.borrow_mut().insert(request.token(), epilogue);
+        }
+        outcome.map_or(request.handle(), |outcome| self.finish_at_once(request, &options, outcome))
+    }
+
+    #[inline(always)]
+    fn open(&self, request: Request, options: &Options, handle: Handle) -> Request {
+        let owner = if options.request.is_some() {
+            Owner::Nobody
+        } else {
+            self.pool.take(request);
+            if options.is_implicit { Owner::Flush } else { Owner::Client }
+        };
+        request.open(
+            self.worker,
+            owner,
+            Stage::Pending(handle),
+            (options.callback, options.user_data),
+        );
+        request
+    }
+
+    fn finish_at_once(
+        &self,
+        request: Request,
+        options: &Options,
+        outcome: Outcome,
+    ) -> ucs_status_ptr_t {
+        // Only a tagged receive's callback may run before its call returns.
+        let may_call = options.kind == Kind::Receive;
+        let is_returned = options.wants_request && (may_call || outcome.error.is_none());
+        if is_returned && !may_call && !matches!(options.callback, Callback::None) {
+            options.report(ucp_tag_recv_info_t { sender_tag: 0, length: outcome.envelope.length });
+            self.deferred.borrow_mut().push_back((request, outcome));
+            return request.handle();
+        }
+        if !is_returned {
+            request.header().callback.set(Callback::None);
+        }
+        let (status, info) = summarise(outcome);
+        let status = self.run_epilogue(request, status, info.length);
+        options.report(info);
+        request.complete(status, info);
+        if is_returned {
+            return request.handle();
+        }
+        if options.request.is_none() {
+            self.pool.put(request);
+        }
+        status_pointer(status)
+    }
+}
