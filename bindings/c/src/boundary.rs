@@ -55,7 +55,12 @@ pub(crate) fn to_status(body: impl FnOnce() -> Result<()>) -> ucs_status_t {
 /// As [`guard`], for a function that returns a request or a status.
 #[inline(always)]
 pub(crate) fn to_pointer(body: impl FnOnce() -> Result<ucs_status_ptr_t>) -> ucs_status_ptr_t {
-    guard(body).unwrap_or_else(|failure| status_pointer(failure.0))
+    // A plain pointer comes back through the guard in a register; a `Result` would go through memory.
+    catch_unwind(AssertUnwindSafe(
+        #[inline(always)]
+        || body().unwrap_or_else(|failure| status_pointer(failure.0)),
+    ))
+    .unwrap_or(status_pointer(UCS_ERR_IO_ERROR))
 }
 
 /// As [`guard`], for a function that has no way to report a failure.

@@ -54,6 +54,22 @@ impl Data {
         }
     }
 
+    /// The data as one region, if its datatype is contiguous and it is valid.
+    ///
+    /// # Safety
+    /// As [`Data::new`].
+    #[inline(always)]
+    pub(crate) unsafe fn contiguous(
+        start: *const c_void,
+        count: usize,
+        options: &Options,
+    ) -> Option<Region> {
+        let is_contiguous = options.datatype & UCP_DATATYPE_CLASS_MASK == UCP_DATATYPE_CONTIG;
+        let length = contiguous_length(options.datatype, count).ok().filter(|_| is_contiguous)?;
+        // SAFETY: the caller's promise.
+        unsafe { region(start, length, options.memory) }.ok()
+    }
+
     #[inline(never)]
     unsafe fn scattered(
         start: *const c_void,

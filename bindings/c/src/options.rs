@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 
 use tagwire::MemoryType;
+use tagwire::memory::Region;
 
 use crate::abi::*;
 use crate::boundary::{Failure, INVALID, Result, UNSUPPORTED, offer};
@@ -57,6 +58,12 @@ impl Options {
             reply_buffer: ptr::null_mut(),
             recv_info: ucp_request_recv_info_t { length: ptr::null_mut() },
         }
+    }
+
+    /// The same, without a second detection of memory that has been found to be `region`.
+    #[inline(always)]
+    pub(crate) fn knowing(&self, region: Option<Region>) -> Self {
+        Self { memory: region.map(Region::memory_type).or(self.memory), ..*self }
     }
 
     /// Those of an `_nb` function that is not a receive.

@@ -160,7 +160,7 @@ impl Core {
                     Envelope { tag: 0, length: access.length, sender: self.peers[link].remote };
                 let key = self.start_transfer(link, None, buffer, envelope, Stage::Offered);
                 self.transfers[key].traits.is_put = true;
-                self.match_up(key, id, offer, super::message::Bytes::NONE);
+                self.match_up(key, id, offer, Vec::new());
             })
         };
         if let Err(error) = applied {
@@ -187,7 +187,7 @@ impl Core {
         {
             return Err(Error::protocol("an answer to a get that we did not make"));
         }
-        let bytes = self.spares.keep(payload);
+        let bytes = self.payloads.copy_of(payload);
         self.match_up(key, id, offer, bytes);
         Ok(())
     }

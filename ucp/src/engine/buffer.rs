@@ -108,10 +108,10 @@ impl Buffer {
         Composite { window: Some(window), ..Self::from(region).into_composite() }.into_buffer()
     }
 
-    /// The bytes, if they are one piece of host memory that can be used at once.
+    /// The region, if it is just one with no fence: what the [quick](super::Quick) calls take.
     #[inline(always)]
-    pub(super) fn as_plain_span(&self) -> Option<Span<'_>> {
-        if let Layout::Plain(region) = self.0 { Span::of(region) } else { None }
+    pub fn as_region(&self) -> Option<Region> {
+        if let Layout::Plain(region) = self.0 { Some(region) } else { None }
     }
 
     #[inline(always)]

@@ -157,7 +157,7 @@ impl Engine {
     fn wait_while(&mut self, mut is_unfinished: impl FnMut(&mut Self) -> bool) {
         while is_unfinished(self) {
             // Nobody is left to hear of these, and while any wait we could not sleep.
-            self.core.events.clear();
+            self.core.events = Default::default();
             if self.arm() {
                 wait_readable(&[self.as_fd()], Some(Duration::from_millis(1)));
             }
@@ -188,7 +188,7 @@ impl Core {
             if parked.needs_link {
                 (parked.outcome.error, peer.lost_sends) = (Some(cause.clone()), true);
             }
-            self.events.push_back(Event::Done(parked.token, parked.outcome));
+            self.events.push(Event::Done(parked.token, parked.outcome));
         }
         self.ended.push(peer.remote);
         let has_transfers = peer.counts.transfers > 0;
@@ -255,7 +255,7 @@ impl Core {
             .extract_if(.., |(_, flush)| *flush == Flush::Departed || is_all_done)
             .collect();
         for (token, _) in due {
-            self.events.push_back(Event::Done(token, self.without_message(error.clone())));
+            self.events.push(Event::Done(token, self.without_message(error.clone())));
         }
         true
     }
@@ -356,8 +356,8 @@ impl Core {
 
     fn fail_receives(&mut self, unwanted: impl Fn(crate::Match) -> bool, cause: &Error) {
         for receive in self.posted.cancel_all(unwanted) {
-            self.events
-                .push_back(Event::Done(receive.token, self.without_message(Some(cause.clone()))));
+            self.buffer_of(receive);
+            self.events.push(Event::Done(receive.token, self.without_message(Some(cause.clone()))));
         }
     }
 }

@@ -68,19 +68,37 @@ pub enum Started {
 
 /// Names a pending operation for [`cancel`](super::Engine::cancel). A stale one does no harm.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Handle(pub(super) Operation);
+pub struct Handle(Place);
 
 impl Handle {
+    /// In place of a slot, for a send. The default has no sequence number, and names nothing.
+    const SEND: u64 = u64::MAX;
+
     /// Whether it names a receive that had no message when it started.
     pub fn is_receive(self) -> bool {
-        matches!(self.0, Operation::Posted(_))
+        matches!(self.operation(), Operation::Posted(_))
+    }
+
+    #[inline(always)]
+    pub(super) fn posted(place: Place) -> Self {
+        Self(place)
+    }
+
+    pub(super) fn send(id: u64) -> Self {
+        Self(Place { slot: Self::SEND, sequence: id })
+    }
+
+    pub(super) fn operation(self) -> Operation {
+        match self.0 {
+            Place { sequence: 0, .. } => Operation::Committed,
+            Place { slot: Self::SEND, sequence } => Operation::Send(sequence),
+            place => Operation::Posted(place),
+        }
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
 pub(super) enum Operation {
     /// Nothing can stop it.
-    #[default]
     Committed,
     Posted(Place),
     Send(u64),

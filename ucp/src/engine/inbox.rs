@@ -5,7 +5,7 @@ use tagwire_ucs::{Error, Result};
 use tagwire_uct::{Frame, LinkId, LinkInfo, Sink};
 
 use super::peer::{Inbound, Peer};
-use super::receive::land;
+
 use super::transfer::Stage;
 use super::{Arrival, ClaimId, Core, Envelope, Event};
 use crate::Path;
@@ -23,7 +23,7 @@ impl Sink for Core {
         if frame.kind == wire::EAGER {
             self.on_eager(link, frame.word, frame.body)
         } else {
-            self.on_other(link, frame)
+            self.on_other(link, frame.kind, frame.word, frame.body)
         }
     }
 
@@ -41,41 +41,15 @@ impl Sink for Core {
         let has_endpoints = peer.counts.endpoints > 0;
         self.fail_link(link, cause.clone());
         if has_endpoints {
-            self.events.push_back(Event::PeerLost(super::PeerId(link), cause));
+            self.events.push(Event::PeerLost(super::PeerId(link), cause));
         }
     }
 }
 
 impl Core {
-    #[inline(always)]
-    fn on_eager(&mut self, link: LinkId, tag: u64, payload: Span<'_>) -> Result<()> {
-        let cost = credit::cost(payload.len());
-        let peer = &mut self.peers[link];
-        let (stamp, is_low) = (Stamp { tag, sender: peer.remote }, peer.account.spend(cost)?);
-        self.statistics.received[Path::Eager as usize] += 1;
-        match self.posted.take(stamp) {
-            Some(receive) if receive.buffer.is_immediate() => {
-                self.events
-                    .push_back(Event::Done(receive.token, land(stamp, payload, &receive.buffer)));
-            }
-            receive => {
-                let message = self.hold(link, 0, payload.len(), payload, cost);
-                match receive {
-                    Some(receive) => {
-                        self.start_receive(stamp, message, receive.buffer, Some(receive.token))
-                    }
-                    None => drop(self.unexpected.push(stamp, message)),
-                }
-            }
-        }
-        if is_low {
-            self.grant_credit(link);
-        }
-        Ok(())
-    }
-
     #[inline(never)]
-    fn on_other(&mut self, link: LinkId, frame: Frame<'_>) -> Result<()> {
+    fn on_other(&mut self, link: LinkId, kind: u8, word: u64, body: Span<'_>) -> Result<()> {
+        let frame = Frame { kind, word, body };
         if frame.kind == Frame::BULK {
             return self.on_bulk(link, frame.word, frame.body);
         }
@@ -135,10 +109,11 @@ impl Core {
                 match self.posted.take(stamp) {
                     Some(receive) => {
                         self.note_offer(link, id, Inbound::Waiting(offer, None));
-                        self.start_receive(stamp, message, receive.buffer, Some(receive.token));
+                        let buffer = self.buffer_of(receive);
+                        self.start_receive(stamp, message, buffer, Some(receive.token));
                     }
                     None => {
-                        let place = self.unexpected.push(stamp, message);
+                        let (place, _) = self.unexpected.push(stamp, message);
                         self.note_offer(link, id, Inbound::Waiting(offer, Some(place)));
                     }
                 }
@@ -153,7 +128,7 @@ impl Core {
                     ClaimId(self.claimed.insert((stamp, message))),
                 );
                 self.note_offer(link, id, Inbound::Waiting(offer, None));
-                self.events.push_back(Event::Arrived(Box::new(Arrival {
+                self.events.push(Event::Arrived(Box::new(Arrival {
                     id: handler,
                     flags,
                     header,
@@ -227,9 +202,9 @@ impl Core {
             return self.conclude(key, Some(reason.to_error()), None);
         }
         if let Some(Inbound::Waiting(_, Some(place))) = self.peers[link].offers.remove(&id)
-            && let Some(message) = self.unexpected.cancel(place)
+            && let Some(message) = self.unexpected.remove(place)
         {
-            self.release_credit(&message);
+            self.forget(&message);
         }
         self.attend(link);
     }
@@ -253,7 +228,7 @@ impl Core {
     }
 
     #[inline(never)]
-    fn grant_credit(&mut self, link: LinkId) {
+    pub(super) fn grant_credit(&mut self, link: LinkId) {
         let links = self.peers.len();
         if let Some(control) = self.peers[link].account.refill(&mut self.pool, links) {
             self.queue_control(link, control);

@@ -7,11 +7,13 @@ mod access;
 mod buffer;
 mod connection;
 mod event;
+mod events;
 mod inbox;
 mod lent;
 mod message;
 mod outbox;
 mod peer;
+mod quick;
 mod receive;
 mod relay;
 mod send;
@@ -34,9 +36,11 @@ use tagwire_uct::{Address, Interface, LinkId, WorkerId};
 pub use self::buffer::Buffer;
 pub use self::connection::Flush;
 pub use self::event::{Arrival, ClaimId, Envelope, Event, Handle, Outcome, PeerId, Started, Token};
+use self::events::Events;
 use self::lent::Issuer;
-use self::message::{Message, Spares};
+use self::message::{Message, Payloads};
 use self::peer::Peers;
+pub use self::quick::Quick;
 use self::receive::Receive;
 pub use self::send::SendMode;
 pub use self::statistics::Statistics;
@@ -76,9 +80,11 @@ struct Core {
     runnable: VecDeque<u64>,
     /// Links that have ended since the last progress call.
     ended: Vec<WorkerId>,
-    events: VecDeque<Event>,
+    events: Events,
     pool: Pool,
-    spares: Spares,
+    payloads: Payloads,
+    /// The buffers of posted receives that are more than one piece of host memory.
+    stashed: Slab<Buffer>,
     gpu_copies: Slab<GpuCopy>,
     copied: Vec<Copied>,
     issuers: FxHashMap<WorkerId, Issuer>,
@@ -104,9 +110,10 @@ impl Engine {
             attention: Vec::new(),
             runnable: VecDeque::new(),
             ended: Vec::new(),
-            events: VecDeque::new(),
+            events: Events::default(),
             pool: Pool::new(context.config().unmatched_budget),
-            spares: Spares::default(),
+            payloads: Payloads::default(),
+            stashed: Slab::new(),
             gpu_copies: Slab::new(),
             copied: Vec::new(),
             issuers: FxHashMap::default(),
@@ -137,7 +144,7 @@ impl Engine {
 
     /// Moves everything on as far as it can go now. Returns whether anything happened, or an
     /// [event](Self::next_event) is waiting.
-    #[inline]
+    #[inline(always)]
     pub fn progress(&mut self) -> bool {
         if !self.origin.is_here() {
             return false;
@@ -148,29 +155,6 @@ impl Engine {
         }
         self.io.flush();
         worked || self.has_events()
-    }
-
-    /// Whether an event is waiting.
-    #[inline]
-    pub fn has_events(&self) -> bool {
-        !self.core.events.is_empty()
-    }
-
-    /// The oldest event that has not been taken.
-    #[inline]
-    pub fn next_event(&mut self) -> Option<Event> {
-        self.core.events.pop_front()
-    }
-
-    /// Takes the newest event out of turn, if it is the end of the operation `token`: for a caller
-    /// that must know whether the call it has just made has finished that operation.
-    #[inline]
-    pub fn take_outcome(&mut self, token: Token) -> Option<Outcome> {
-        let is_its_end = |event: &mut Event| matches!(event, Event::Done(it, _) if *it == token);
-        match self.core.events.pop_back_if(is_its_end)? {
-            Event::Done(_, outcome) => Some(outcome),
-            _ => None,
-        }
     }
 
     /// Prepares to sleep, making progress once. If it returns true, nothing can happen until this

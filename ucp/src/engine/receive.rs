@@ -1,11 +1,13 @@
 //! Receiving: posting, probing, claiming and cancelling, and what happens once a message matches.
 
-use tagwire_ucs::memory::Span;
+use std::num::NonZeroUsize;
+
+use tagwire_ucs::memory::{Region, Span};
 use tagwire_ucs::{Error, ErrorKind, Result};
 use tagwire_uct::LinkId;
 
 use super::event::Operation;
-use super::message::{Bytes, Message};
+use super::message::Message;
 use super::peer::Inbound;
 use super::transfer::{Stage, Turn};
 use super::{
@@ -16,35 +18,51 @@ use crate::matcher::Stamp;
 use crate::wire::{Control, Offer, Reason, Site};
 
 /// A receive that has no message yet.
+#[derive(Clone, Copy)]
 pub(super) struct Receive {
-    pub(super) buffer: Buffer,
+    /// Its host memory, unless its buffer is stashed.
+    pub(super) region: Region,
     pub(super) token: Token,
+    /// One more than its buffer's key in the stash.
+    pub(super) stash: Option<NonZeroUsize>,
+}
+
+impl Receive {
+    #[inline(always)]
+    pub(super) fn plain(region: Region, token: Token) -> Self {
+        Self { region, token, stash: None }
+    }
 }
 
 impl Engine {
     /// Starts a receive of the oldest message that `pattern` accepts.
-    #[inline(always)]
     pub fn recv(&mut self, pattern: Match, buffer: Buffer, token: Token) -> Started {
         if let Err(error) = self.check() {
             return self.refuse(error);
         }
-        if let Some((stamp, message)) = self.core.unexpected.take(&pattern) {
-            return self.deliver(stamp, message, Receive { buffer, token });
+        if let Some((stamp, message)) = self.core.unexpected.take(pattern) {
+            return self.deliver(stamp, message, buffer, token);
         }
         if let Err(error) = self.check_sender(pattern) {
             return self.refuse(error);
         }
-        Started::Pending(Handle(Operation::Posted(
-            self.core.posted.push(pattern, Receive { buffer, token }),
-        )))
+        let receive = match buffer.as_region().filter(|region| region.memory_type().is_host()) {
+            Some(region) => Receive::plain(region, token),
+            None => Receive {
+                region: Region::EMPTY,
+                token,
+                stash: NonZeroUsize::new(self.core.stashed.insert(buffer) + 1),
+            },
+        };
+        Started::Pending(Handle::posted(self.core.posted.push(pattern, receive)))
     }
 
     /// The oldest message that `pattern` accepts, which stays where it is. It fails if there is
     /// none and the one sender that `pattern` names is lost.
     pub fn probe(&mut self, pattern: Match) -> Result<Option<Envelope>> {
         self.check()?;
-        match self.core.unexpected.peek(&pattern) {
-            Some((stamp, message)) => Ok(Some(Envelope::new(stamp, message.length))),
+        match self.core.unexpected.find(pattern) {
+            Some((_, stamp, message)) => Ok(Some(Envelope::new(stamp, message.length))),
             None => self.check_sender(pattern).map(|()| None),
         }
     }
@@ -52,7 +70,7 @@ impl Engine {
     /// As [`probe`](Self::probe), but sets the message aside so that no other receive gets it.
     pub fn claim(&mut self, pattern: Match) -> Result<Option<(ClaimId, Envelope)>> {
         self.check()?;
-        match self.core.unexpected.take(&pattern) {
+        match self.core.unexpected.take(pattern) {
             Some((stamp, message)) => {
                 let envelope = Envelope::new(stamp, message.length);
                 Ok(Some((ClaimId(self.core.claimed.insert((stamp, message))), envelope)))
@@ -67,7 +85,7 @@ impl Engine {
             .check()
             .and_then(|()| self.core.claimed.try_remove(claim.0).ok_or_else(no_such_claim))
         {
-            Ok((stamp, message)) => self.deliver(stamp, message, Receive { buffer, token }),
+            Ok((stamp, message)) => self.deliver(stamp, message, buffer, token),
             Err(error) => self.refuse(error),
         }
     }
@@ -77,11 +95,8 @@ impl Engine {
     pub fn take_claimed(&mut self, claim: ClaimId) -> Option<Vec<u8>> {
         self.core.claimed.get(claim.0).filter(|(_, message)| message.offer == 0)?;
         let (_, message) = self.core.claimed.remove(claim.0);
-        self.core.release_credit(&message);
-        Some(match message.bytes {
-            Bytes::Heap(bytes) => bytes,
-            tiny => tiny.span(message.length).to_vec(),
-        })
+        self.core.release_credit(message.link, message.cost);
+        Some(self.core.payloads.take(&message))
     }
 
     /// Ends a claim without taking the bytes. The sender completes as if they had been received.
@@ -115,17 +130,17 @@ impl Engine {
         self.stop(handle, true)
     }
 
-    fn stop(&mut self, Handle(operation): Handle, may_withdraw: bool) -> bool {
+    fn stop(&mut self, handle: Handle, may_withdraw: bool) -> bool {
         let cancelled = || Error::new(ErrorKind::Cancelled, "the operation was cancelled");
-        match operation {
+        match handle.operation() {
             _ if !self.origin.is_here() => false,
             Operation::Committed => false,
             Operation::Posted(place) => {
                 let Some(receive) = self.core.posted.cancel(place) else { return false };
-                self.core.events.push_back(Event::Done(
-                    receive.token,
-                    self.core.without_message(Some(cancelled())),
-                ));
+                self.core.buffer_of(receive);
+                self.core
+                    .events
+                    .push(Event::Done(receive.token, self.core.without_message(Some(cancelled()))));
                 true
             }
             Operation::Send(id) => {
@@ -153,26 +168,17 @@ impl Engine {
         }
     }
 
-    #[inline(always)]
-    fn deliver(&mut self, stamp: Stamp, message: Message, receive: Receive) -> Started {
-        if message.offer != 0 || !receive.buffer.is_immediate() {
-            return self.deliver_later(stamp, message, receive);
+    fn deliver(&mut self, stamp: Stamp, message: Message, buffer: Buffer, token: Token) -> Started {
+        if message.offer != 0 || !buffer.is_immediate() {
+            self.core.start_receive(stamp, message, buffer, Some(token));
+            self.kick(message.link);
+            return Started::Pending(Handle::default());
         }
-        let outcome = land(stamp, message.bytes.span(message.length), &receive.buffer);
-        self.core.release_credit(&message);
-        self.core.spares.recycle(message.bytes);
+        let outcome = land(stamp, self.core.payloads.bytes_of(&message), &buffer);
+        self.core.forget(&message);
         Started::Done(outcome)
     }
 
-    #[inline(never)]
-    fn deliver_later(&mut self, stamp: Stamp, message: Message, receive: Receive) -> Started {
-        let link = message.link;
-        self.core.start_receive(stamp, message, receive.buffer, Some(receive.token));
-        self.kick(link);
-        Started::Pending(Handle::default())
-    }
-
-    #[inline(always)]
     fn check_sender(&self, pattern: Match) -> Result<()> {
         match pattern.sender() {
             Some(sender) if self.core.peers.failed > 0 => {
@@ -184,8 +190,7 @@ impl Engine {
 }
 
 /// Copies a whole message into a buffer that is ready for it.
-#[inline(always)]
-pub(super) fn land(stamp: Stamp, bytes: Span<'_>, buffer: &Buffer) -> Outcome {
+fn land(stamp: Stamp, bytes: Span<'_>, buffer: &Buffer) -> Outcome {
     let envelope = Envelope::new(stamp, bytes.len());
     let error = buffer.write(0, bytes).err().or_else(|| envelope.truncation(buffer.len()));
     Outcome { envelope, error }
@@ -193,7 +198,6 @@ pub(super) fn land(stamp: Stamp, bytes: Span<'_>, buffer: &Buffer) -> Outcome {
 
 impl Core {
     /// Books a message that is kept, and keeps its bytes.
-    #[inline(always)]
     pub(super) fn hold(
         &mut self,
         link: LinkId,
@@ -202,20 +206,49 @@ impl Core {
         payload: Span<'_>,
         cost: usize,
     ) -> Message {
-        let peer = &mut self.peers[link];
-        peer.account.hold(cost);
-        peer.counts.messages += 1;
-        Message { link, cost: cost as u32, length, offer, bytes: self.spares.keep(payload) }
+        let mut message = self.peers[link].hold(link, offer, length, cost);
+        self.payloads.keep(payload, &mut message);
+        message
+    }
+
+    /// Frees what a message that was kept took.
+    pub(super) fn forget(&mut self, message: &Message) {
+        self.payloads.free(message.kept());
+        self.release_credit(message.link, message.cost);
     }
 
     #[inline(always)]
-    pub(super) fn release_credit(&mut self, message: &Message) {
-        let peer = &mut self.peers[message.link];
-        peer.account.release(message.cost as usize, &mut self.pool);
+    pub(super) fn release_credit(&mut self, link: LinkId, cost: u32) {
+        let peer = &mut self.peers[link];
+        peer.account.release(cost as usize, &mut self.pool);
         peer.counts.messages -= 1;
         if peer.counts.messages == 0 && peer.failure.is_some() {
-            self.attend(message.link);
+            self.attend(link);
         }
+    }
+
+    /// Takes the buffer of a receive that is no longer posted.
+    pub(super) fn buffer_of(&mut self, receive: Receive) -> Buffer {
+        receive.stash.map_or(receive.region.into(), |stash| self.stashed.remove(stash.get() - 1))
+    }
+
+    /// Gives a small message to a receive that is too short, or more than one piece of host memory.
+    #[inline(never)]
+    pub(super) fn land_eager(
+        &mut self,
+        link: LinkId,
+        tag: u64,
+        payload: Span<'_>,
+        receive: Receive,
+    ) {
+        let (stamp, buffer) =
+            (Stamp { tag, sender: self.peers[link].remote }, self.buffer_of(receive));
+        if buffer.is_immediate() {
+            return self.events.push(Event::Done(receive.token, land(stamp, payload, &buffer)));
+        }
+        let message =
+            self.hold(link, 0, payload.len(), payload, crate::credit::cost(payload.len()));
+        self.start_receive(stamp, message, buffer, Some(receive.token));
     }
 
     /// Joins a message and a buffer in a transfer.
@@ -233,7 +266,8 @@ impl Core {
             Envelope::new(stamp, message.length),
             Stage::Offered,
         );
-        self.release_credit(&message);
+        self.release_credit(message.link, message.cost);
+        let bytes = self.payloads.take(&message);
         let offer = match self.peers[message.link].offers.remove(&message.offer) {
             _ if message.offer == 0 => Offer::inline(message.length),
             Some(Inbound::Waiting(offer, _)) => offer,
@@ -243,11 +277,11 @@ impl Core {
                 return self.conclude(key, Some(Reason::Cancelled.to_error()), None);
             }
         };
-        self.match_up(key, message.offer, offer, message.bytes);
+        self.match_up(key, message.offer, offer, bytes);
     }
 
     /// Makes a transfer the receive of the peer's message numbered `id`.
-    pub(super) fn match_up(&mut self, key: usize, id: u64, offer: Offer, bytes: Bytes) {
+    pub(super) fn match_up(&mut self, key: usize, id: u64, offer: Offer, bytes: Vec<u8>) {
         let transfer = &mut self.transfers[key];
         (transfer.offer, transfer.traits.is_receive) = (id, true);
         transfer.length = offer.length.min(transfer.buffer.len());
@@ -275,8 +309,8 @@ impl Core {
         };
         let receipt = (transfer.offer != 0).then_some(Control::Received(transfer.offer));
         if matches!(offer.site, Site::Inline) {
-            let written = transfer.buffer.write(0, bytes.span(offer.length));
-            self.spares.recycle(bytes);
+            let written = transfer.buffer.write(0, Span::new(&bytes));
+            self.payloads.recycle(bytes);
             if self.or_give_up(key, written).is_some() {
                 self.succeed(key, receipt);
             }

@@ -5,9 +5,8 @@ use tagwire_ucs::{Error, Result};
 use tagwire_uct::local::Shown;
 use tagwire_uct::{Frame, Interface, LinkId, Sent};
 
-use super::event::Operation;
 use super::lent::{self, Lending};
-use super::peer::{Parked, Queued};
+use super::peer::Queued;
 use super::transfer::Stage;
 use super::{Buffer, Core, Engine, Envelope, Handle, Outcome, PeerId, Started, Token};
 use crate::credit::{self, OFFER_LIMIT};
@@ -31,35 +30,19 @@ impl Engine {
     pub const MAX_ACTIVE_HEADER: usize = MAX_ACTIVE_HEADER;
 
     /// Starts a tagged send.
-    #[inline(always)]
     pub fn send(
         &mut self,
-        PeerId(link): PeerId,
+        peer: PeerId,
         tag: u64,
         buffer: Buffer,
         mode: SendMode,
         token: Token,
     ) -> Started {
-        if mode == SendMode::Standard
-            && let Some(body) = buffer.as_plain_span()
-            && let Some(peer) = self.core.peers.get_mut(link)
-            && body.len() <= peer.eager_limit
-            && credit::cost(body.len()) <= peer.credit
-            && peer.sends.is_empty()
-            && self.origin.is_here()
-            && let sent @ (Sent::Done | Sent::Gathered(_)) =
-                self.io.send(link, &[], Frame { kind: wire::EAGER, word: tag, body })
-        {
-            peer.credit -= credit::cost(body.len());
-            self.core.statistics.sent[Path::Eager as usize] += 1;
-            let outcome = Outcome {
-                envelope: Envelope { tag, length: body.len(), sender: self.core.id },
-                error: None,
-            };
-            let Sent::Gathered(mark) = sent else { return Started::Done(outcome) };
-            return self.await_write(link, mark, Parked { token, outcome, needs_link: true });
+        let region = buffer.as_region().filter(|_| mode == SendMode::Standard);
+        match region.and_then(|region| self.try_send(peer, tag, region, token)) {
+            Some(quick) => quick.into(),
+            None => self.enqueue(peer.0, buffer, Stage::Queued(Label::Tag(tag), mode), Some(token)),
         }
-        self.send_tagged_in_turn(link, tag, buffer, mode, token)
     }
 
     /// Starts an active message for the peer's handler `id`. The header is copied at once.
@@ -141,32 +124,12 @@ impl Engine {
         if peer.sends.len() == 1 {
             self.kick(link);
         }
-        Started::Pending(Handle(Operation::Send(id)))
+        Started::Pending(Handle::send(id))
     }
 
     #[cold]
     pub(super) fn refuse(&self, error: Error) -> Started {
         Started::Done(self.core.without_message(Some(error)))
-    }
-
-    #[inline(never)]
-    fn send_tagged_in_turn(
-        &mut self,
-        link: LinkId,
-        tag: u64,
-        buffer: Buffer,
-        mode: SendMode,
-        token: Token,
-    ) -> Started {
-        self.enqueue(link, buffer, Stage::Queued(Label::Tag(tag), mode), Some(token))
-    }
-
-    #[inline(never)]
-    fn await_write(&mut self, link: LinkId, mark: u64, parked: Parked) -> Started {
-        self.core.peers[link].unwritten.push_back((mark, parked));
-        self.core.attend(link);
-        self.io.disarm();
-        Started::Pending(Handle::default())
     }
 }
 

@@ -5,7 +5,7 @@ use tagwire_uct::LinkId;
 use tagwire_uct::gpu::Imported;
 
 use super::lent::Lending;
-use super::message::Bytes;
+
 use super::peer::{Inbound, Parked};
 use super::stream::Staging;
 use super::{Buffer, Core, Envelope, Event, Outcome, SendMode, Token};
@@ -67,7 +67,7 @@ pub(super) enum Stage {
     /// All is sent, and only the receipt is missing.
     Sent,
     /// A receive that has its message, and waits for its buffer's fences.
-    Matched(Offer, Bytes),
+    Matched(Offer, Vec<u8>),
     /// One side or both copy straight between the two buffers.
     Lent,
     /// The bytes go over the link.

@@ -32,7 +32,7 @@ impl Index {
 
     /// Files the entries that have come since the last call, each under the pattern it gives.
     #[inline(always)]
-    pub(super) fn catch_up<K: Copy, V>(
+    pub(super) fn catch_up<K: Copy, V: Copy>(
         &mut self,
         queue: &Queue<K, V>,
         mut pattern_of: impl FnMut(K) -> Match,
@@ -56,9 +56,9 @@ impl Index {
         Some(self.find(self.bucket(pattern), pattern).1).filter(|&slot| slot != NONE)
     }
 
-    /// Removes a slot that is covered.
+    /// Removes a slot that is covered, and returns what it was filed under.
     #[inline(always)]
-    pub(super) fn remove(&mut self, slot: u32) {
+    pub(super) fn remove(&mut self, slot: u32) -> Match {
         let node = self.nodes[slot as usize];
         let bucket = self.bucket(&node.pattern);
         let (before, oldest) = self.find(bucket, &node.pattern);
@@ -69,7 +69,7 @@ impl Index {
             self.nodes[node.older as usize].newer = node.newer;
             self.nodes[node.newer as usize].older = node.older;
             if oldest != slot {
-                return;
+                return node.pattern;
             }
             self.nodes[node.newer as usize].next_pattern = node.next_pattern;
             node.newer
@@ -81,6 +81,7 @@ impl Index {
         if self.patterns == 0 && self.nodes.len() > KEPT_CAPACITY {
             *self = Self { covered: self.covered, ..Self::new() };
         }
+        node.pattern
     }
 
     #[inline(always)]

@@ -15,6 +15,7 @@ mod tests;
 use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
+use tagwire_uct::WorkerId;
 
 use self::index::Index;
 use self::pattern::Shape;
@@ -28,10 +29,11 @@ const SHORT: usize = 16;
 const MESSAGE_INDEXES: usize = 8;
 
 /// Names one entry of a queue, and never a later one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Place {
-    slot: u32,
-    sequence: u64,
+    pub(crate) slot: u64,
+    /// Zero only in the default, which names no entry.
+    pub(crate) sequence: u64,
 }
 
 /// Receives that wait for a message.
@@ -42,33 +44,32 @@ pub struct Posted<R> {
     shapes: FxHashMap<Shape, usize>,
 }
 
-impl<R> Default for Posted<R> {
+impl<R: Copy> Default for Posted<R> {
     fn default() -> Self {
         Self { queue: Queue::new(), index: Index::new(), shapes: FxHashMap::default() }
     }
 }
 
-impl<R> Posted<R> {
+impl<R: Copy> Posted<R> {
     /// Adds a receive behind all others.
     #[inline(always)]
     pub fn push(&mut self, pattern: Match, receive: R) -> Place {
-        Place { slot: self.queue.push(pattern, receive), sequence: self.queue.latest() }
+        Place { slot: self.queue.push(pattern, receive).0.into(), sequence: self.queue.latest() }
     }
 
     /// Removes the oldest receive that accepts a message with `stamp`.
     #[inline(always)]
     pub fn take(&mut self, stamp: Stamp) -> Option<R> {
         let (head, oldest) = self.queue.iter().next()?;
-        let slot = if oldest.key.accepts(stamp) { head } else { self.search(stamp)? };
+        let slot =
+            if oldest.key.accepts(stamp) { head } else { self.search(stamp.tag, stamp.sender)? };
         self.remove(slot)
     }
 
     /// Removes the receive at `place`, if it is still there.
     pub fn cancel(&mut self, place: Place) -> Option<R> {
-        self.queue
-            .get(place.slot)
-            .filter(|entry| entry.sequence == place.sequence && entry.value.is_some())?;
-        self.remove(place.slot)
+        self.queue.get(place.slot as u32).filter(|entry| entry.sequence == place.sequence)?;
+        self.remove(place.slot as u32)
     }
 
     /// Removes every receive whose pattern is `unwanted`, oldest first.
@@ -83,7 +84,8 @@ impl<R> Posted<R> {
     }
 
     #[inline(never)]
-    fn search(&mut self, stamp: Stamp) -> Option<u32> {
+    fn search(&mut self, tag: u64, sender: WorkerId) -> Option<u32> {
+        let stamp = Stamp { tag, sender };
         if self.queue.len() <= SHORT {
             return self
                 .queue
@@ -102,16 +104,17 @@ impl<R> Posted<R> {
 
     #[inline(always)]
     fn remove(&mut self, slot: u32) -> Option<R> {
-        let entry = self.queue.get(slot)?;
-        if self.index.covers(entry.sequence) {
-            self.unindex(slot, entry.key.shape());
+        if self.index.covers(self.queue.get(slot)?.sequence) {
+            self.unindex(slot);
         }
-        self.queue.remove(slot).map(|(_, receive)| receive)
+        let receive = self.queue.get(slot)?.value;
+        self.queue.remove(slot);
+        Some(receive)
     }
 
     #[inline(never)]
-    fn unindex(&mut self, slot: u32, shape: Shape) {
-        self.index.remove(slot);
+    fn unindex(&mut self, slot: u32) {
+        let shape = self.index.remove(slot).shape();
         if let Entry::Occupied(mut count) = self.shapes.entry(shape) {
             *count.get_mut() -= 1;
             if *count.get() == 0 {
@@ -130,48 +133,54 @@ pub struct Unexpected<M> {
     indexes: Vec<(Shape, Index)>,
 }
 
-impl<M> Default for Unexpected<M> {
+impl<M: Copy> Default for Unexpected<M> {
     fn default() -> Self {
         Self { queue: Queue::new(), indexes: Vec::new() }
     }
 }
 
-impl<M> Unexpected<M> {
-    /// Adds a message behind all others.
+impl<M: Copy> Unexpected<M> {
+    /// Adds a message behind all others, and lets the caller finish it where it lies.
     #[inline(always)]
-    pub fn push(&mut self, stamp: Stamp, message: M) -> Place {
-        Place { slot: self.queue.push(stamp, message), sequence: self.queue.latest() }
+    pub fn push(&mut self, stamp: Stamp, message: M) -> (Place, &mut M) {
+        let sequence = self.queue.latest() + 1;
+        let (slot, message) = self.queue.push(stamp, message);
+        (Place { slot: slot.into(), sequence }, message)
     }
 
     /// The oldest message that `pattern` accepts.
-    pub fn peek(&mut self, pattern: &Match) -> Option<(Stamp, &M)> {
-        let slot = self.find(pattern)?;
-        self.queue.get(slot).and_then(|entry| Some((entry.key, entry.value.as_ref()?)))
+    #[inline(always)]
+    pub fn find(&mut self, pattern: Match) -> Option<(Place, Stamp, &M)> {
+        let (head, oldest) = self.queue.iter().next()?;
+        let slot = if pattern.accepts(oldest.key) {
+            head
+        } else {
+            self.search(pattern.tag, pattern.mask, pattern.sender)?
+        };
+        let entry = self.queue.get(slot)?;
+        Some((Place { slot: slot.into(), sequence: entry.sequence }, entry.key, &entry.value))
     }
 
     /// Removes the oldest message that `pattern` accepts.
-    #[inline(always)]
-    pub fn take(&mut self, pattern: &Match) -> Option<(Stamp, M)> {
-        let slot = self.find(pattern)?;
-        self.remove(slot)
+    pub fn take(&mut self, pattern: Match) -> Option<(Stamp, M)> {
+        let (place, stamp, _) = self.find(pattern)?;
+        self.remove(place).map(|message| (stamp, message))
     }
 
     /// Removes the message at `place`, if it is still there.
-    pub fn cancel(&mut self, place: Place) -> Option<M> {
-        self.queue
-            .get(place.slot)
-            .filter(|entry| entry.sequence == place.sequence && entry.value.is_some())?;
-        self.remove(place.slot).map(|(_, message)| message)
-    }
-
     #[inline(always)]
-    fn find(&mut self, pattern: &Match) -> Option<u32> {
-        let (head, oldest) = self.queue.iter().next()?;
-        if pattern.accepts(oldest.key) { Some(head) } else { self.search(pattern) }
+    pub fn remove(&mut self, Place { slot, sequence }: Place) -> Option<M> {
+        let message = self.queue.get(slot as u32).filter(|entry| entry.sequence == sequence)?.value;
+        if !self.indexes.is_empty() {
+            self.unindex(slot as u32, sequence);
+        }
+        self.queue.remove(slot as u32);
+        Some(message)
     }
 
     #[inline(never)]
-    fn search(&mut self, pattern: &Match) -> Option<u32> {
+    fn search(&mut self, tag: u64, mask: u64, sender: Option<WorkerId>) -> Option<u32> {
+        let pattern = &Match { tag, mask, sender };
         if self.queue.len() <= SHORT {
             return self
                 .queue
@@ -193,12 +202,10 @@ impl<M> Unexpected<M> {
         index.oldest(pattern)
     }
 
-    #[inline(always)]
-    fn remove(&mut self, slot: u32) -> Option<(Stamp, M)> {
-        let sequence = self.queue.get(slot)?.sequence;
+    #[inline(never)]
+    fn unindex(&mut self, slot: u32, sequence: u64) {
         for (_, index) in self.indexes.iter_mut().filter(|(_, index)| index.covers(sequence)) {
             index.remove(slot);
         }
-        self.queue.remove(slot)
     }
 }

@@ -17,14 +17,15 @@ pub(super) struct Queue<K, V> {
 
 pub(super) struct Entry<K, V> {
     pub(super) key: K,
+    /// Zero in a free slot.
     pub(super) sequence: u64,
     older: u32,
     /// Also links the free slots.
     newer: u32,
-    pub(super) value: Option<V>,
+    pub(super) value: V,
 }
 
-impl<K: Copy, V> Queue<K, V> {
+impl<K: Copy, V: Copy> Queue<K, V> {
     pub(super) fn new() -> Self {
         Self { entries: Vec::new(), oldest: NONE, newest: NONE, free: NONE, length: 0, latest: 0 }
     }
@@ -45,16 +46,10 @@ impl<K: Copy, V> Queue<K, V> {
     }
 
     #[inline(always)]
-    pub(super) fn push(&mut self, key: K, value: V) -> u32 {
+    pub(super) fn push(&mut self, key: K, value: V) -> (u32, &mut V) {
         self.latest += 1;
         self.length += 1;
-        let entry = Entry {
-            key,
-            sequence: self.latest,
-            older: self.newest,
-            newer: NONE,
-            value: Some(value),
-        };
+        let entry = Entry { key, sequence: self.latest, older: self.newest, newer: NONE, value };
         let mut slot = self.free;
         match self.entries.get_mut(slot as usize) {
             Some(free) => self.free = std::mem::replace(free, entry).newer,
@@ -68,13 +63,13 @@ impl<K: Copy, V> Queue<K, V> {
             None => self.oldest = slot,
         }
         self.newest = slot;
-        slot
+        (slot, &mut self.entries[slot as usize].value)
     }
 
     #[inline(always)]
-    pub(super) fn remove(&mut self, slot: u32) -> Option<(K, V)> {
-        let entry = self.entries.get_mut(slot as usize)?;
-        let removed = (entry.key, entry.value.take()?);
+    pub(super) fn remove(&mut self, slot: u32) {
+        let entry = &mut self.entries[slot as usize];
+        entry.sequence = 0;
         let (older, newer) = (entry.older, std::mem::replace(&mut entry.newer, self.free));
         self.free = slot;
         self.length -= 1;
@@ -86,10 +81,9 @@ impl<K: Copy, V> Queue<K, V> {
             Some(entry) => entry.older = older,
             None => self.newest = older,
         }
-        if self.length == 0 && self.entries.len() > 1 {
+        if self.length == 0 {
             self.start_over();
         }
-        Some(removed)
     }
 
     /// All entries, oldest first.
@@ -121,11 +115,17 @@ impl<K: Copy, V> Queue<K, V> {
     }
 
     /// The next entries will lie in order in memory, however the last ones left.
+    #[inline(always)]
     fn start_over(&mut self) {
         self.free = NONE;
         self.entries.clear();
         if self.entries.capacity() > KEPT_CAPACITY {
-            self.entries = Vec::new();
+            self.give_back();
         }
+    }
+
+    #[cold]
+    fn give_back(&mut self) {
+        self.entries = Vec::new();
     }
 }

@@ -65,12 +65,12 @@ proptest! {
                     prop_assert_eq!(posted.take(stamp), expected);
                     if expected.is_none() {
                         messages.push((stamp, id));
-                        message_places.push((unexpected.push(stamp, id), id));
+                        message_places.push((unexpected.push(stamp, id).0, id));
                     }
                 }
                 Step::Receive(pattern) => {
                     let expected = take_first(&mut messages, |(stamp, _)| accepts(&pattern, *stamp));
-                    prop_assert_eq!(unexpected.take(&pattern).map(|(_, id)| id), expected);
+                    prop_assert_eq!(unexpected.take(pattern).map(|(_, id)| id), expected);
                     if expected.is_none() {
                         receives.push((pattern, id));
                         receive_places.push((posted.push(pattern, id), id));
@@ -78,13 +78,13 @@ proptest! {
                 }
                 Step::Probe(pattern) => {
                     let expected = messages.iter().find(|(stamp, _)| accepts(&pattern, *stamp)).copied();
-                    prop_assert_eq!(unexpected.peek(&pattern).map(|(stamp, &id)| (stamp, id)), expected);
+                    prop_assert_eq!(unexpected.find(pattern).map(|(_, stamp, &id)| (stamp, id)), expected);
                 }
                 Step::CancelReceive(pick) => if let Some(&(place, id)) = receive_places.get(pick % (receive_places.len() + 1)) {
                     prop_assert_eq!(posted.cancel(place), take_first(&mut receives, |entry| entry.1 == id));
                 },
                 Step::WithdrawMessage(pick) => if let Some(&(place, id)) = message_places.get(pick % (message_places.len() + 1)) {
-                    prop_assert_eq!(unexpected.cancel(place), take_first(&mut messages, |entry| entry.1 == id));
+                    prop_assert_eq!(unexpected.remove(place), take_first(&mut messages, |entry| entry.1 == id));
                 },
                 Step::LoseSender(lost) => {
                     let expected: Vec<usize> = receives.extract_if(.., |(pattern, _)| pattern.sender == Some(lost)).map(|(_, id)| id).collect();
@@ -93,7 +93,7 @@ proptest! {
             }
         }
         for (_, id) in messages {
-            prop_assert_eq!(unexpected.take(&Match::ANY).map(|(_, id)| id), Some(id));
+            prop_assert_eq!(unexpected.take(Match::ANY).map(|(_, id)| id), Some(id));
         }
         prop_assert_eq!(posted.cancel_all(|_| true), receives.into_iter().map(|(_, id)| id).collect::<Vec<_>>());
     }
@@ -112,7 +112,7 @@ fn deep_queues_drain_backwards_and_fill_again() {
         }
         for number in (0..depth).rev() {
             assert_eq!(posted.take(stamp(number)), Some(number));
-            assert_eq!(unexpected.take(&pattern(number)), Some((stamp(number), number)));
+            assert_eq!(unexpected.take(pattern(number)), Some((stamp(number), number)));
         }
     }
 }

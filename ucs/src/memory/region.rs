@@ -8,12 +8,15 @@ use super::{MemoryType, detect};
 ///
 /// It is a raw pointer, not a reference: C callers may overlap their buffers, and peers write to
 /// shared memory at will. The promise made to [`Region::new`] is what makes the other methods safe.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Region {
     start: *mut u8,
-    length: usize,
-    memory_type: MemoryType,
+    /// The length, with the memory type in the top bits: two words travel in registers.
+    extent: u64,
 }
+
+const TYPE_SHIFT: u32 = 61;
+const LONGEST: u64 = (1 << TYPE_SHIFT) - 1;
 
 // SAFETY: the promise made to `new` is not tied to a thread.
 unsafe impl Send for Region {}
@@ -22,8 +25,7 @@ unsafe impl Sync for Region {}
 
 impl Region {
     /// No bytes.
-    pub const EMPTY: Self =
-        Self { start: NonNull::dangling().as_ptr(), length: 0, memory_type: MemoryType::Host };
+    pub const EMPTY: Self = Self { start: NonNull::dangling().as_ptr(), extent: 0 };
 
     /// Describes `length` bytes of `memory_type` at `start`, which may be null if there are none.
     ///
@@ -33,11 +35,9 @@ impl Region {
     /// destination, they must be writable, valid with any value, and not otherwise accessed.
     #[inline]
     pub unsafe fn new(start: *const u8, length: usize, memory_type: MemoryType) -> Self {
-        if length == 0 {
-            Self::EMPTY
-        } else {
-            Self { start: start.cast_mut(), length, memory_type }
-        }
+        // No address space is that large, so a longer length can only mean "enough".
+        let extent = (length as u64).min(LONGEST) | (memory_type as u64) << TYPE_SHIFT;
+        if length == 0 { Self::EMPTY } else { Self { start: start.cast_mut(), extent } }
     }
 
     /// As [`Region::new`], asking the GPU runtimes for the memory type.
@@ -59,37 +59,49 @@ impl Region {
     /// The length in bytes.
     #[inline]
     pub fn len(self) -> usize {
-        self.length
+        (self.extent & LONGEST) as usize
     }
 
     /// Whether there are no bytes.
     #[inline]
     pub fn is_empty(self) -> bool {
-        self.length == 0
+        self.len() == 0
     }
 
     /// Where the bytes live.
     #[inline]
     pub fn memory_type(self) -> MemoryType {
-        self.memory_type
+        match self.extent >> TYPE_SHIFT {
+            0 => MemoryType::Host,
+            1 => MemoryType::Cuda,
+            2 => MemoryType::CudaManaged,
+            3 => MemoryType::Rocm,
+            _ => MemoryType::RocmManaged,
+        }
     }
 
     /// The first `length` bytes, or all if there are fewer.
     #[inline]
     pub fn take(self, length: usize) -> Self {
-        Self { length: length.min(self.length), ..self }
+        Self { extent: self.extent & !LONGEST | length.min(self.len()) as u64, ..self }
     }
 
     /// What follows the first `length` bytes, which may be nothing.
     #[inline]
     pub fn skip(self, length: usize) -> Self {
-        let length = length.min(self.length);
-        Self { start: self.start.wrapping_add(length), length: self.length - length, ..self }
+        let length = length.min(self.len());
+        Self { start: self.start.wrapping_add(length), extent: self.extent - length as u64 }
     }
 
     /// Exactly `length` bytes from `offset`, or `None` if they do not all lie inside.
     #[inline]
     pub fn part(self, offset: usize, length: usize) -> Option<Self> {
-        (offset.checked_add(length)? <= self.length).then(|| self.skip(offset).take(length))
+        (offset.checked_add(length)? <= self.len()).then(|| self.skip(offset).take(length))
+    }
+}
+
+impl std::fmt::Debug for Region {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} bytes of {} memory at {:p}", self.len(), self.memory_type(), self.start)
     }
 }

@@ -84,13 +84,23 @@ impl<'a> Span<'a> {
             let source = unsafe { Region::new(self.start, length, MemoryType::Host) };
             return super::copy(source, target.take(length));
         }
-        // SAFETY: both are valid for `length` bytes of host memory.
-        unsafe { move_bytes(self.start, target.as_ptr(), length) };
+        self.copy_to_host(target);
         Ok(())
     }
 
     /// Copies as many bytes as fit into `target`.
-    #[inline]
+    ///
+    /// # Panics
+    /// If `target` is not host memory.
+    #[inline(always)]
+    pub fn copy_to_host(self, target: Region) {
+        assert!(target.memory_type().is_host());
+        // SAFETY: both are host memory, and valid for the shorter length.
+        unsafe { move_bytes(self.start, target.as_ptr(), self.length.min(target.len())) }
+    }
+
+    /// Copies as many bytes as fit into `target`.
+    #[inline(always)]
     pub fn copy_to_slice(self, target: &mut [u8]) {
         // SAFETY: both are valid for the shorter length.
         unsafe { move_bytes(self.start, target.as_mut_ptr(), self.length.min(target.len())) }
@@ -123,7 +133,9 @@ impl<'a> Span<'a> {
 unsafe fn move_bytes(from: *const u8, to: *mut u8, length: usize) {
     // SAFETY: the caller's promise; the two words lie within `length` bytes.
     unsafe {
-        if (8..=16).contains(&length) {
+        if length == 8 {
+            to.cast::<u64>().write_unaligned(from.cast::<u64>().read_unaligned());
+        } else if (9..=16).contains(&length) {
             let first = from.cast::<u64>().read_unaligned();
             let last = from.add(length - 8).cast::<u64>().read_unaligned();
             to.cast::<u64>().write_unaligned(first);

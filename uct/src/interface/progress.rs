@@ -12,18 +12,26 @@ use crate::shm::bell::SECOND_LOOK;
 use crate::tcp::READ_BYTES;
 use crate::{LinkId, Sink, WorkerId};
 
-/// Idle calls between looks at epoll, without TCP links and with them. A call takes about 10 ns.
-const IDLE_CALLS: [u32; 2] = [2048, 64];
-/// How many idle calls a read of the hot TCP link counts as.
-const READ_WEIGHT: u32 = 8;
+/// The most progress calls between looks at the clock and the quiet links. An idle call takes a
+/// few nanoseconds, unless it reads a socket.
+const STRIDE: u32 = 64;
+const STRIDE_WITH_TCP: u32 = 8;
+/// How many quiet links each look polls.
+const QUIET_LINKS: usize = 4;
+/// Looks with nothing to do before one asks epoll, without TCP links and with them.
+const IDLE_LOOKS: [u32; 2] = [64, 4];
 /// How soon a step that failed for a shortage is tried again while we sleep.
 const RETRY: Duration = Duration::from_millis(10);
 
 /// When each kind of polling was last done.
 #[derive(Default)]
 pub(super) struct Pace {
-    calls: u32,
-    idle: u32,
+    /// Calls between looks. It drops to none when calls are rare, as the clock shows.
+    stride: u32,
+    calls_left: u32,
+    idle_looks: u32,
+    /// Whether the last call found nothing.
+    was_idle: bool,
     /// The next quiet link to be polled.
     turn: usize,
     tick: Duration,
@@ -42,17 +50,15 @@ impl Interface {
             worked |= self.poll(id, sink);
             index += 1;
         }
-        self.pace.calls = self.pace.calls.wrapping_add(1);
-        if worked {
-            self.pace.idle = if self.tcp_links == 0 { 0 } else { self.pace.idle + READ_WEIGHT };
-        }
-        if !worked || self.tcp_links > 0 || self.pace.calls.is_multiple_of(32) {
-            worked |= self.look_around(sink);
+        match self.pace.calls_left.checked_sub(1) {
+            Some(left) => self.pace.calls_left = left,
+            None => worked |= self.look_around(sink),
         }
         if !self.faulty.is_empty() {
             self.end_faulty(sink);
             worked = true;
         }
+        self.pace.was_idle = !worked && self.pace.stride == STRIDE;
         if worked {
             self.disarm();
         }
@@ -70,7 +76,7 @@ impl Interface {
         }
         // Our tickets must be visible before we look at the rings.
         fence(SeqCst);
-        self.pace.is_armed = true;
+        (self.pace.is_armed, self.pace.was_idle, self.pace.calls_left) = (true, false, 0);
         if has_new_ticket {
             self.pace.second_look = Some(Instant::now() + SECOND_LOOK);
         }
@@ -88,19 +94,16 @@ impl Interface {
     }
 
     /// Spares peers the cost of waking us, until the next [`arm`](Self::arm).
-    #[inline]
+    #[inline(always)]
     pub fn disarm(&mut self) {
-        if std::mem::take(&mut self.pace.is_armed) {
-            for (_, link) in &mut self.links {
-                if let State::Shm(link) = &mut link.state {
-                    link.disarm();
-                }
-            }
+        if self.pace.is_armed {
+            self.withdraw_tickets();
         }
     }
 
     /// Reads all that has arrived from `remote`, on every link to it.
     pub(super) fn drain_links_to(&mut self, remote: WorkerId, sink: &mut impl Sink) {
+        self.pace.was_idle = false;
         for id in self.links_to(remote).to_vec() {
             // Far more than a socket holds, but an end for a peer that goes on sending.
             for _ in 0..4096 {
@@ -117,6 +120,7 @@ impl Interface {
         }
     }
 
+    #[inline(always)]
     pub(super) fn activate(&mut self, id: LinkId) {
         let link = &mut self.links[id.index()];
         link.was_busy = true;
@@ -145,12 +149,17 @@ impl Interface {
         }
     }
 
+    /// A caller that was spinning gets the first frame alone. Looking behind it would miss the cache
+    /// whenever the writer has taken the next line, and the caller's reply would wait for that.
     #[inline(never)]
     fn read_ring(&mut self, id: LinkId, sink: &mut impl Sink) -> bool {
         if let State::Shm(link) = &mut self.links[id.index()].state
-            && let Err(error) = link.receive(id, sink)
+            && let Err(error) = link.receive(id, self.pace.was_idle, sink)
         {
             self.stop_reading(id, Fault::Refused(error));
+        }
+        if self.tcp_links == 0 {
+            self.pace.idle_looks = 0;
         }
         self.activate(id);
         true
@@ -180,22 +189,42 @@ impl Interface {
         self.faulty.push((id, fault));
     }
 
-    #[inline]
+    #[cold]
+    fn withdraw_tickets(&mut self) {
+        self.pace.is_armed = false;
+        for (_, link) in &mut self.links {
+            if let State::Shm(link) = &mut link.state {
+                link.disarm();
+            }
+        }
+    }
+
+    #[inline(never)]
     fn look_around(&mut self, sink: &mut impl Sink) -> bool {
-        self.pace.idle += if self.hot.is_some() { READ_WEIGHT } else { 1 };
         let now = clock::coarse();
         if now != self.pace.tick || self.pace.is_armed {
+            (self.pace.stride, self.pace.was_idle) = (0, false);
             return self.look_everywhere(now, sink);
         }
-        if self.pace.idle >= IDLE_CALLS[usize::from(self.tcp_links + self.tcp_guests.len() > 0)] {
+        self.pace.stride = (self.pace.stride * 2 + 1).min(if self.hot.is_some() {
+            STRIDE_WITH_TCP
+        } else {
+            STRIDE
+        });
+        self.pace.calls_left = self.pace.stride;
+        self.pace.idle_looks += 1;
+        if self.pace.idle_looks
+            >= IDLE_LOOKS[usize::from(self.tcp_links + self.tcp_guests.len() > 0)]
+        {
             return self.handle_events(sink);
         }
-        if self.active.len() < self.links.len() && self.pace.calls.is_multiple_of(4) {
+        let mut worked = false;
+        for _ in 0..(self.links.len() - self.active.len()).min(QUIET_LINKS) {
             self.pace.turn =
                 if self.pace.turn + 1 < self.links.capacity() { self.pace.turn + 1 } else { 0 };
-            return self.poll(LinkId(self.pace.turn as u32), sink);
+            worked |= self.poll(LinkId(self.pace.turn as u32), sink);
         }
-        false
+        worked
     }
 
     /// Done once a clock tick, and around every sleep.
@@ -261,7 +290,7 @@ impl Interface {
 
     #[inline(never)]
     fn handle_events(&mut self, sink: &mut impl Sink) -> bool {
-        self.pace.idle = 0;
+        self.pace.idle_looks = 0;
         let mut events = std::mem::take(&mut self.pace.events);
         self.poller.collect(&mut events);
         // Callers first, so that two workers that call each other can settle on one connection.

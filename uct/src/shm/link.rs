@@ -74,8 +74,17 @@ impl ShmLink {
     }
 
     #[inline(always)]
-    pub(crate) fn receive(&mut self, id: LinkId, sink: &mut impl Sink) -> Result<()> {
-        self.reader.drain(|frame| sink.frame(id, frame))?;
+    pub(crate) fn receive(
+        &mut self,
+        id: LinkId,
+        only_one: bool,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        self.reader.read(
+            if only_one { 1 } else { u64::MAX },
+            #[inline(always)]
+            |frame| sink.frame(id, frame),
+        )?;
         if self.bell.after_read(self.segment.ticket(Side::Theirs)) {
             self.ring_bell();
         }

@@ -37,6 +37,10 @@ pub trait Memory {
     fn header(&self, line: u64) -> &Self::Word;
     /// The position up to which the reader has finished.
     fn consumed(&self) -> &Self::Word;
+    /// Hints that a line will soon be written.
+    fn will_write(&self, _line: u64) {}
+    /// Hints that a line will soon be read.
+    fn will_read(&self, _line: u64) {}
     /// Writes all of a record but its header.
     fn write(&self, line: u64, word: u64, head: &[u8], body: Span<'_>);
     /// The word and body of a record that lies within the ring.
@@ -114,7 +118,7 @@ impl<M: Memory> Writer<M> {
             }
         }
         let header = u64::from(stamp(start)) | (length as u64) << 32 | u64::from(kind) << 56;
-        // Pairs with the acquire in `Reader::drain`.
+        // Pairs with the acquire in `Reader::read`.
         self.memory.header(start & (capacity - 1)).set(header, Release);
     }
 }
@@ -140,9 +144,19 @@ impl<M: Memory> Reader<M> {
 
     /// Hands over every frame that was waiting, and at most one ring's worth in all.
     #[inline(always)]
-    pub fn drain(&mut self, mut deliver: impl FnMut(Frame<'_>) -> Result<()>) -> Result<()> {
+    pub fn drain(&mut self, deliver: impl FnMut(Frame<'_>) -> Result<()>) -> Result<()> {
+        self.read(u64::MAX, deliver)
+    }
+
+    /// As [`Reader::drain`], but only the records that start within the next `lines`.
+    #[inline(always)]
+    pub fn read(
+        &mut self,
+        lines: u64,
+        mut deliver: impl FnMut(Frame<'_>) -> Result<()>,
+    ) -> Result<()> {
         let capacity = self.memory.lines();
-        let (end, mut released) = (self.position + capacity, self.position);
+        let (end, mut released) = (self.position + lines.min(capacity), self.position);
         while self.position < end {
             let line = self.position & (capacity - 1);
             // Pairs with the release in `Writer::publish`.

@@ -14,7 +14,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tagwire_ucs::memory::{MemoryType, Region, Span};
+use tagwire_ucs::memory::{MemoryType, Region, Span, prefetch_to_read, prefetch_to_write};
 use tagwire_ucs::sys::Mapping;
 
 use super::ring::{LINE, Memory, RECORD_PREFIX, Word};
@@ -173,6 +173,16 @@ impl Memory for RingMemory {
     }
 
     #[inline(always)]
+    fn will_write(&self, line: u64) {
+        prefetch_to_write(self.header(line).as_ptr().cast());
+    }
+
+    #[inline(always)]
+    fn will_read(&self, line: u64) {
+        prefetch_to_read(self.header(line).as_ptr().cast());
+    }
+
+    #[inline(always)]
     fn write(&self, line: u64, word: u64, head: &[u8], body: Span<'_>) {
         let record = self.record(line, head.len() + body.len());
         // SAFETY: `record` has checked that the word and both parts lie inside the ring.
@@ -180,8 +190,8 @@ impl Memory for RingMemory {
             record.cast::<u64>().write(word);
             Region::new(record.add(8), head.len() + body.len(), MemoryType::Host)
         };
-        // Copies to host memory cannot fail.
-        let _ = Span::new(head).copy_to(target).and(body.copy_to(target.skip(head.len())));
+        Span::new(head).copy_to_host(target);
+        body.copy_to_host(target.skip(head.len()));
     }
 
     #[inline(always)]

@@ -29,13 +29,16 @@ pub unsafe extern "C" fn ucp_tag_send_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the C contract.
-    to_pointer(|| unsafe {
-        if Options::are_plain(param) {
-            send(ep, (buffer, count), tag, SendMode::Standard, &Options::plain(Kind::Send))
-        } else {
-            Ok(send_with(ep, buffer, count, tag, param))
-        }
-    })
+    to_pointer(
+        #[inline(always)]
+        || unsafe {
+            if Options::are_plain(param) {
+                send(ep, (buffer, count), tag, SendMode::Standard, &Options::plain(Kind::Send))
+            } else {
+                Ok(send_with(ep, buffer, count, tag, param))
+            }
+        },
+    )
 }
 
 /// Starts a send, which completes only once a receive has matched it.
@@ -64,18 +67,21 @@ pub unsafe extern "C" fn ucp_tag_recv_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the C contract.
-    to_pointer(|| unsafe {
-        if Options::are_plain(param) {
-            receive(
-                worker,
-                (buffer, count),
-                Match::masked(tag, tag_mask),
-                &Options::plain(Kind::Receive),
-            )
-        } else {
-            Ok(receive_with(worker, buffer, count, tag, tag_mask, param))
-        }
-    })
+    to_pointer(
+        #[inline(always)]
+        || unsafe {
+            if Options::are_plain(param) {
+                receive(
+                    worker,
+                    (buffer, count),
+                    Match::masked(tag, tag_mask),
+                    &Options::plain(Kind::Receive),
+                )
+            } else {
+                Ok(receive_with(worker, buffer, count, tag, tag_mask, param))
+            }
+        },
+    )
 }
 
 /// Describes the oldest matching message that has arrived, or returns null. With `remove`, the
@@ -240,9 +246,12 @@ unsafe fn send_with(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the C contract.
-    to_pointer(|| unsafe {
-        send(ep, (buffer, count), tag, SendMode::Standard, &Options::read(Kind::Send, param)?)
-    })
+    to_pointer(
+        #[inline(always)]
+        || unsafe {
+            send(ep, (buffer, count), tag, SendMode::Standard, &Options::read(Kind::Send, param)?)
+        },
+    )
 }
 
 /// Out of line, as [`send_with`] is.
@@ -256,14 +265,17 @@ unsafe fn receive_with(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the C contract.
-    to_pointer(|| unsafe {
-        receive(
-            worker,
-            (buffer, count),
-            Match::masked(tag, tag_mask),
-            &Options::read(Kind::Receive, param)?,
-        )
-    })
+    to_pointer(
+        #[inline(always)]
+        || unsafe {
+            receive(
+                worker,
+                (buffer, count),
+                Match::masked(tag, tag_mask),
+                &Options::read(Kind::Receive, param)?,
+            )
+        },
+    )
 }
 
 #[inline(always)]
@@ -275,11 +287,27 @@ unsafe fn send(
     options: &Options,
 ) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
-    let ((worker, peer), data) =
-        unsafe { (Endpoint::enter(ep)?, Data::new(start, count, options)?) };
-    worker.transfer(options, data, |engine, buffer, token| {
-        engine.send(peer, tag, buffer, mode, token)
-    })
+    let ((worker, peer), region) =
+        unsafe { (Endpoint::enter(ep)?, Data::contiguous(start, count, options)) };
+    if mode == SendMode::Standard
+        && let Some(region) = region
+        && let Some(started) = worker.transfer_quickly(
+            options,
+            region,
+            #[inline(always)]
+            |engine, region, token| engine.try_send(peer, tag, region, token),
+        )
+    {
+        return Ok(started);
+    }
+    // SAFETY: the C contract.
+    unsafe {
+        worker.transfer_slowly(
+            options.knowing(region),
+            (start, count),
+            move |engine, buffer, token| engine.send(peer, tag, buffer, mode, token),
+        )
+    }
 }
 
 #[inline(always)]
@@ -290,8 +318,26 @@ unsafe fn receive(
     options: &Options,
 ) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
-    let (worker, data) = unsafe { (borrow(worker)?.enter(), Data::new(start, count, options)?) };
-    worker.transfer(options, data, |engine, buffer, token| engine.recv(pattern, buffer, token))
+    let (worker, region) =
+        unsafe { (borrow(worker)?.enter(), Data::contiguous(start, count, options)) };
+    if let Some(region) = region
+        && let Some(started) = worker.transfer_quickly(
+            options,
+            region,
+            #[inline(always)]
+            |engine, region, token| engine.try_recv(pattern, region, token),
+        )
+    {
+        return Ok(started);
+    }
+    // SAFETY: the C contract.
+    unsafe {
+        worker.transfer_slowly(
+            options.knowing(region),
+            (start, count),
+            move |engine, buffer, token| engine.recv(pattern, buffer, token),
+        )
+    }
 }
 
 unsafe fn receive_message(

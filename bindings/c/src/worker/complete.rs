@@ -87,22 +87,41 @@ impl Entered<'_> {
     #[inline(never)]
     fn dispatch(&self) {
         loop {
-            let event = self.engine.borrow_mut().next_event();
-            match event {
-                Some(Event::Done(token, outcome)) => {
+            let success = self.engine.borrow_mut().next_success();
+            match success {
+                Some((token, envelope)) => {
+                    let info =
+                        ucp_tag_recv_info_t { sender_tag: envelope.tag, length: envelope.length };
                     // SAFETY: every token that the engine gets is a request's, and ends once.
-                    self.finish(unsafe { Request::from_token(token) }, outcome)
+                    self.conclude(unsafe { Request::from_token(token) }, UCS_OK, info);
                 }
-                Some(Event::Arrived(arrival)) => self.on_arrival(*arrival),
-                Some(Event::PeerLost(peer, cause)) => self.on_peer_lost(peer, cause.into()),
+                None if self.engine.borrow().has_events() => self.dispatch_other(),
                 None => return,
             }
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
+    fn dispatch_other(&self) {
+        let event = self.engine.borrow_mut().next_event();
+        match event {
+            Some(Event::Done(token, outcome)) => {
+                // SAFETY: every token that the engine gets is a request's, and ends once.
+                self.finish(unsafe { Request::from_token(token) }, outcome)
+            }
+            Some(Event::Arrived(arrival)) => self.on_arrival(*arrival),
+            Some(Event::PeerLost(peer, cause)) => self.on_peer_lost(peer, cause.into()),
+            None => {}
+        }
+    }
+
     fn finish(&self, request: Request, outcome: Outcome) {
         let (status, info) = summarise(outcome);
+        self.conclude(request, status, info);
+    }
+
+    #[inline(always)]
+    fn conclude(&self, request: Request, status: ucs_status_t, info: ucp_tag_recv_info_t) {
         let status = self.run_epilogue(request, status, info.length);
         if status == UCS_INPROGRESS {
             return;

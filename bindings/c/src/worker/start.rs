@@ -1,6 +1,9 @@
 //! Starting an operation, and choosing between a request and an immediate answer.
 
-use tagwire::engine::{Buffer, Engine, Envelope, Handle, Outcome, Started, Token};
+use std::ffi::c_void;
+
+use tagwire::engine::{Buffer, Engine, Envelope, Handle, Outcome, Quick, Started, Token};
+use tagwire::memory::Region;
 
 use super::complete::summarise;
 use super::{Entered, Epilogue};
@@ -11,6 +14,43 @@ use crate::options::{Kind, Options};
 use crate::request::{Callback, Owner, Request, Stage};
 
 impl Entered<'_> {
+    /// As [`transfer`](Self::transfer), by one of the engine's quick calls. Gives nothing if that declines.
+    #[inline(always)]
+    pub(crate) fn transfer_quickly(
+        &self,
+        options: &Options,
+        region: Region,
+        operation: impl FnOnce(&mut Engine, Region, Token) -> Option<Quick>,
+    ) -> Option<ucs_status_ptr_t> {
+        let request = self.next_request(options).ok()?;
+        let quick = operation(&mut self.engine.borrow_mut(), region, request.token())?;
+        Some(match quick {
+            Quick::Pending(handle) => self.open(request, options, handle).handle(),
+            Quick::Done(Envelope { tag, length, .. }) if !options.wants_request => self.answer(
+                request,
+                options,
+                UCS_OK,
+                ucp_tag_recv_info_t { sender_tag: tag, length },
+            ),
+            done => self.follow(request, Options { ..*options }, done.into(), None),
+        })
+    }
+
+    /// [`transfer`](Self::transfer), kept out of the way of a quick call that has declined.
+    ///
+    /// # Safety
+    /// As [`Data::new`].
+    #[inline(never)]
+    pub(crate) unsafe fn transfer_slowly(
+        &self,
+        options: Options,
+        (start, count): (*const c_void, usize),
+        operation: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
+    ) -> Result<ucs_status_ptr_t> {
+        // SAFETY: the caller's promise.
+        self.transfer(&options, unsafe { Data::new(start, count, &options) }?, operation)
+    }
+
     /// Starts an operation on `data`, and gives what an `_nbx` function returns.
     #[inline(always)]
     pub(crate) fn transfer(
@@ -25,13 +65,7 @@ impl Entered<'_> {
             (Started::Pending(handle), None) => self.open(request, options, handle).handle(),
             (Started::Done(outcome), None) if !options.wants_request => {
                 let (status, info) = summarise(outcome);
-                if options.request.is_some() {
-                    // A blocking `MPI_Recv` looks only there.
-                    let silent = Options { callback: Callback::None, ..*options };
-                    self.open(request, &silent, Handle::default()).complete(status, info);
-                }
-                options.report(info);
-                status_pointer(status)
+                self.answer(request, options, status, info)
             }
             (started, staged) => {
                 self.follow(request, *options, started, staged.map(Epilogue::Unpack))
@@ -93,6 +127,24 @@ impl Entered<'_> {
             self.epilogues.borrow_mut().insert(request.token(), epilogue);
         }
         outcome.map_or(request.handle(), |outcome| self.finish_at_once(request, &options, outcome))
+    }
+
+    /// Reports an operation that was over at once, and needs no request of ours.
+    #[inline(always)]
+    fn answer(
+        &self,
+        request: Request,
+        options: &Options,
+        status: ucs_status_t,
+        info: ucp_tag_recv_info_t,
+    ) -> ucs_status_ptr_t {
+        if options.request.is_some() {
+            // A blocking `MPI_Recv` looks only there.
+            let silent = Options { callback: Callback::None, ..*options };
+            self.open(request, &silent, Handle::default()).complete(status, info);
+        }
+        options.report(info);
+        status_pointer(status)
     }
 
     #[inline(always)]

@@ -1,0 +1,97 @@
+//! The queue of events. A success is four plain words; anything else waits in a second queue.
+
+use std::collections::VecDeque;
+
+use tagwire_uct::WorkerId;
+
+use super::{Engine, Envelope, Event, Outcome, Token};
+
+#[derive(Default)]
+pub(super) struct Events {
+    order: VecDeque<Entry>,
+    others: VecDeque<Event>,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    token: Token,
+    tag: u64,
+    length: usize,
+    /// Absent if this only marks the turn of one of the others.
+    sender: Option<WorkerId>,
+}
+
+impl Entry {
+    #[inline(always)]
+    fn success(self) -> Option<(Token, Envelope)> {
+        Some((self.token, Envelope { tag: self.tag, length: self.length, sender: self.sender? }))
+    }
+
+    fn or_else(self, other: impl FnOnce() -> Option<Event>) -> Option<Event> {
+        self.success()
+            .map(|(token, envelope)| Event::Done(token, Outcome { envelope, error: None }))
+            .or_else(other)
+    }
+}
+
+impl Events {
+    #[inline(always)]
+    pub(super) fn push_success(
+        &mut self,
+        token: Token,
+        Envelope { tag, length, sender }: Envelope,
+    ) {
+        self.order.push_back(Entry { token, tag, length, sender: Some(sender) });
+    }
+
+    pub(super) fn push(&mut self, event: Event) {
+        if let Event::Done(token, Outcome { envelope, error: None }) = event {
+            return self.push_success(token, envelope);
+        }
+        self.order.push_back(Entry { token: 0, tag: 0, length: 0, sender: None });
+        self.others.push_back(event);
+    }
+}
+
+impl Extend<Event> for Events {
+    fn extend<I: IntoIterator<Item = Event>>(&mut self, events: I) {
+        events.into_iter().for_each(|event| self.push(event));
+    }
+}
+
+impl Engine {
+    /// Whether an event is waiting.
+    #[inline(always)]
+    pub fn has_events(&self) -> bool {
+        !self.core.events.order.is_empty()
+    }
+
+    /// The oldest event that has not been taken.
+    pub fn next_event(&mut self) -> Option<Event> {
+        let events = &mut self.core.events;
+        events.order.pop_front()?.or_else(|| events.others.pop_front())
+    }
+
+    /// The same, in registers, if it is the success of an operation. Otherwise it stays.
+    #[inline(always)]
+    pub fn next_success(&mut self) -> Option<(Token, Envelope)> {
+        let success = self.core.events.order.front()?.success()?;
+        self.core.events.order.pop_front();
+        Some(success)
+    }
+
+    /// Takes the newest event out of turn, if it is the end of the operation `token`: for a caller
+    /// that must know whether the call it has just made has finished that operation.
+    #[inline]
+    pub fn take_outcome(&mut self, token: Token) -> Option<Outcome> {
+        let Events { order, others } = &mut self.core.events;
+        let is_its_end = |entry: &mut Entry| match entry.sender {
+            Some(_) => entry.token == token,
+            None => matches!(others.back(), Some(Event::Done(it, _)) if *it == token),
+        };
+        match order.pop_back_if(is_its_end)?.or_else(|| others.pop_back())? {
+            Event::Done(_, outcome) => Some(outcome),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! The fast path: a small message in host memory, when nothing is in its way.
+//!
+//! Every value here is `Copy` and made of whole words, so that it stays in registers. One that has a
+//! destructor goes through the stack, and reading it back waits for the store to the ring before it.
+
+use tagwire_ucs::Result;
+use tagwire_ucs::memory::{Region, Span};
+use tagwire_uct::{Frame, LinkId, Sent};
+
+use super::peer::Parked;
+use super::receive::Receive;
+use super::{Core, Engine, Envelope, Handle, Outcome, PeerId, Started, Token};
+use crate::matcher::Stamp;
+use crate::{Match, Path, credit, wire};
+
+/// As [`Started`], for an operation that has not failed.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub enum Quick {
+    /// It has succeeded, and no event will come.
+    Done(Envelope),
+    /// Exactly one event will come with the operation's token.
+    Pending(Handle),
+}
+
+impl From<Quick> for Started {
+    #[inline(always)]
+    fn from(quick: Quick) -> Self {
+        match quick {
+            Quick::Done(envelope) => Self::Done(Outcome { envelope, error: None }),
+            Quick::Pending(handle) => Self::Pending(handle),
+        }
+    }
+}
+
+impl Engine {
+    /// A standard [`send`](Self::send), if it is of the commonest kind. Otherwise nothing happens.
+    #[inline(always)]
+    pub fn try_send(
+        &mut self,
+        PeerId(link): PeerId,
+        tag: u64,
+        region: Region,
+        token: Token,
+    ) -> Option<Quick> {
+        let (body, peer) = (Span::of(region)?, self.core.peers.get_mut(link)?);
+        let cost = credit::cost(body.len());
+        if body.len() > peer.eager_limit
+            || cost > peer.credit
+            || !peer.sends.is_empty()
+            || !self.origin.is_here()
+        {
+            return None;
+        }
+        let sent = self.io.send(link, &[], Frame { kind: wire::EAGER, word: tag, body });
+        if sent == Sent::Full {
+            return None;
+        }
+        peer.credit -= cost;
+        self.core.statistics.sent[Path::Eager as usize] += 1;
+        if let Sent::Gathered(mark) = sent {
+            self.await_write(link, mark, token, tag, body.len());
+            return Some(Quick::Pending(Handle::default()));
+        }
+        Some(Quick::Done(Envelope { tag, length: body.len(), sender: self.core.id }))
+    }
+
+    /// A [`recv`](Self::recv), if it is of the commonest kind. Otherwise nothing happens.
+    #[inline(always)]
+    pub fn try_recv(&mut self, pattern: Match, region: Region, token: Token) -> Option<Quick> {
+        let core = &mut self.core;
+        if !region.memory_type().is_host() || !self.origin.is_here() {
+            return None;
+        }
+        let Some((place, stamp, message)) = core.unexpected.find(pattern) else {
+            let may_be_lost = core.peers.failed > 0 && pattern.sender().is_some();
+            return (!may_be_lost).then(|| {
+                Quick::Pending(Handle::posted(
+                    core.posted.push(pattern, Receive::plain(region, token)),
+                ))
+            });
+        };
+        if message.offer != 0 || message.length > region.len() {
+            return None;
+        }
+        core.payloads.bytes_of(message).copy_to_host(region);
+        let (link, cost, length, kept) =
+            (message.link, message.cost, message.length, message.kept());
+        core.unexpected.remove(place);
+        core.payloads.free(kept);
+        core.release_credit(link, cost);
+        Some(Quick::Done(Envelope::new(stamp, length)))
+    }
+
+    #[inline(never)]
+    fn await_write(&mut self, link: LinkId, mark: u64, token: Token, tag: u64, length: usize) {
+        let outcome =
+            Outcome { envelope: Envelope { tag, length, sender: self.core.id }, error: None };
+        self.core.peers[link]
+            .unwritten
+            .push_back((mark, Parked { token, outcome, needs_link: true }));
+        self.core.attend(link);
+        self.io.disarm();
+    }
+}
+
+impl Core {
+    #[inline(always)]
+    pub(super) fn on_eager(&mut self, link: LinkId, tag: u64, payload: Span<'_>) -> Result<()> {
+        let (cost, length) = (credit::cost(payload.len()), payload.len());
+        let peer = &mut self.peers[link];
+        let (stamp, is_low) = (Stamp { tag, sender: peer.remote }, peer.account.spend(cost)?);
+        self.statistics.received[Path::Eager as usize] += 1;
+        match self.posted.take(stamp) {
+            Some(Receive { region, token, stash: None }) if length <= region.len() => {
+                payload.copy_to_host(region);
+                self.events.push_success(token, Envelope::new(stamp, length));
+            }
+            Some(Receive { region, token, stash }) => {
+                self.land_eager(link, tag, payload, Receive { region, token, stash })
+            }
+            None => {
+                let message = peer.hold(link, 0, length, cost);
+                self.payloads.keep(payload, self.unexpected.push(stamp, message).1);
+            }
+        }
+        if is_low {
+            self.grant_credit(link);
+        }
+        Ok(())
+    }
+}
