@@ -18,6 +18,7 @@ pub struct Case {
     pub(crate) needs: Vec<Need>,
     pub(crate) prepare: fn(usize, &mut Command),
     pub(crate) may_print: bool,
+    pub(crate) is_alone: bool,
 }
 
 /// A word for `TAGWIRE_TEST_REQUIRE`, and whether the machine has what it names.
@@ -41,10 +42,11 @@ impl Case {
             ranks: 2,
             link: Link::ShmCma,
             memory: Memory::Host,
-            watchdog: Duration::from_secs(120),
+            watchdog: Duration::from_secs(30),
             needs: Vec::new(),
             prepare: |_, _| (),
             may_print: false,
+            is_alone: false,
         }
     }
 
@@ -72,6 +74,11 @@ impl Case {
     /// Allows output, which otherwise fails the case.
     pub fn may_print(self) -> Self {
         Self { may_print: true, ..self }
+    }
+
+    /// Runs no other case of the suite meanwhile, for one that watches or fills the machine's memory.
+    pub fn alone(self) -> Self {
+        Self { is_alone: true, ..self }
     }
 
     /// Sets the memory, and leaves the name as it is.

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::sync::mpsc;
+use std::sync::{RwLock, mpsc};
 
 use libtest_mimic::{Arguments, Failed, Trial};
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -49,6 +49,9 @@ pub fn is_required(word: &str) -> bool {
 }
 
 fn supervise(case: &Case) -> Result<(), Failed> {
+    static MACHINE: RwLock<()> = RwLock::new(());
+    let _turn =
+        if case.is_alone { (Some(MACHINE.write()), None) } else { (None, Some(MACHINE.read())) };
     let mut output = File::from(memfd_create("output", MFdFlags::MFD_CLOEXEC)?);
     // Unlike writes to a shared offset, appends from several processes do not overlap.
     nix::fcntl::fcntl(&output, nix::fcntl::F_SETFL(nix::fcntl::OFlag::O_APPEND))?;

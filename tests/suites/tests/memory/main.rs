@@ -1,0 +1,27 @@
+//! Every kind of memory, end to end: detection, the path of each pair, and order after GPU work.
+
+mod bursts;
+mod common;
+mod contexts;
+mod detection;
+mod fallbacks;
+mod guest;
+mod mappings;
+mod matrix;
+mod slices;
+mod stream_order;
+
+fn main() {
+    let suites = [
+        detection::cases(),
+        matrix::cases(),
+        bursts::cases(),
+        fallbacks::cases(),
+        mappings::cases(),
+        contexts::cases(),
+        guest::cases(),
+        stream_order::cases(),
+        slices::cases(),
+    ];
+    tagwire_tests::run(suites.concat());
+}

@@ -1,0 +1,68 @@
+//! The life of a peer's GPU memory once it has been mapped here.
+
+use std::time::Duration;
+
+use tagwire::Path;
+use tagwire::cudarc::driver::result::mem_get_info;
+use tagwire_tests::gpu::Allocator::*;
+use tagwire_tests::gpu::Vendor;
+use tagwire_tests::{Case, Memory, Rank, cases};
+
+use crate::common::*;
+
+pub(crate) fn cases() -> Vec<Case> {
+    let [reused, freed] =
+        cases![a_reused_address_gives_the_new_bytes, freed_memory_goes_back_to_the_card];
+    let vendors = [Vendor::Cuda, Vendor::SIMULATED].map(Memory::Device);
+    [reused.across(&GPU_LINKS, &Memory::DEVICES), freed.alone().on(&vendors)].concat()
+}
+
+fn a_reused_address_gives_the_new_bytes(rank: &Rank) {
+    let (program, (worker, peer)) = (rank.program(), rank.pair());
+    let lengths = [[1000; 4], [4 * MIB; 4], [8 * MIB, 4 * MIB, 1000, 8 * MIB]].concat();
+    let (tally, mut addresses) = (Tally::start(rank, &worker), Vec::new());
+    for (seed, &length) in lengths.iter().enumerate() {
+        // Two threads would race for the freed address.
+        (0..rank.index()).for_each(|_| rank.barrier());
+        let region = program.allocate(Device, length);
+        (rank.index()..1).for_each(|_| rank.barrier());
+        pass((rank, &peer), seed / 2 % 2, region, seed);
+        addresses.push(region.as_ptr());
+        program.free(region);
+        rank.barrier();
+    }
+    assert!((1..addresses.len()).any(|at| addresses[..at].contains(&addresses[at])));
+    tally.assert(expected_path(rank.link(), Device, Device, 1000), lengths.len(), "all");
+}
+
+/// The endpoints stay open, and neither worker makes progress once the buffers are freed.
+fn freed_memory_goes_back_to_the_card(rank: &Rank) {
+    const GIB: usize = 1 << 30;
+    let (program, (worker, peer)) = (rank.program(), rank.pair());
+    let is_real = rank.memory().vendor() == Some(Vendor::Cuda);
+    let held = || match is_real {
+        true => mem_get_info().map(|(free, total)| total - free).unwrap(),
+        false => tagwire_hip_double::load().imported_bytes(),
+    };
+    pass((rank, &peer), 0, program.allocate(Device, 1), 0);
+    let tally = Tally::start(rank, &worker);
+    let before = held();
+    rank.barrier();
+
+    let regions = [(); 10].map(|()| program.allocate(Device, GIB));
+    for (seed, region) in regions.into_iter().enumerate() {
+        // The double's memory is the host's, but it maps the whole for the sake of any part.
+        let mut buffer = raw(region.take(if is_real { GIB } else { MIB }));
+        match rank.index() == seed % 2 {
+            true => peer.send(TAG, &buffer).unwrap(),
+            false => drop(worker.recv(TAG, &mut buffer).unwrap()),
+        }
+    }
+    tally.assert(Path::GpuIpc, 10, "all");
+    regions.into_iter().for_each(|region| program.free(region));
+    rank.barrier();
+    while held() > before + GIB / 2 {
+        std::thread::park_timeout(Duration::from_millis(10));
+    }
+    rank.barrier();
+}
