@@ -1,15 +1,17 @@
 //! Mapping another process's device memory, and keeping the mappings while they are of use.
 //!
 //! Making one takes up to a millisecond, but it keeps the exporter's memory alive even after that is
-//! freed. So they are kept within a limit, and only until they have been idle for a moment.
+//! freed. So they are kept within a limit, and most only until they have been idle for a moment.
 //!
 //! Dropping one has a price that the runtimes give no way round. It waits for the kernels running in
 //! its context, and CUDA holds up that context's other launches meanwhile, our copies among them.
+//! That is why the latest few stay even when idle.
 
+use std::cmp::Reverse;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use tagwire_ucs::gpu::{Device, IpcHandle, Mapping};
 use tagwire_ucs::memory::Region;
 use tagwire_ucs::{Error, ErrorKind, Result, helper, lock};
@@ -18,6 +20,8 @@ use super::Export;
 
 /// A mapping goes after one to two of these without use.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(400);
+/// How much stays mapped however long it is idle: a few peers' relay areas and small buffers.
+const RESIDENT_BYTES: usize = 256 << 20;
 
 static CACHE: Mutex<Cache> =
     Mutex::new(Cache { entries: FxHashMap::with_hasher(FxBuildHasher), uses: 0, swept_at: None });
@@ -113,7 +117,7 @@ fn map(key: Key, handle: &IpcHandle, limit: usize) -> Result<Arc<Mapping>> {
         Mapping::new(key.device, handle)
     })?);
     let mut cache = lock(&CACHE);
-    cache.plan_sweep()?;
+    cache.plan_sweep(limit.min(RESIDENT_BYTES))?;
     cache.uses += 1;
     let entry = Entry { mapping: mapping.clone(), handle: *handle, last_use: cache.uses };
     let unwanted = (cache.entries.insert(key, entry), cache.shrink_to(limit));
@@ -122,13 +126,15 @@ fn map(key: Key, handle: &IpcHandle, limit: usize) -> Result<Arc<Mapping>> {
     Ok(mapping)
 }
 
-fn sweep() {
+fn sweep(resident_bytes: usize) {
     let mut cache = lock(&CACHE);
     let swept_at = cache.swept_at.take().unwrap_or(0);
-    let unwanted = cache.remove_idle(|_, entry| entry.last_use <= swept_at);
-    if !cache.entries.is_empty() {
+    let excess = cache.beyond(resident_bytes);
+    let unwanted =
+        cache.remove_idle(|key, entry| entry.last_use <= swept_at && excess.contains(key));
+    if unwanted.len() < excess.len() {
         // If this fails, the next new mapping tries again.
-        let _ = cache.plan_sweep();
+        let _ = cache.plan_sweep(resident_bytes);
     }
     drop(cache);
     drop(unwanted);
@@ -143,12 +149,20 @@ impl Cache {
         Some(entry.mapping.clone())
     }
 
-    fn plan_sweep(&mut self) -> Result<()> {
+    fn plan_sweep(&mut self, resident_bytes: usize) -> Result<()> {
         if self.swept_at.is_none() {
-            helper::after(SWEEP_INTERVAL, sweep)?;
+            helper::after(SWEEP_INTERVAL, move || sweep(resident_bytes))?;
             self.swept_at = Some(self.uses);
         }
         Ok(())
+    }
+
+    /// The entries that find no place in `room` bytes, when the latest used choose first.
+    fn beyond(&self, mut room: usize) -> FxHashSet<Key> {
+        let mut entries: Vec<_> = self.entries.iter().collect();
+        entries.sort_unstable_by_key(|(_, entry)| Reverse(entry.last_use));
+        let mut fits = |size| room.checked_sub(size).map(|rest| room = rest).is_some();
+        entries.iter().filter(|(_, entry)| !fits(entry.mapping.size())).map(|it| *it.0).collect()
     }
 
     fn remove_idle(&mut self, is_unwanted: impl Fn(&Key, &Entry) -> bool) -> Vec<(Key, Entry)> {

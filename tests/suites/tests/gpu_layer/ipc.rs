@@ -18,7 +18,7 @@ crate::cases![
     a_reused_address_gives_the_new_bytes,
     a_false_export_is_refused,
     idle_mappings_make_way_within_the_limit,
-    idle_mappings_are_dropped_without_progress,
+    only_large_idle_mappings_are_dropped_without_progress,
     importing_does_not_wait_for_the_programs_kernels,
 ];
 
@@ -111,16 +111,18 @@ fn idle_mappings_make_way_within_the_limit(vendor: Vendor) {
     }
 }
 
-fn idle_mappings_are_dropped_without_progress(vendor: Vendor) {
+fn only_large_idle_mappings_are_dropped_without_progress(vendor: Vendor) {
     let (program, mut peer) = (vendor.start(), Peer::start());
     let near = program.allocate(Device, 1);
-    let mut import =
-        |seed| import(&peer.allocate(seed, 4 << 20), 1, 4 << 20, near, NO_LIMIT).unwrap();
-    let (held, is_idle_mapped) = (import(0), watch(import(1)));
-    while is_idle_mapped() {
+    let import = |export: Export| import(&export, 1, 1000, near, NO_LIMIT).unwrap();
+    let [small, held, large] =
+        [1000, 257 << 20, 257 << 20].map(|size| peer.ask(ALLOCATE_SPARSE, 0, size)).map(import);
+    let (is_small_mapped, is_large_mapped) = (watch(small), watch(large));
+    while is_large_mapped() {
         std::thread::park_timeout(std::time::Duration::from_millis(10));
     }
-    assert_holds(region(&held), &pattern(0, 4 << 20), "the mapping in use");
+    assert!(is_small_mapped());
+    assert_holds(region(&held), &pattern(0, 1000), "the mapping in use");
 }
 
 fn importing_does_not_wait_for_the_programs_kernels(vendor: Vendor) {
@@ -147,6 +149,8 @@ fn watch(imported: Imported) -> impl Fn() -> bool {
 const ALLOCATE: usize = 0;
 const CHECK: usize = 1;
 const FREE: usize = 2;
+/// Only the first 1000 bytes are written.
+const ALLOCATE_SPARSE: usize = 3;
 
 /// The exporting process. `CHECK` and `FREE` are about its latest allocation.
 struct Peer(Child);
@@ -190,9 +194,10 @@ pub(crate) fn serve(vendor: Vendor) {
     while let Some([verb, seed, length]) = receive::<[usize; 3]>(&mut std::io::stdin()) {
         let mut answer = Export::zeroed();
         match verb {
-            ALLOCATE => {
+            ALLOCATE | ALLOCATE_SPARSE => {
                 latest = program.allocate(Device, OFFSET + length);
-                write(latest.skip(OFFSET), &pattern(seed, length));
+                let written = if verb == ALLOCATE { length } else { 1000 };
+                write(latest.skip(OFFSET).take(written), &pattern(seed, written));
                 answer = export(latest.skip(OFFSET)).unwrap();
             }
             CHECK => {
