@@ -23,6 +23,8 @@ mod bytes;
 mod case;
 mod channel;
 pub mod gpu;
+#[cfg(doctest)]
+mod in_flight;
 mod rank;
 mod runner;
 mod variant;

@@ -1,0 +1,100 @@
+//! What a small message costs in steady state, counted and never timed.
+//!
+//! One thread drives both ends of a shared-memory link, so that neither falls idle and the counts do
+//! not depend on the scheduler. The rings are those that two processes use.
+
+#[cfg(target_arch = "x86_64")]
+mod instructions;
+#[cfg(target_arch = "x86_64")]
+mod tracer;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use tagwire::{Context, Endpoint, Mode, Transport, Worker};
+use tagwire_tests::{Case, Rank};
+
+fn main() {
+    let allocations = Case::new("small_messages_allocate_nothing", small_messages_allocate_nothing);
+    let cases = vec![allocations.ranks(1)];
+    #[cfg(target_arch = "x86_64")]
+    let cases = [cases, instructions::cases()].concat();
+    tagwire_tests::run(cases);
+}
+
+/// Two workers, and the buffers that go to and fro between them.
+struct Traffic<M: Mode> {
+    ends: [Endpoint<M>; 2],
+    buffers: [Vec<u8>; 2],
+}
+
+impl<M: Mode> Traffic<M> {
+    const MESSAGES_PER_ROUND: usize = 6;
+
+    /// Its queues have grown to their working size.
+    fn warm(length: usize) -> Self {
+        let context = Context::new().unwrap();
+        let workers = [(); 2].map(|()| Worker::<M>::new(&context).unwrap());
+        let ends = [0, 1].map(|it| workers[it].connect(&workers[1 - it].address()).unwrap());
+        let route = ends[0].route("", tagwire::MemoryType::Host).unwrap();
+        assert_eq!(route.transport, Transport::Shm);
+        let mut traffic = Self { ends, buffers: [vec![1; length], vec![0; length]] };
+        traffic.run(20_000);
+        assert_eq!(traffic.buffers[1], vec![1; length]);
+        traffic
+    }
+
+    /// Each way: a blocking pair of calls, a posted request, and a message that comes unexpected.
+    fn run(&mut self, rounds: usize) {
+        for turn in 0..2 * rounds {
+            let (peer, receiver) = (&self.ends[turn % 2], self.ends[1 - turn % 2].worker());
+            let [outgoing, mut incoming] = std::mem::take(&mut self.buffers);
+            peer.send(1, &outgoing).unwrap();
+            receiver.recv(1, &mut incoming).unwrap();
+
+            let receive = receiver.irecv(2, incoming);
+            let outgoing = peer.isend(2, outgoing).wait().unwrap().buffer;
+            let mut incoming = receive.wait().unwrap().buffer;
+
+            peer.send(3, &outgoing).unwrap();
+            receiver.probe(3).unwrap();
+            receiver.recv(3, &mut incoming).unwrap();
+            self.buffers = [outgoing, incoming];
+        }
+    }
+}
+
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+#[global_allocator]
+static COUNTING: Counting = Counting;
+
+struct Counting;
+
+// SAFETY: it is the system's allocator. The provided methods come through `alloc`.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+fn small_messages_allocate_nothing(_: &Rank) {
+    fn count<M: Mode>(length: usize) -> usize {
+        let at_start = ALLOCATIONS.load(Relaxed);
+        let mut traffic = Traffic::<M>::warm(length);
+        let before = ALLOCATIONS.load(Relaxed);
+        assert!(before > at_start, "the counter works");
+        traffic.run(100_000 / Traffic::<M>::MESSAGES_PER_ROUND);
+        ALLOCATIONS.load(Relaxed) - before
+    }
+    for length in [0, 8, 1000, 8192] {
+        assert_eq!([count::<tagwire::Local>(length), count::<tagwire::Shared>(length)], [0, 0]);
+    }
+}
