@@ -86,9 +86,11 @@ impl Core {
         queue: fn(&mut Peer) -> &mut VecDeque<Queued>,
     ) -> bool {
         let mut worked = false;
-        while let Some(head) = queue(&mut self.peers[link]).front() {
-            match *head {
+        while let Some(&head) = queue(&mut self.peers[link]).front() {
+            match head {
                 Queued::Flush(token, flush) => self.peers[link].flushes.push((token, flush)),
+                Queued::Fence if self.peers[link].counts.accesses > 0 => break,
+                Queued::Fence => {}
                 Queued::Transfer(id) => {
                     // One that was cancelled has left only its number here.
                     let is_queued = |&key: &usize| {

@@ -95,9 +95,12 @@ pub(super) struct Farewell {
     pub(super) heard: bool,
 }
 
+#[derive(Clone, Copy)]
 pub(super) enum Queued {
     Transfer(u64),
     Flush(Token, Flush),
+    /// What follows waits for the accesses before it.
+    Fence,
 }
 
 pub(super) enum Inbound {

@@ -116,12 +116,14 @@ impl Engine {
         let (transfer, peer) = (&mut self.core.transfers[key], &mut self.core.peers[link]);
         (transfer.traits.is_outgoing, transfer.traits.is_put, transfer.traits.is_access) =
             (true, is_put, is_access);
-        transfer.traits.is_fenced = is_access && std::mem::take(&mut peer.is_fenced);
         peer.counts.outgoing += 1;
         peer.counts.outgoing_bytes += envelope.length;
-        let id = transfer.id;
+        let (id, is_first) = (transfer.id, peer.sends.is_empty());
+        if is_access && std::mem::take(&mut peer.is_fenced) {
+            peer.sends.push_back(Queued::Fence);
+        }
         peer.sends.push_back(Queued::Transfer(id));
-        if peer.sends.len() == 1 {
+        if is_first {
             self.kick(link);
         }
         Started::Pending(Handle::send(id))
@@ -138,9 +140,6 @@ impl Core {
     pub(super) fn announce(&mut self, io: &mut Interface, key: usize) -> bool {
         let transfer = &self.transfers[key];
         let peer = &mut self.peers[transfer.link];
-        if transfer.traits.is_fenced && peer.counts.accesses > 0 {
-            return false;
-        }
         if transfer.traits.is_outgoing && peer.counts.announced >= OFFER_LIMIT {
             if !std::mem::replace(&mut peer.has_warned, true) {
                 let remote = peer.remote;

@@ -48,8 +48,6 @@ pub(super) struct Traits {
     pub(super) is_outgoing: bool,
     pub(super) is_announced: bool,
     pub(super) is_access: bool,
-    /// It waits for the accesses before it.
-    pub(super) is_fenced: bool,
     /// Even a stream ends with a receipt, because the target may yet refuse it.
     pub(super) is_put: bool,
     pub(super) is_runnable: bool,
