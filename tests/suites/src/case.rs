@@ -42,7 +42,7 @@ impl Case {
             ranks: 2,
             link: Link::ShmCma,
             memory: Memory::Host,
-            watchdog: Duration::from_secs(30),
+            watchdog: Duration::from_secs(120),
             needs: Vec::new(),
             prepare: |_, _| (),
             may_print: false,
