@@ -46,7 +46,7 @@ impl Imported {
 
 /// Maps `length` bytes at `export`, for copies to and from our GPU memory `near`.
 ///
-/// `exporter` is any number that tells the exporting process from every other, past or present.
+/// `exporter` is any number that no other process, past or present, exports under.
 /// To make room within `limit` bytes for a new mapping, idle ones are dropped, the oldest first.
 /// Those in use are never dropped, so they alone may exceed it. `export` need not be trusted.
 pub fn import(
@@ -107,15 +107,20 @@ struct Cache {
 
 #[cold]
 fn map(key: Key, handle: &IpcHandle, limit: usize) -> Result<Arc<Mapping>> {
-    let mapping = Arc::new(Mapping::new(key.device, handle).or_else(|error| {
-        // CUDA refuses while we map what was at that address before, or map it in another context.
-        let in_the_way = lock(&CACHE).remove_idle(|other, _| other.exporter == key.exporter);
+    // CUDA refuses while we map what was at that address before, or map it in another context.
+    // That is likely this exporter's, but may be from another worker of its process.
+    let retry_without = |error, may_be_in_the_way: &dyn Fn(&Key) -> bool| {
+        let in_the_way = lock(&CACHE).remove_idle(|other, _| may_be_in_the_way(other));
         if in_the_way.is_empty() {
             return Err(error);
         }
         drop(in_the_way);
         Mapping::new(key.device, handle)
-    })?);
+    };
+    let mapping = Mapping::new(key.device, handle)
+        .or_else(|error| retry_without(error, &|other| other.exporter == key.exporter))
+        .or_else(|error| retry_without(error, &|_| true))
+        .map(Arc::new)?;
     let mut cache = lock(&CACHE);
     cache.plan_sweep(limit.min(RESIDENT_BYTES))?;
     cache.uses += 1;
@@ -130,8 +135,8 @@ fn sweep(resident_bytes: usize) {
     let mut cache = lock(&CACHE);
     let swept_at = cache.swept_at.take().unwrap_or(0);
     let excess = cache.beyond(resident_bytes);
-    let unwanted =
-        cache.remove_idle(|key, entry| entry.last_use <= swept_at && excess.contains(key));
+    let unwanted = cache
+        .remove_idle(|_, entry| entry.last_use <= swept_at && excess.contains(&entry.last_use));
     if unwanted.len() < excess.len() {
         // If this fails, the next new mapping tries again.
         let _ = cache.plan_sweep(resident_bytes);
@@ -157,12 +162,12 @@ impl Cache {
         Ok(())
     }
 
-    /// The entries that find no place in `room` bytes, when the latest used choose first.
-    fn beyond(&self, mut room: usize) -> FxHashSet<Key> {
-        let mut entries: Vec<_> = self.entries.iter().collect();
-        entries.sort_unstable_by_key(|(_, entry)| Reverse(entry.last_use));
+    /// The `last_use` of each entry that finds no place in `room` bytes, if the latest choose first.
+    fn beyond(&self, mut room: usize) -> FxHashSet<u64> {
+        let mut entries: Vec<_> = self.entries.values().collect();
+        entries.sort_unstable_by_key(|entry| Reverse(entry.last_use));
         let mut fits = |size| room.checked_sub(size).map(|rest| room = rest).is_some();
-        entries.iter().filter(|(_, entry)| !fits(entry.mapping.size())).map(|it| *it.0).collect()
+        entries.iter().filter(|it| !fits(it.mapping.size())).map(|it| it.last_use).collect()
     }
 
     fn remove_idle(&mut self, is_unwanted: impl Fn(&Key, &Entry) -> bool) -> Vec<(Key, Entry)> {
