@@ -71,7 +71,7 @@ fn a_scope_exchanges_borrowed_buffers(rank: &Rank) {
     let outgoing = LENGTHS.map(|length| pattern(rank.index(), length));
     let mut incoming = LENGTHS.map(|length| vec![0_u8; length]);
     let first = worker.scope(|scope| {
-        outgoing.iter().for_each(|bytes| drop(scope.isend(&peer, 1, bytes)));
+        outgoing.iter().for_each(|bytes| _ = scope.isend(&peer, 1, bytes));
         let mut receives: Vec<_> = incoming.iter_mut().map(|it| scope.irecv(1, it)).collect();
         receives.remove(0).wait().unwrap()
     });
@@ -121,7 +121,7 @@ fn raw_buffers_may_overlap(rank: &Rank) {
             worker.irecv(2, raw(2 * length, length - 1)),
             worker.irecv(1, raw(length, length)),
         ];
-        requests.into_iter().for_each(|request| drop(request.wait().unwrap()));
+        requests.into_iter().for_each(|request| _ = request.wait().unwrap());
         let theirs = pattern(1 - rank.index(), length);
         assert_same(&bytes[length..], &[&theirs[..], &theirs[1..]].concat(), length);
     }

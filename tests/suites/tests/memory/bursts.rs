@@ -42,7 +42,7 @@ fn more_messages_than_loans(rank: &Rank) {
         worker.recv(COUNT as u64, &mut [0_u8; 0]).unwrap();
         (0..COUNT).rev().map(|index| worker.irecv(index as u64, part(index))).collect()
     };
-    requests.into_iter().for_each(|request| drop(request.wait().unwrap()));
+    requests.into_iter().for_each(|request| _ = request.wait().unwrap());
     assert_holds(region, &bytes, allocator);
 
     let count = |wanted| tally.paths().iter().find(|it| it.0 == wanted).map_or(0, |it| it.1);
@@ -85,7 +85,7 @@ fn exchange(rank: &Rank, (from, to): (Allocator, Allocator), lengths: &[usize], 
         requests.push(worker.irecv(TAG, raw(target.part(start, length).unwrap())));
         start += length;
     }
-    requests.into_iter().for_each(|request| drop(request.wait().unwrap()));
+    requests.into_iter().for_each(|request| _ = request.wait().unwrap());
     assert_holds(target, &pattern(1 - rank.index(), total), (from, to));
     tally.assert(path, 2 * lengths.len(), (from, to));
 }

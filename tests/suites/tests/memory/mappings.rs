@@ -11,10 +11,18 @@ use tagwire_tests::{Case, Memory, Rank, cases};
 use crate::common::*;
 
 pub(crate) fn cases() -> Vec<Case> {
-    let [reused, freed] =
-        cases![a_reused_address_gives_the_new_bytes, freed_memory_goes_back_to_the_card];
+    let [reused, workers, freed] = cases![
+        a_reused_address_gives_the_new_bytes,
+        a_mapping_from_an_earlier_worker_is_not_in_the_way,
+        freed_memory_goes_back_to_the_card
+    ];
     let vendors = [Vendor::Cuda, Vendor::SIMULATED].map(Memory::Device);
-    [reused.across(&GPU_LINKS, &Memory::DEVICES), freed.alone().on(&vendors)].concat()
+    [
+        reused.across(&GPU_LINKS, &Memory::DEVICES),
+        workers.on(&Memory::DEVICES),
+        freed.alone().on(&vendors),
+    ]
+    .concat()
 }
 
 fn a_reused_address_gives_the_new_bytes(rank: &Rank) {
@@ -33,6 +41,21 @@ fn a_reused_address_gives_the_new_bytes(rank: &Rank) {
     }
     assert!((1..addresses.len()).any(|at| addresses[..at].contains(&addresses[at])));
     tally.assert(expected_path(rank.link(), Device, Device, 1000), lengths.len(), "all");
+}
+
+/// Only rank 0's memory can be exported, so rank 1 maps it each time.
+fn a_mapping_from_an_earlier_worker_is_not_in_the_way(rank: &Rank) {
+    let program = rank.program();
+    for (seed, length) in [4 * MIB, 4 * MIB, 8 * MIB, 4 * MIB, 1000, 1000].into_iter().enumerate() {
+        let (worker, peer) = rank.pair();
+        let region = program.allocate([Device, Pool][rank.index()], length);
+        let tally = Tally::start(rank, &worker);
+        pass((rank, &peer), 0, region, seed);
+        tally.assert(Path::GpuIpc, 1, seed);
+        if rank.index() == 0 {
+            program.free(region);
+        }
+    }
 }
 
 /// The endpoints stay open, and neither worker makes progress once the buffers are freed.
