@@ -1,0 +1,192 @@
+//! The supervisor: it starts the ranks, serves them, and ends them all when one fails.
+
+use std::io::{self, ErrorKind};
+use std::os::unix::process::ExitStatusExt;
+use std::process::Child;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::{Pid, getppid, setsid};
+
+use crate::options::Options;
+use crate::output::{self, Stream};
+use crate::roster::Roster;
+use crate::{LAUNCHER_FAILED, binding, front, pmi, processes, rank};
+
+/// How long the others have, after a rank has failed, to notice and end in their own way.
+const TO_NOTICE: Duration = Duration::from_secs(1);
+/// How long ranks have to obey a signal before they are killed.
+const TO_OBEY: Duration = Duration::from_secs(5);
+
+enum Event {
+    Signal(Signal),
+    /// A rank is leaving the job, and waits until the sender is dropped.
+    Finalized(usize, Sender<()>),
+}
+
+struct Job {
+    roster: Roster,
+    next_signal: Option<(Instant, Signal)>,
+    server: Arc<pmi::Server>,
+    forwarders: Vec<JoinHandle<io::Result<()>>>,
+}
+
+/// Runs the whole job, and returns its exit code.
+pub(crate) fn run(options: &Options, front: Pid) -> io::Result<u8> {
+    // Whatever is sent to the front's process group, we get only from the front, and survive.
+    setsid()?;
+    prctl::set_child_subreaper(true)?;
+    // It makes us look at our parent, and wakes us if we are stopped.
+    prctl::set_pdeathsig(Signal::SIGCONT)?;
+    // We need three descriptors a rank, and each rank three a peer.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+
+    let (sender, events) = mpsc::channel();
+    let mut job = Job::new(options.ranks);
+    let started = job.start(options, sender);
+    let is_watched = started.is_ok() && job.supervise(&events, front);
+    processes::end_descendants(&[]);
+    if let Err(error) = started {
+        let (rank, program) = (job.roster.len(), options.program.display());
+        output::report(format_args!("cannot start {program} as rank {rank}: {error}"));
+        return Ok(match error.kind() {
+            ErrorKind::NotFound => 127,
+            ErrorKind::PermissionDenied => 126,
+            _ => LAUNCHER_FAILED,
+        });
+    }
+    if !is_watched {
+        return Ok(LAUNCHER_FAILED);
+    }
+    spawn(move || leave_on_signal(&events))?;
+    job.conclude()
+}
+
+impl Job {
+    fn new(size: usize) -> Self {
+        Self {
+            roster: Roster::default(),
+            next_signal: None,
+            server: Arc::new(pmi::Server::new(size)),
+            forwarders: Vec::new(),
+        }
+    }
+
+    fn start(&mut self, options: &Options, events: Sender<Event>) -> io::Result<()> {
+        let plan = options.binds.then(|| binding::plan(options.ranks)).flatten();
+        for index in 0..options.ranks {
+            let (child, socket) = rank::start(options, index, plan.as_ref().map(|it| it[index]))?;
+            let (server, events) = (self.server.clone(), events.clone());
+            spawn(move || {
+                server.serve(&socket, || {
+                    let (sender, noted) = mpsc::channel();
+                    let _ = events.send(Event::Finalized(index, sender)).map(|()| noted.recv());
+                })
+            })?;
+            self.adopt(index, child)?;
+        }
+        let signals = front::signals();
+        spawn(move || {
+            while signals.wait().is_ok_and(|signal| events.send(Event::Signal(signal)).is_ok()) {}
+        })
+        .map(drop)
+    }
+
+    fn adopt(&mut self, index: usize, child: Child) -> io::Result<()> {
+        let process = Pid::from_raw(child.id().cast_signed());
+        if let Some((output, error)) = child.stdout.zip(child.stderr) {
+            self.forwarders.push(spawn(move || output::forward(index, output, Stream::Output))?);
+            self.forwarders.push(spawn(move || output::forward(index, error, Stream::Error))?);
+        }
+        self.roster.add(process);
+        Ok(())
+    }
+
+    /// Returns true once every rank has ended, or false as soon as the front has.
+    fn supervise(&mut self, events: &Receiver<Event>, front: Pid) -> bool {
+        while getppid() == front {
+            if self.roster.running().next().is_none() {
+                return true;
+            }
+            let due =
+                self.next_signal.map(|(due, _)| due.saturating_duration_since(Instant::now()));
+            match events.recv_timeout(due.unwrap_or(Duration::MAX)) {
+                Ok(Event::Finalized(index, _noted)) => self.roster.note_finalized(index),
+                Ok(Event::Signal(Signal::SIGCHLD)) => self.reap(),
+                // The ranks have no terminal, so the gentler signal might not stop them.
+                Ok(Event::Signal(Signal::SIGTSTP)) => self.signal_all(Signal::SIGSTOP),
+                Ok(Event::Signal(signal)) if is_fatal(signal) => self.end_with(signal),
+                Ok(Event::Signal(signal)) => self.signal_all(signal),
+                Err(_) => {
+                    self.roster.begin_culling();
+                    self.next_signal.take().into_iter().for_each(|(_, it)| self.end_with(it));
+                }
+            }
+        }
+        false
+    }
+
+    fn reap(&mut self) {
+        while let Some((process, status)) = processes::reap() {
+            let Some(index) = self.roster.note_exit(process, status) else { continue };
+            self.server.note_exit(index);
+            if !status.success() && self.next_signal.is_none() {
+                self.next_signal = Some((Instant::now() + TO_NOTICE, Signal::SIGTERM));
+            }
+        }
+    }
+
+    fn end_with(&mut self, signal: Signal) {
+        self.signal_all(signal);
+        self.signal_all(Signal::SIGCONT);
+        if !matches!(self.next_signal, Some((_, Signal::SIGKILL))) {
+            self.next_signal = Some((Instant::now() + TO_OBEY, Signal::SIGKILL));
+        }
+    }
+
+    fn signal_all(&self, signal: Signal) {
+        // It fails only for a rank that has just ended.
+        self.roster.running().for_each(|process| _ = killpg(process, signal));
+    }
+
+    /// Waits for the last of the output, and names the rank that failed first.
+    fn conclude(mut self) -> io::Result<u8> {
+        let outcomes: Vec<_> = self.forwarders.drain(..).flat_map(JoinHandle::join).collect();
+        // A reader that has had enough is no failure of ours. The ranks learn of it by their pipes.
+        let mut errors = outcomes.into_iter().filter_map(Result::err);
+        if let Some(error) = errors.find(|error| error.kind() != ErrorKind::BrokenPipe) {
+            return Err(io::Error::other(format!("cannot pass on the ranks' output: {error}")));
+        }
+        let Some((index, status)) = self.roster.first_failure() else { return Ok(0) };
+        output::report(format_args!("rank {index} failed first, with {status}"));
+        Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+    }
+}
+
+/// The last of the output may be stuck behind a reader that has stopped reading.
+fn leave_on_signal(events: &Receiver<Event>) {
+    let front = getppid();
+    for event in events {
+        match event {
+            Event::Signal(signal) if is_fatal(signal) => std::process::exit(128 + signal as i32),
+            _ if getppid() != front => std::process::exit(LAUNCHER_FAILED.into()),
+            _ => {}
+        }
+    }
+}
+
+fn is_fatal(signal: Signal) -> bool {
+    matches!(signal, Signal::SIGINT | Signal::SIGTERM | Signal::SIGHUP | Signal::SIGQUIT)
+}
+
+fn spawn<R: Send + 'static>(
+    body: impl FnOnce() -> R + Send + 'static,
+) -> io::Result<JoinHandle<R>> {
+    thread::Builder::new().stack_size(128 << 10).spawn(body)
+}

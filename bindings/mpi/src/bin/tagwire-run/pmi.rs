@@ -1,0 +1,94 @@
+//! The server of version 1 of the PMI wire protocol: a key-value store and a barrier.
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+pub(crate) struct Server {
+    size: usize,
+    state: Mutex<State>,
+    barrier_moved: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    values: HashMap<String, String>,
+    /// How many times any rank has entered a barrier.
+    arrivals: usize,
+    /// The first rank to end, after which no barrier can be completed.
+    gone: Option<usize>,
+}
+
+impl Server {
+    pub(crate) fn new(size: usize) -> Self {
+        // This tells an MPICH program that all ranks are on one host.
+        let layout = ("PMI_process_mapping".to_owned(), format!("(vector,(0,1,{size}))"));
+        let state = State { values: [layout].into(), ..State::default() };
+        Self { size, state: Mutex::new(state), barrier_moved: Condvar::new() }
+    }
+
+    /// Answers one rank until it hangs up. It waits while `on_finalize` runs.
+    pub(crate) fn serve(&self, mut socket: &UnixStream, on_finalize: impl Fn()) -> io::Result<()> {
+        for line in BufReader::new(socket).lines() {
+            let line = line?;
+            let reply = match field(&line, "cmd") {
+                "init" => "response_to_init pmi_version=1 pmi_subversion=1 rc=0".into(),
+                "get_maxes" => "maxes kvsname_max=256 keylen_max=64 vallen_max=1024 rc=0".into(),
+                "get_appnum" => "appnum appnum=0 rc=0".into(),
+                "get_universe_size" => format!("universe_size size={} rc=0", self.size),
+                "get_my_kvsname" => format!("my_kvsname kvsname=job{} rc=0", std::process::id()),
+                "put" => {
+                    let [key, value] = ["key", "value"].map(|name| field(&line, name).to_owned());
+                    self.lock().values.insert(key, value);
+                    "put_result rc=0 msg=success".into()
+                }
+                "get" => match self.lock().values.get(field(&line, "key")) {
+                    Some(value) => format!("get_result rc=0 msg=success value={value}"),
+                    None => "get_result rc=-1 msg=no_such_key".into(),
+                },
+                "barrier_in" => match self.barrier() {
+                    Ok(()) => "barrier_out rc=0".into(),
+                    Err(rank) => format!("barrier_out rc=-1 msg=rank_{rank}_ended_without_joining"),
+                },
+                "finalize" => {
+                    on_finalize();
+                    "finalize_ack rc=0".into()
+                }
+                // Among these is `abort`, whose sender exits once we hang up.
+                _ => break,
+            };
+            socket.write_all(format!("cmd={reply}\n").as_bytes())?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn note_exit(&self, rank: usize) {
+        self.lock().gone.get_or_insert(rank);
+        self.barrier_moved.notify_all();
+    }
+
+    /// Fails with a rank that will never come.
+    fn barrier(&self) -> Result<(), usize> {
+        let mut state = self.lock();
+        state.arrivals += 1;
+        let complete = state.arrivals.next_multiple_of(self.size);
+        if state.arrivals == complete {
+            self.barrier_moved.notify_all();
+        }
+        while state.arrivals < complete {
+            state.gone.map_or(Ok(()), Err)?;
+            state = self.barrier_moved.wait(state).unwrap_or_else(PoisonError::into_inner);
+        }
+        Ok(())
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn field<'a>(line: &'a str, name: &str) -> &'a str {
+    let mut pairs = line.split(' ').filter_map(|word| word.split_once('='));
+    pairs.find(|&(key, _)| key == name).map_or("", |(_, value)| value)
+}

@@ -1,0 +1,114 @@
+//! The client of version 1 of the PMI wire protocol: `tagwire-run`, MPICH's `mpiexec`, and `srun`.
+//!
+//! Each request and each reply is one line of `key=value` words.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::fd::{BorrowedFd, FromRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::socket::{getsockopt, sockopt};
+use tagwire::{Address, Error, Result};
+
+use super::{Launcher, Seat, allow_reads_from, number};
+use crate::peers::lost;
+
+/// An address goes in pieces, since a value has a limit. No launcher's is known to be below 256.
+const PIECE: usize = 250;
+/// Ends every piece but the last.
+const MORE: &str = "+";
+
+struct Client {
+    socket: BufReader<UnixStream>,
+    /// The name of the job's key-value store.
+    store: String,
+    rank: usize,
+}
+
+pub(super) fn connect() -> Result<Seat> {
+    let (rank, size) = (number("PMI_RANK")?, number("PMI_SIZE")?);
+    let socket = BufReader::new(take_socket(number::<u32>("PMI_FD")?.min(RawFd::MAX as _) as _)?);
+    let mut client = Client { socket, store: String::new(), rank };
+    client.ask("init pmi_version=1 pmi_subversion=1")?;
+    client.store = client.ask_for("get_my_kvsname", "kvsname")?;
+    Ok(Seat { rank, size, launcher: Box::new(client) })
+}
+
+fn take_socket(descriptor: RawFd) -> Result<UnixStream> {
+    // SAFETY: it is not negative, and the one call that uses it checks that it is open.
+    let borrowed = unsafe { BorrowedFd::borrow_raw(descriptor) };
+    let launcher = getsockopt(&borrowed, sockopt::PeerCredentials).map_err(|error| {
+        Error::invalid(format!(
+            "PMI_FD={descriptor} is no socket ({error}); unset it in a program that is not a rank"
+        ))
+    })?;
+    allow_reads_from(launcher.pid());
+    // SAFETY: the launcher opened it for this purpose, and `find` lets us come here only once.
+    let socket = unsafe { UnixStream::from_raw_fd(descriptor) };
+    let prepared = fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map_err(Into::into);
+    let prepared = prepared.and_then(|_| socket.set_nonblocking(false));
+    prepared.map_err(|error| Error::system("set up the launcher's socket", error))?;
+    Ok(socket)
+}
+
+impl Client {
+    fn ask(&mut self, request: &str) -> Result<String> {
+        let mut reply = String::new();
+        let sent = self.socket.get_mut().write_all(format!("cmd={request}\n").as_bytes());
+        sent.and_then(|()| self.socket.read_line(&mut reply))
+            .map_err(|error| Error::system("talk to the launcher", error))?;
+        let command = request.split(' ').next().unwrap_or_default();
+        match field(&reply, "rc") {
+            _ if reply.is_empty() => Err(lost(format!("the launcher hung up on `{command}`"))),
+            None | Some("0") => Ok(reply),
+            Some(_) => {
+                let why = field(&reply, "msg").unwrap_or(reply.trim()).replace('_', " ");
+                Err(lost(format!("the launcher refused `{command}`: {why}")))
+            }
+        }
+    }
+
+    fn ask_for(&mut self, request: &str, key: &str) -> Result<String> {
+        let reply = self.ask(request)?;
+        let absent = || Error::protocol(format_args!("the PMI reply {reply:?}, with no {key}"));
+        field(&reply, key).map(str::to_owned).ok_or_else(absent)
+    }
+
+    fn place(&self, rank: usize, piece: usize) -> String {
+        format!("kvsname={} key=tagwire-{rank}-{piece}", self.store)
+    }
+}
+
+impl Launcher for Client {
+    fn publish(&mut self, address: &Address) -> Result<()> {
+        let text = address.to_string();
+        for (index, start) in (0..text.len()).step_by(PIECE).enumerate() {
+            let rest = &text[start..];
+            let (piece, end) = if rest.len() > PIECE { (&rest[..PIECE], MORE) } else { (rest, "") };
+            self.ask(&format!("put {} value={piece}{end}", self.place(self.rank, index)))?;
+        }
+        self.ask("barrier_in").map(drop)
+    }
+
+    fn address_of(&mut self, rank: usize) -> Result<Address> {
+        let mut text = String::new();
+        for index in 0.. {
+            let piece = self.ask_for(&format!("get {}", self.place(rank, index)), "value")?;
+            text += piece.trim_end_matches(MORE);
+            if !piece.ends_with(MORE) {
+                break;
+            }
+        }
+        text.parse()
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        let _ = self.ask("finalize");
+    }
+}
+
+fn field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
+    line.split_whitespace().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
+}

@@ -1,0 +1,75 @@
+//! What ranks tell each other beside the program's messages, as headers of active messages.
+
+use bytemuck::{Pod, Zeroable};
+use tagwire::{Error, ErrorKind};
+
+use crate::collective::Position;
+
+/// The one handler's id.
+pub(crate) const HANDLER: u16 = 0;
+/// Well within an active message's header.
+const LONGEST_TEXT: usize = 2048;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Notice {
+    /// The first thing sent to each peer. It promises a `Goodbye`.
+    Hello,
+    /// The sender is leaving, so the end of its link is no surprise.
+    Goodbye { has_failed: bool },
+    /// The sender has waited long in a collective, and asks for our `Answer`.
+    Question { context: u32 },
+    /// How far the sender has come in the collectives of `context`.
+    Answer { context: u32, position: Position },
+    /// The collective numbered `sequence` has failed at the sender.
+    Failure { context: u32, sequence: u64, error: Error },
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Head {
+    kind: u32,
+    context: u32,
+    sender: u64,
+    words: [u64; 2],
+}
+
+/// The kinds of error that keep their kind on the way. Any other is its sender's loss to the rest.
+const KINDS: [ErrorKind; 2] = [ErrorKind::PeerLost, ErrorKind::InvalidInput];
+
+impl Notice {
+    pub(crate) fn encode(&self, sender: usize) -> Vec<u8> {
+        let mut text = String::new();
+        let (kind, context, words) = match *self {
+            Self::Hello => (0, 0, [0, 0]),
+            Self::Goodbye { has_failed } => (1, 0, [has_failed.into(), 0]),
+            Self::Question { context } => (2, context, [0, 0]),
+            Self::Answer { context, position } => (3, context, [position.finished, position.tag]),
+            Self::Failure { context, sequence, ref error } => {
+                text = error.to_string();
+                let kind = KINDS.iter().position(|&kind| kind == error.kind()).unwrap_or(0);
+                (4, context, [sequence, kind as u64])
+            }
+        };
+        let head = Head { kind, context, sender: sender as u64, words };
+        [bytemuck::bytes_of(&head), &text.as_bytes()[..text.len().min(LONGEST_TEXT)]].concat()
+    }
+
+    /// The sender's rank in the world and its notice, if `bytes` are one.
+    pub(crate) fn decode(bytes: &[u8]) -> Option<(usize, Self)> {
+        let (head, text) = bytes.split_at_checked(size_of::<Head>())?;
+        let Head { kind, context, sender, words } = bytemuck::pod_read_unaligned(head);
+        let notice = match (kind, words) {
+            (0, _) => Self::Hello,
+            (1, [has_failed, _]) => Self::Goodbye { has_failed: has_failed != 0 },
+            (2, _) => Self::Question { context },
+            (3, [finished, tag]) => Self::Answer { context, position: Position { finished, tag } },
+            (4, [sequence, kind]) => {
+                let kind = *KINDS.get(usize::try_from(kind).ok()?)?;
+                let error = Error::new(kind, String::from_utf8_lossy(text));
+                Self::Failure { context, sequence, error }
+            }
+            _ => return None,
+        };
+        Some((sender.try_into().ok()?, notice))
+    }
+}

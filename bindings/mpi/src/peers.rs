@@ -1,0 +1,200 @@
+//! This rank's worker, its links to the others, and what it knows of their fate.
+//!
+//! Every rank here is a rank in the world.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use tagwire::{ActiveMessage, Endpoint, Error, ErrorKind, Request, Result, Worker, WorkerId};
+
+use crate::collective::Ledgers;
+use crate::launcher::{Launcher, Seat};
+use crate::memory::ScratchPool;
+use crate::notice::{self, Notice};
+use crate::tag;
+
+/// What all the communicators of one rank share.
+pub(crate) struct Peers {
+    /// First, so that the launcher hears of our leaving before a peer can fail because of it.
+    launcher: RefCell<Box<dyn Launcher>>,
+    pub(crate) worker: Worker,
+    pub(crate) rank: usize,
+    pub(crate) ledgers: Ledgers,
+    pub(crate) scratch: ScratchPool,
+    pub(crate) has_failed: Cell<bool>,
+    all: Box<[Peer]>,
+    ranks: RefCell<FxHashMap<WorkerId, usize>>,
+    process: u32,
+}
+
+#[derive(Default)]
+struct Peer {
+    /// The only endpoint used for this peer, so that notices and messages stay in order.
+    endpoint: OnceCell<Endpoint>,
+    hello: Cell<Option<Box<Sent>>>,
+    standing: Cell<Standing>,
+}
+
+type Sent = Request<&'static str>;
+
+/// The last that a peer has told us of itself.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Standing {
+    #[default]
+    Silent,
+    Greeted,
+    Finished,
+    Failed,
+}
+
+impl Peers {
+    pub(crate) fn join(worker: Worker, seat: Seat) -> Result<Rc<Self>> {
+        let Seat { rank, size, mut launcher } = seat;
+        launcher.publish(&worker.address())?;
+        let peers = Rc::new(Self {
+            launcher: RefCell::new(launcher),
+            worker,
+            rank,
+            ledgers: Ledgers::default(),
+            scratch: ScratchPool::default(),
+            has_failed: Cell::new(false),
+            all: (0..size).map(|_| Peer::default()).collect(),
+            ranks: RefCell::default(),
+            process: std::process::id(),
+        });
+        let weak = Rc::downgrade(&peers);
+        peers.worker.on_message(notice::HANDLER, move |message| {
+            weak.upgrade().and_then(|peers| peers.hear(&message));
+        });
+        Ok(peers)
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.all.len()
+    }
+
+    /// The way to `rank`, which is made on first use.
+    #[inline]
+    pub(crate) fn endpoint(&self, rank: usize) -> Result<&Endpoint> {
+        self.all[rank].endpoint.get().map_or_else(|| self.connect(rank), Ok)
+    }
+
+    /// The rank of a worker from which a message has come, and so its greeting before that.
+    pub(crate) fn rank_of(&self, sender: WorkerId) -> Option<usize> {
+        let known = || self.ranks.borrow().get(&sender).copied();
+        known().or_else(|| (self.worker.progress(), known()).1)
+    }
+
+    /// Sends `notice` without waiting. A peer that it cannot reach needs none.
+    pub(crate) fn tell(&self, rank: usize, notice: &Notice) -> Option<Sent> {
+        self.endpoint(rank).ok().map(|endpoint| self.send(endpoint, notice))
+    }
+
+    /// Whether more can come from `rank`. It is an error if that rank is known to have died.
+    pub(crate) fn is_running(&self, rank: usize) -> Result<bool> {
+        let probe = |endpoint| self.worker.try_probe(tag::NOTHING.from(endpoint));
+        match (self.endpoint(rank).and_then(probe), self.all[rank].standing.get()) {
+            (_, Standing::Failed) => Err(lost(format!("rank {rank} has failed"))),
+            (_, Standing::Finished) => Ok(false),
+            (Ok(_), _) => Ok(true),
+            // It went before it knew of us, so it owed us no goodbye.
+            (Err(error), Standing::Silent) if is_loss(&error) => Ok(false),
+            (Err(error), _) => Err(self.explain(rank, error)),
+        }
+    }
+
+    /// Names `rank` in an error of an operation with it.
+    #[cold]
+    pub(crate) fn explain(&self, rank: usize, error: Error) -> Error {
+        match self.all[rank].standing.get() {
+            _ if !is_loss(&error) => error,
+            Standing::Finished => lost(format!("rank {rank} has already finished")),
+            Standing::Failed => lost(format!("rank {rank} has failed")),
+            Standing::Greeted => lost(format!("rank {rank} has died: {error}")),
+            Standing::Silent => lost(format!("rank {rank} is gone or out of reach: {error}")),
+        }
+    }
+
+    #[cold]
+    fn connect(&self, rank: usize) -> Result<&Endpoint> {
+        // The peer may have called first, and then left messages behind and gone.
+        let its_call = || (self.worker.progress(), self.all[rank].endpoint.get()).1;
+        if let Some(endpoint) = its_call() {
+            return Ok(endpoint);
+        }
+        let address = self.launcher.borrow_mut().address_of(rank)?;
+        match self.worker.connect(&address) {
+            Ok(endpoint) => Ok(self.adopt(rank, endpoint)),
+            Err(error) => its_call().ok_or_else(|| self.explain(rank, error)),
+        }
+    }
+
+    fn adopt(&self, rank: usize, endpoint: Endpoint) -> &Endpoint {
+        let peer = &self.all[rank];
+        peer.endpoint.get_or_init(|| {
+            self.ranks.borrow_mut().insert(endpoint.id(), rank);
+            peer.hello.set(Some(Box::new(self.send(&endpoint, &Notice::Hello))));
+            endpoint
+        })
+    }
+
+    fn send(&self, endpoint: &Endpoint, notice: &Notice) -> Sent {
+        endpoint.isend_active(notice::HANDLER, &notice.encode(self.rank), "")
+    }
+
+    fn hear(&self, message: &ActiveMessage) -> Option<()> {
+        let (rank, notice) = Notice::decode(&message.header)?;
+        let standing = &self.all.get(rank)?.standing;
+        match notice {
+            Notice::Hello => {
+                standing.set(Standing::Greeted);
+                self.adopt(rank, message.payload.reply_endpoint().ok()?);
+            }
+            Notice::Goodbye { has_failed: false } => standing.set(Standing::Finished),
+            Notice::Goodbye { has_failed: true } => standing.set(Standing::Failed),
+            Notice::Question { context } => {
+                let position = self.ledgers.position(context)?;
+                self.tell(rank, &Notice::Answer { context, position });
+            }
+            Notice::Answer { context, position } => self.ledgers.get(context)?.note(rank, position),
+            Notice::Failure { context, sequence, error } => {
+                self.ledgers.fail(context, sequence, error);
+            }
+        }
+        Some(())
+    }
+}
+
+impl Drop for Peers {
+    fn drop(&mut self) {
+        if self.process != std::process::id() {
+            // A forked child must not speak for its parent.
+            let inherited = std::mem::replace(self.launcher.get_mut(), Seat::alone().launcher);
+            return std::mem::forget(inherited);
+        }
+        let has_failed = self.has_failed.get() || std::thread::panicking();
+        let mut owed = Vec::new();
+        for (rank, peer) in self.all.iter().enumerate() {
+            if rank != self.rank && (has_failed || peer.endpoint.get().is_some()) {
+                let goodbye = self.tell(rank, &Notice::Goodbye { has_failed });
+                owed.extend(peer.hello.take().zip(goodbye));
+            }
+        }
+        self.worker.progress();
+        for (mut hello, goodbye) in owed {
+            // A hello that has not left promises nothing, and a failure should not be held up.
+            if hello.is_complete() && !has_failed {
+                let _ = goodbye.wait();
+            }
+        }
+    }
+}
+
+pub(crate) fn lost(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::PeerLost, message)
+}
+
+fn is_loss(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::PeerLost | ErrorKind::Unreachable)
+}

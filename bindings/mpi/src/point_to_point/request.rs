@@ -1,0 +1,172 @@
+//! Operations that own their buffers, and waiting for several.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use futures_timer::Delay;
+use tagwire::{Error, Failed, Result};
+
+use super::{Status, Transfer};
+use crate::Communicator;
+use crate::patience::{FIRST_PAUSE, Patience};
+
+/// A send or a receive in flight. It holds the buffer, and gives it back with the outcome.
+///
+/// It is also a future, on any executor. Dropping a receive cancels it; a dropped send goes on for
+/// as long as the rank stays in the job.
+#[must_use = "only waiting for a request shows whether it succeeded"]
+pub struct Request<B: Send + 'static> {
+    inner: tagwire::Request<B>,
+    group: Communicator,
+    transfer: Transfer,
+    /// When a receive from any source that nobody blocks on next looks for dead ranks.
+    alarm: Option<Delay>,
+    /// Why such a receive was given up.
+    verdict: Option<Error>,
+}
+
+/// An operation that succeeded.
+#[derive(Debug)]
+pub struct Done<B> {
+    /// The buffer that it was given.
+    pub buffer: B,
+    /// The message that was sent or received.
+    pub status: Status,
+}
+
+/// Waits for all `requests`, and returns their outcomes in the same order.
+///
+/// It returns as soon as it finds that one has failed, and drops the rest.
+pub fn wait_all<B: Send + 'static>(
+    requests: impl IntoIterator<Item = Request<B>>,
+) -> Result<Vec<Done<B>>> {
+    let mut open: Vec<_> = requests.into_iter().map(Some).collect();
+    let mut done: Vec<_> = open.iter().map(|_| None).collect();
+    for awaited in 0..open.len() {
+        while let Some(request) = &mut open[awaited] {
+            // An earlier request may never end once a later one has failed.
+            let last = if request.wait_a_while() { awaited } else { open.len() - 1 };
+            for index in awaited..=last {
+                if let Some(request) = open[index].take_if(|request| request.review(true)) {
+                    done[index] = Some(request.wait()?);
+                }
+            }
+        }
+    }
+    Ok(done.into_iter().flatten().collect())
+}
+
+/// Waits until one of `requests` is over, removes it, and returns the index that it had.
+///
+/// One that has failed is removed too. An empty list is an error.
+pub fn wait_any<B: Send + 'static>(requests: &mut Vec<Request<B>>) -> Result<(usize, Done<B>)> {
+    let first =
+        requests.first().ok_or_else(|| Error::invalid("there is no request to wait for"))?;
+    let worker = first.group.worker().clone();
+    let (mut patience, mut found) = (Patience::new(&worker), None);
+    loop {
+        patience.wait(|| {
+            found = requests.iter_mut().position(|request| request.inner.is_complete());
+            found.is_some()
+        });
+        if let Some(index) = found.or_else(|| requests.iter_mut().position(|it| it.review(true))) {
+            return Ok((index, requests.remove(index).wait()?));
+        }
+    }
+}
+
+impl<B: Send + 'static> Request<B> {
+    /// Waits until the operation is over.
+    ///
+    /// # Panics
+    /// If the request has already been awaited to its end.
+    #[inline]
+    pub fn wait(mut self) -> Result<Done<B>, Failed<B>> {
+        while self.transfer.partner.is_none() && !self.wait_a_while() && !self.review(true) {}
+        conclude(&self.group, self.transfer, self.verdict, self.inner.wait())
+    }
+
+    /// Makes progress once. Returns whether the operation is over, so that [`wait`](Self::wait)
+    /// returns at once.
+    pub fn test(&mut self) -> bool {
+        self.inner.test() || self.watch(&mut Context::from_waker(Waker::noop()))
+    }
+
+    #[inline]
+    pub(super) fn new(
+        group: &Communicator,
+        transfer: Transfer,
+        inner: tagwire::Request<B>,
+    ) -> Self {
+        Self { inner, group: group.clone(), transfer, alarm: None, verdict: None }
+    }
+
+    fn wait_a_while(&mut self) -> bool {
+        Patience::new(self.group.worker()).wait(|| self.inner.is_complete())
+    }
+
+    /// Gives up a receive from any source that should wait no longer. Returns whether it is over.
+    fn review(&mut self, is_blocked: bool) -> bool {
+        if self.transfer.partner.is_none()
+            && !self.inner.is_complete()
+            && let Err(error) = self.group.check_sources(is_blocked)
+            && self.inner.cancel()
+        {
+            self.verdict = Some(error);
+        }
+        self.inner.test()
+    }
+
+    /// [Reviews](Self::review) now and then, and has the task woken for the next time.
+    fn watch(&mut self, context: &mut Context<'_>) -> bool {
+        while self.transfer.partner.is_none()
+            && Pin::new(self.alarm.get_or_insert_with(|| Delay::new(FIRST_PAUSE)))
+                .poll(context)
+                .is_ready()
+        {
+            self.alarm = None;
+            if self.review(false) {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+impl<B: Send + 'static> Future for Request<B> {
+    type Output = Result<Done<B>, Failed<B>>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { inner, group, transfer, verdict, .. } = &mut *self;
+        let polled = Pin::new(inner).poll(context);
+        let polled = polled.map(|outcome| conclude(group, *transfer, verdict.take(), outcome));
+        if polled.is_pending() && self.watch(context) {
+            context.waker().wake_by_ref();
+        }
+        polled
+    }
+}
+
+impl<B: Send + 'static> fmt::Debug for Request<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Request").field(&self.transfer).finish()
+    }
+}
+
+#[inline]
+fn conclude<B>(
+    group: &Communicator,
+    transfer: Transfer,
+    verdict: Option<Error>,
+    outcome: Result<tagwire::Done<B>, Failed<B>>,
+) -> Result<Done<B>, Failed<B>> {
+    let (buffer, outcome) = match outcome {
+        Ok(done) => (done.buffer, Ok(done.envelope)),
+        Err(failed) => (failed.buffer, Err(verdict.unwrap_or(failed.error))),
+    };
+    match transfer.status(group, outcome) {
+        Ok(status) => Ok(Done { buffer, status }),
+        Err(error) => Err(Failed { buffer, error }),
+    }
+}

@@ -1,0 +1,155 @@
+//! Non-blocking operations on borrowed buffers.
+
+use std::cell::RefCell;
+
+use smallvec::SmallVec;
+use tagwire::{Error, RecvBuffer, Result, SendBuffer};
+
+use super::{Status, Transfer};
+use crate::Communicator;
+use crate::patience::Patience;
+
+/// Starts operations that are all over by the time [`Communicator::scope`] returns.
+pub struct Scope<'scope, 'env: 'scope> {
+    group: &'env Communicator,
+    inner: &'scope tagwire::Scope<'scope, 'env>,
+    operations: RefCell<SmallVec<[Operation<'scope, 'env>; 2]>>,
+}
+
+/// One operation of a [`Scope`]. Dropping this changes nothing.
+pub struct Pending<'a, 'scope, 'env> {
+    scope: &'a Scope<'scope, 'env>,
+    index: usize,
+}
+
+enum Operation<'scope, 'env> {
+    Open(Transfer, tagwire::Pending<'scope, 'env>),
+    Succeeded(Status),
+    Failed,
+}
+
+impl Communicator {
+    /// Runs `body`, which starts operations on borrowed buffers, and waits for them all.
+    ///
+    /// If one fails, or `body` does, those that have not been matched are cancelled.
+    ///
+    /// ```
+    /// # tagwire_mpi::run_ranks(3, |world| {
+    /// let (rank, size) = (world.rank(), world.size());
+    /// let (ours, mut theirs) = (vec![rank; 100_000], vec![0; 100_000]);
+    /// world.scope(|scope| {
+    ///     scope.isend((rank + 1) % size, 7, &ours)?;
+    ///     scope.irecv((rank + size - 1) % size, 7, &mut theirs)?;
+    ///     Ok(())
+    /// })?;
+    /// assert_eq!(theirs[0], (rank + size - 1) % size);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    #[inline]
+    pub fn scope<'env, R>(
+        &'env self,
+        body: impl for<'scope> FnOnce(&Scope<'scope, 'env>) -> Result<R>,
+    ) -> Result<R> {
+        self.worker().try_scope(|inner| {
+            let scope = Scope { group: self, inner, operations: RefCell::default() };
+            let result = body(&scope)?;
+            let count = scope.operations.borrow().len();
+            (0..count).try_for_each(|index| scope.wait_for(index))?;
+            Ok(result)
+        })
+    }
+}
+
+impl<'scope, 'env> Scope<'scope, 'env> {
+    /// Starts a [send](Communicator::send).
+    #[inline]
+    pub fn isend<B: SendBuffer + ?Sized>(
+        &self,
+        to: usize,
+        tag: u32,
+        buffer: &'scope B,
+    ) -> Result<Pending<'_, 'scope, 'env>> {
+        let inner = self.inner.isend(self.group.endpoint(to)?, self.group.user_tag(tag), buffer);
+        Ok(self.keep(Transfer::send::<B::Element>(to), inner))
+    }
+
+    /// Starts a [receive](Communicator::recv).
+    #[inline]
+    pub fn irecv<B: RecvBuffer + ?Sized>(
+        &self,
+        from: impl Into<Option<usize>>,
+        tag: impl Into<Option<u32>>,
+        buffer: &'scope mut B,
+    ) -> Result<Pending<'_, 'scope, 'env>> {
+        let from = from.into();
+        let inner = self.inner.irecv(self.group.pattern(from, tag.into())?, buffer);
+        Ok(self.keep(Transfer::receive::<B::Element>(from), inner))
+    }
+
+    #[inline]
+    fn keep(
+        &self,
+        transfer: Transfer,
+        inner: tagwire::Pending<'scope, 'env>,
+    ) -> Pending<'_, 'scope, 'env> {
+        let mut operations = self.operations.borrow_mut();
+        operations.push(Operation::Open(transfer, inner));
+        Pending { scope: self, index: operations.len() - 1 }
+    }
+
+    /// Waits until operation `index` is over, or until any is found to have failed.
+    fn wait_for(&self, index: usize) -> Result<()> {
+        let mut operations = self.operations.borrow_mut();
+        let mut patience = Patience::new(self.group.worker());
+        while !patience.wait(|| operations[index].is_over()) {
+            operations.iter_mut().try_for_each(|operation| operation.review(self.group))?;
+        }
+        operations[index].conclude(self.group)
+    }
+}
+
+impl Pending<'_, '_, '_> {
+    /// Waits until this operation is over. It also fails if another of the scope does meanwhile.
+    #[inline]
+    pub fn wait(self) -> Result<Status> {
+        self.scope.wait_for(self.index)?;
+        match self.scope.operations.borrow()[self.index] {
+            Operation::Succeeded(status) => Ok(status),
+            _ => Err(Error::invalid("the operation has failed, as an earlier wait reported")),
+        }
+    }
+
+    /// Makes progress once. Returns whether the operation is over.
+    pub fn test(&self) -> bool {
+        self.scope.group.worker().progress();
+        self.scope.operations.borrow()[self.index].is_over()
+    }
+}
+
+impl Operation<'_, '_> {
+    #[inline]
+    fn is_over(&self) -> bool {
+        !matches!(self, Self::Open(_, inner) if !inner.is_complete())
+    }
+
+    /// Takes the outcome of an operation that is over.
+    #[inline]
+    fn conclude(&mut self, group: &Communicator) -> Result<()> {
+        *self = match std::mem::replace(self, Self::Failed) {
+            Self::Open(transfer, inner) => Self::Succeeded(transfer.status(group, inner.wait())?),
+            concluded => concluded,
+        };
+        Ok(())
+    }
+
+    fn review(&mut self, group: &Communicator) -> Result<()> {
+        match self {
+            _ if self.is_over() => self.conclude(group),
+            Self::Open(Transfer { partner: None, .. }, inner) => match group.check_sources(true) {
+                Err(error) if inner.withdraw() => self.conclude(group).map_err(|_| error),
+                _ => Ok(()),
+            },
+            _ => Ok(()),
+        }
+    }
+}
