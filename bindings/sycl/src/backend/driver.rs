@@ -77,6 +77,9 @@ pub(crate) trait Queues: NativeTypes {
 /// The `unsafe` calls share a contract: sizes and ranges lie inside the memory, host pointers are
 /// valid for them, and no command that conflicts with the call is running.
 pub(crate) trait Memories: NativeTypes {
+    /// Whether a sub-buffer must live as long as its allocation.
+    const KEEPS_SUB_BUFFERS: bool;
+
     fn allocate(session: &Session<Self>, size: usize) -> Result<Handle<Self::Memory>>;
 
     fn allocate_svm(session: &Session<Self>, size: usize) -> Result<Handle<*mut u8>>;

@@ -7,7 +7,7 @@ use super::array::Array;
 use super::{Cuda, Sampler, Surface, Texel, Texture};
 use crate::backend::{Argument, Handle};
 use crate::kernel::Bind;
-use crate::memory::{Effects, HostTurn};
+use crate::memory::{Effects, HostTurn, Needs};
 use crate::order::{Claim, Mode, Resource};
 use crate::{AccessMode, Context, Interop, Read, ReadWrite, Result, Write};
 
@@ -98,15 +98,15 @@ impl<T: Texel, const D: usize, M: AccessMode> Interop<Cuda> for UnsampledImageAc
 }
 
 impl<T: Texel, const D: usize> Bind<Cuda> for SampledImageAccessor<T, D> {
-    fn bind(&self, claims: &mut Vec<Claim<Cuda>>) -> Result<Argument<Cuda>> {
-        claims.push(self.0.claim(Read::MODE));
+    fn bind(&self, needs: &mut Needs<Cuda>) -> Result<Argument<Cuda>> {
+        needs.claims.push(self.0.claim(Read::MODE));
         Ok(Argument::Object(self.0.object.clone()))
     }
 }
 
 impl<T: Texel, const D: usize, M: AccessMode> Bind<Cuda> for UnsampledImageAccessor<T, D, M> {
-    fn bind(&self, claims: &mut Vec<Claim<Cuda>>) -> Result<Argument<Cuda>> {
-        claims.push(self.0.claim(M::MODE));
+    fn bind(&self, needs: &mut Needs<Cuda>) -> Result<Argument<Cuda>> {
+        needs.claims.push(self.0.claim(M::MODE));
         Ok(Argument::Object(self.0.object.clone()))
     }
 }

@@ -15,6 +15,8 @@ use crate::backend::{Devices, Handle, Memories, Place, Session};
 use crate::{Error, Result};
 
 impl Memories for Cuda {
+    const KEEPS_SUB_BUFFERS: bool = false;
+
     fn allocate(session: &Session<Self>, size: usize) -> Result<Handle<*mut c_void>> {
         // Not from a pool: peers can map this kind, and copy to and from it directly.
         // SAFETY: it only writes an address.

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::slice;
 
 use crate::backend::Argument;
-use crate::order::Claim;
+use crate::memory::Needs;
 use crate::{AccessMode, Accessor, Backend, Data, Error, Result};
 
 /// An argument of a kernel: an [`Accessor`], a [`LocalAccessor`], a number, a [`Value`], or on CUDA
@@ -37,19 +37,19 @@ impl<T: Data> LocalAccessor<T> {
 }
 
 pub(crate) trait Bind<B: Backend> {
-    /// The argument for the driver. What it touches is added to `claims`.
-    fn bind(&self, claims: &mut Vec<Claim<B>>) -> Result<Argument<B>>;
+    /// The argument for the driver. What it touches is added to `needs`.
+    fn bind(&self, needs: &mut Needs<B>) -> Result<Argument<B>>;
 }
 
 impl<T: Data, M: AccessMode, B: Backend> Bind<B> for Accessor<T, M, B> {
-    fn bind(&self, claims: &mut Vec<Claim<B>>) -> Result<Argument<B>> {
-        claims.push(self.claim());
+    fn bind(&self, needs: &mut Needs<B>) -> Result<Argument<B>> {
+        needs.add(self);
         Ok(Argument::Memory(self.view.place().clone()))
     }
 }
 
 impl<T: Data, B: Backend> Bind<B> for LocalAccessor<T> {
-    fn bind(&self, _: &mut Vec<Claim<B>>) -> Result<Argument<B>> {
+    fn bind(&self, _: &mut Needs<B>) -> Result<Argument<B>> {
         match self.length.checked_mul(size_of::<T>()).map(u32::try_from) {
             // OpenCL refuses a size of zero.
             Some(Ok(size)) => {
@@ -61,7 +61,7 @@ impl<T: Data, B: Backend> Bind<B> for LocalAccessor<T> {
 }
 
 impl<T: Data, B: Backend> Bind<B> for Value<T> {
-    fn bind(&self, _: &mut Vec<Claim<B>>) -> Result<Argument<B>> {
+    fn bind(&self, _: &mut Needs<B>) -> Result<Argument<B>> {
         let start = (&raw const self.0).cast::<MaybeUninit<u8>>();
         // SAFETY: these are the value's own bytes, and padding is allowed for.
         Ok(Argument::Value(unsafe { slice::from_raw_parts(start, size_of::<T>()) }.into()))
@@ -71,8 +71,8 @@ impl<T: Data, B: Backend> Bind<B> for Value<T> {
 macro_rules! numbers {
     ($($number:ty)*) => {$(
         impl<B: Backend> Bind<B> for $number {
-            fn bind(&self, claims: &mut Vec<Claim<B>>) -> Result<Argument<B>> {
-                Value(*self).bind(claims)
+            fn bind(&self, needs: &mut Needs<B>) -> Result<Argument<B>> {
+                Value(*self).bind(needs)
             }
         }
     )*};

@@ -54,6 +54,20 @@ impl<T, M: AccessMode, B: Backend> Accessor<T, M, B> {
     }
 }
 
+/// What one command touches.
+pub(crate) struct Needs<B: Backend> {
+    pub(crate) claims: Vec<Claim<B>>,
+    /// To be kept alive until the command has ended.
+    pub(crate) memory: Vec<View<B>>,
+}
+
+impl<B: Backend> Needs<B> {
+    pub(crate) fn add<T, M: AccessMode>(&mut self, accessor: &Accessor<T, M, B>) {
+        self.claims.push(accessor.claim());
+        self.memory.push(accessor.view.clone());
+    }
+}
+
 pub(crate) trait Effects {
     const MODE: Mode;
 }

@@ -13,8 +13,8 @@ use crate::{Backend, Error, ErrorKind, Result};
 
 /// The elements of a buffer or of SVM as a slice. Conflicting commands are held until it is gone.
 ///
-/// SVM, and a buffer over it, is mapped in place. Any other buffer is copied to the host, and back
-/// if the accessor writes.
+/// SVM, and a buffer over it, is mapped in place, unless another reader has some of the range
+/// mapped. Anything else is copied to the host, and back if the accessor writes.
 pub struct HostAccessor<'a, T: Data, M: AccessMode, B: Backend> {
     span: &'a Span<T, B>,
     /// `None` once unmapped.
@@ -44,10 +44,8 @@ impl<'a, T: Data, M: AccessMode, B: Backend> HostAccessor<'a, T, M, B> {
     fn give_back(&mut self) -> Result<()> {
         let view = self.span.view();
         let result = match self.elements.take() {
-            Some(Elements::Mapped(start)) => view.context().session().and_then(|session| {
-                // SAFETY: this is what `map` gave, and no slice of it is left.
-                unsafe { B::unmap(session, view.place(), start.cast()) }
-            }),
+            // SAFETY: this is what `map` gave, and no slice of it is left.
+            Some(Elements::Mapped(start)) => unsafe { view.unmap(start.cast()) },
             // SAFETY: we still have the turn, and these are valid elements.
             Some(Elements::Copied(copy)) if M::MODE.writes => unsafe { view.upload(&copy) },
             _ => Ok(()),
@@ -108,10 +106,8 @@ impl<T: Data> Elements<T> {
     /// The caller has the turn.
     unsafe fn fetch<B: Backend>(span: &Span<T, B>, writable: bool) -> Result<Self> {
         let view = span.view();
-        if view.is_svm() && !span.is_empty() {
-            // SAFETY: the caller's promise.
-            let start =
-                unsafe { B::map(view.context().session()?, view.place(), view.size(), writable) }?;
+        // SAFETY: the caller's promise.
+        if let Some(start) = unsafe { view.map(writable) }? {
             return Ok(Self::Mapped(start.cast()));
         }
         let mut copy = staging::<T>(span.len())?;

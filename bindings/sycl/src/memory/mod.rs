@@ -1,14 +1,15 @@
 //! Buffers, shared virtual memory, and access to both.
 
 mod accessor;
+mod allocation;
 mod buffer;
 mod host_accessor;
 mod span;
 mod svm;
 mod view;
 
-pub(crate) use accessor::Effects;
 pub use accessor::{AccessMode, Accessor, ConstantAccessor, Read, ReadWrite, Write, WriteMode};
+pub(crate) use accessor::{Effects, Needs};
 pub use buffer::Buffer;
 pub use host_accessor::HostAccessor;
 pub(crate) use host_accessor::{HostTurn, staging};

@@ -3,10 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use async_lock::OnceCell;
-
-use crate::backend::{Handle, Place};
-use crate::order::{Claim, Mode, Resource};
+use super::allocation::Allocation;
+use crate::backend::Place;
+use crate::order::{Claim, Mode};
 use crate::{Backend, Context, Error, ErrorKind, Result};
 
 /// Some bytes of an allocation, which it keeps alive.
@@ -56,14 +55,7 @@ impl<B: Backend> View<B> {
                 range.start
             )));
         }
-        self.context().session()?;
-        let whole = self.allocation.buffer()?;
-        let buffer = if range.is_empty() || range.len() == self.allocation.size {
-            whole.clone()
-        } else {
-            // SAFETY: the range is inside the allocation.
-            unsafe { B::sub_buffer(whole, range.clone()) }?
-        };
+        let buffer = self.allocation.buffer(&range)?;
         Ok(Self { allocation: self.allocation.clone(), range, place: Place::Buffer(buffer) })
     }
 
@@ -97,7 +89,7 @@ impl<B: Backend> View<B> {
 
     /// Whether the bytes are SVM, however they are named to the driver.
     pub(crate) fn is_svm(&self) -> bool {
-        matches!(self.allocation.root, Place::Svm(_))
+        self.allocation.is_svm()
     }
 
     pub(crate) fn native_buffer(&self) -> Result<B::Memory> {
@@ -150,43 +142,40 @@ impl<B: Backend> View<B> {
         }
     }
 
+    /// Opens the bytes to the host in place, if they can be.
+    ///
+    /// # Safety
+    /// The caller has the turn, and keeps it until it has called [`View::unmap`].
+    pub(super) unsafe fn map(&self, writable: bool) -> Result<Option<*mut u8>> {
+        let session = self.context().session()?;
+        if !self.is_svm() || self.range.is_empty() || !self.allocation.reserve_map(&self.range) {
+            return Ok(None);
+        }
+        // SAFETY: the caller's promise.
+        let start = unsafe { B::map(session, &self.place, self.size(), writable) };
+        start.map(Some).inspect_err(|_| self.allocation.forget_map(&self.range))
+    }
+
+    /// # Safety
+    /// `start` is what [`View::map`] gave, and is no longer used.
+    pub(super) unsafe fn unmap(&self, start: *mut u8) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let result = unsafe { B::unmap(self.context().session()?, &self.place, start) };
+        self.allocation.forget_map(&self.range);
+        result
+    }
+
     fn whole(context: &Context<B>, root: Place<B>, size: usize) -> Self {
-        let resource = Resource::new(context);
-        let allocation =
-            Allocation { resource, size, root: root.clone(), buffer_over_svm: OnceCell::new() };
-        Self { allocation: Arc::new(allocation), range: 0..size, place: root }
+        Self {
+            allocation: Arc::new(Allocation::new(context, root.clone(), size)),
+            range: 0..size,
+            place: root,
+        }
     }
 
     fn absolute(&self, range: Range<usize>) -> Range<usize> {
         assert!(range.start <= range.end && range.end <= self.size(), "a span checks its ranges");
         self.range.start + range.start..self.range.start + range.end
-    }
-}
-
-struct Allocation<B: Backend> {
-    resource: Arc<Resource<B>>,
-    size: usize,
-    root: Place<B>,
-    /// Made once, because OpenCL does not keep two buffers over the same memory coherent.
-    buffer_over_svm: OnceCell<Handle<B::Memory>>,
-}
-
-impl<B: Backend> Allocation<B> {
-    fn buffer(&self) -> Result<&Handle<B::Memory>> {
-        match &self.root {
-            Place::Buffer(buffer) => Ok(buffer),
-            Place::Svm(svm) => self.buffer_over_svm.get_or_try_init_blocking(|| {
-                // SAFETY: that is the size that was allocated.
-                unsafe { B::buffer_over(self.resource.context.session()?, svm, self.size.max(1)) }
-            }),
-        }
-    }
-
-    fn svm(&self) -> Result<&Handle<*mut u8>> {
-        match &self.root {
-            Place::Svm(svm) => Ok(svm),
-            Place::Buffer(_) => Err(Error::invalid("a buffer that is not over SVM has no pointer")),
-        }
     }
 }
 

@@ -13,6 +13,9 @@ use crate::backend::{Handle, Memories, Place, Queues, Session};
 use crate::{Error, ErrorKind, Result};
 
 impl Memories for OpenCl {
+    /// NVIDIA's driver can crash in releasing a sub-buffer while its siblings are in use.
+    const KEEPS_SUB_BUFFERS: bool = true;
+
     fn allocate(session: &Session<Self>, size: usize) -> Result<Handle<cl_mem>> {
         let context = session.context.raw();
         // SAFETY: there is no host pointer, and the new reference is ours.

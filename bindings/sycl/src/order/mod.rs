@@ -11,7 +11,7 @@ use std::future::Future;
 
 pub(crate) use async_task::Task;
 pub(crate) use claim::{Claim, Resource, register};
-pub(crate) use history::{Mode, Sweeps};
+pub(crate) use history::{Mode, Sweeps, overlap};
 pub(crate) use node::{Dependencies, Node};
 
 /// Runs `command` on a pool that grows on demand and empties when idle.

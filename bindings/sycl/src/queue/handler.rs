@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::Queue;
 use super::pending::Command;
-use crate::backend::Place;
-use crate::order::{Claim, Dependencies, Node, Task, register, spawn};
+use crate::memory::Needs;
+use crate::order::{Dependencies, Node, Task, register, spawn};
 use crate::{AccessMode, Accessor, Backend, Data, Event, Result};
 
 /// One command in the making. Declare what it needs, then submit it by saying what it does.
@@ -15,9 +15,8 @@ use crate::{AccessMode, Accessor, Backend, Data, Event, Result};
 #[must_use = "nothing is submitted until the handler is given something to do"]
 pub struct Handler<'q, B: Backend> {
     pub(super) queue: &'q Queue<B>,
-    pub(super) claims: Vec<Claim<B>>,
+    pub(super) needs: Needs<B>,
     after: Dependencies<B>,
-    required: Vec<Place<B>>,
 }
 
 impl<'q, B: Backend> Handler<'q, B> {
@@ -29,31 +28,31 @@ impl<'q, B: Backend> Handler<'q, B> {
 
     /// Declares that the command uses `accessor`. A kernel's arguments declare themselves.
     pub fn require<T: Data, M: AccessMode>(mut self, accessor: &Accessor<T, M, B>) -> Self {
-        self.claims.push(accessor.claim());
-        self.required.push(accessor.view.place().clone());
+        self.needs.add(accessor);
         self
     }
 
     pub(super) fn new(queue: &'q Queue<B>) -> Self {
-        Self { queue, claims: Vec::new(), after: Dependencies::default(), required: Vec::new() }
+        let needs = Needs { claims: Vec::new(), memory: Vec::new() };
+        Self { queue, needs, after: Dependencies::default() }
     }
 
     /// Submits the command that `start` makes from its dependencies. It keeps `uses` alive.
     pub(super) fn submit(
         self,
-        uses: impl Send + Sync + 'static,
+        uses: impl Send + 'static,
         start: impl FnOnce(Dependencies<B>) -> Result<(Arc<Node<B>>, Option<Task<()>>)>,
     ) -> Result<Event<B>> {
         let context = self.queue.context();
         context.session()?;
-        for claim in &self.claims {
+        for claim in &self.needs.claims {
             context.check_owns("accessor's memory", &claim.resource.context)?;
         }
         for node in self.after.nodes() {
             context.check_owns("event", &node.context)?;
         }
-        let (node, task) = register(&self.claims, self.after, start)?;
-        let uses = Arc::new((uses, self.required));
+        let (node, task) = register(&self.needs.claims, self.after, start)?;
+        let uses = Box::new((uses, self.needs.memory));
         self.queue.pending.add(Command { node: node.clone(), task, uses });
         Ok(Event(node))
     }

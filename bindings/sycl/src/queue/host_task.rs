@@ -16,8 +16,10 @@ impl<B: Backend> Handler<'_, B> {
         self,
         task: impl FnOnce(&InteropHandle<B>) -> Result<()> + Send + 'static,
     ) -> Result<Event<B>> {
-        let handle =
-            InteropHandle { target: self.queue.target().clone(), claims: self.claims.clone() };
+        let handle = InteropHandle {
+            target: self.queue.target().clone(),
+            claims: self.needs.claims.clone(),
+        };
         self.submit_to_host(|node| async move {
             node.hold_on_this_thread();
             let target = &handle.target;

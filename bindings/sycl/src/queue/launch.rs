@@ -26,7 +26,7 @@ impl<B: Backend> Handler<'_, B> {
         let (range, context) = (range.into(), self.queue.context());
         range.check()?;
         kernel.check_call(context, arguments.len())?;
-        let arguments = arguments.iter().map(|argument| argument.bind(&mut self.claims));
+        let arguments = arguments.iter().map(|argument| argument.bind(&mut self.needs));
         let arguments = arguments.collect::<Result<Vec<_>>>()?;
 
         let (kernel, target) = (kernel.clone(), self.queue.target().clone());

@@ -16,7 +16,7 @@ pub(super) struct Command<B: Backend> {
     pub(super) node: Arc<Node<B>>,
     /// Its part on the host, if it was held there.
     pub(super) task: Option<Task<()>>,
-    pub(super) uses: Arc<dyn Send + Sync>,
+    pub(super) uses: Box<dyn Send>,
 }
 
 impl<B: Backend> Pending<B> {
