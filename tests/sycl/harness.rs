@@ -6,6 +6,7 @@ use std::time::Duration;
 use std::{env, process, thread};
 
 use libtest_mimic::Trial;
+use tagwire::{Config, SharedWorker};
 use tagwire_sycl::{
     Accessor, Context, Data, Device, Error, ErrorKind, Event, Kernel, Program, Queue, Result, Write,
 };
@@ -54,9 +55,8 @@ impl<B: Native> Slot<B> {
 
     /// Only absence excuses a test. A driver that is present and fails does not.
     pub(crate) fn is_excused(&self) -> bool {
-        let required = env::var("TAGWIRE_TEST_REQUIRE").unwrap_or_default();
         self.device.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported)
-            && !required.split(',').any(|name| name.trim().eq_ignore_ascii_case(B::NAME))
+            && !is_required(B::NAME)
     }
 }
 
@@ -136,6 +136,18 @@ impl<B: Native> Rig<B> {
         };
         Ok((open, self.queue.handler().require(accessor).host_task(wait)?))
     }
+}
+
+pub(crate) fn is_required(back_end: &str) -> bool {
+    let required = env::var("TAGWIRE_TEST_REQUIRE").unwrap_or_default();
+    required.split(',').any(|name| name.trim().eq_ignore_ascii_case(back_end))
+}
+
+/// A worker whose traffic stays on this host.
+pub(crate) fn worker() -> Result<SharedWorker> {
+    let mut config = Config::from_env()?;
+    config.set("TAGWIRE_NET_DEVICES", "lo")?;
+    tagwire::Context::with_config(config)?.shared_worker()
 }
 
 /// Ends the process unless the result is dropped in time.

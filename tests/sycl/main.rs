@@ -6,10 +6,12 @@ mod buffers;
 mod get_native;
 mod harness;
 mod kernels;
+mod messages;
 mod misuse;
 mod native;
 mod ordering;
 mod plan;
+mod processes;
 mod sub_buffers;
 mod svm;
 
@@ -18,6 +20,9 @@ use native::Native;
 use tagwire_sycl::{Cuda, OpenCl};
 
 fn main() -> std::process::ExitCode {
+    if let Some(code) = processes::act_as_peer() {
+        return code;
+    }
     let arguments = libtest_mimic::Arguments::from_args();
     let (cuda, opencl) = (Slot::<Cuda>::all(), Slot::<OpenCl>::all());
     let mut trials = Vec::new();
@@ -25,11 +30,13 @@ fn main() -> std::process::ExitCode {
         let suite = &mut Suite::new(slot, &mut trials);
         add_portable(suite);
         plan::add_cuda(suite);
+        processes::add(suite, &cuda, &opencl);
     }
     for slot in &opencl {
         let suite = &mut Suite::new(slot, &mut trials);
         add_portable(suite);
         plan::add_opencl(suite);
+        processes::add(suite, &cuda, &opencl);
     }
     trials.extend(plan::native_types());
     libtest_mimic::run(&arguments, trials).exit_code()
@@ -44,4 +51,5 @@ fn add_portable<B: Native>(suite: &mut Suite<'_, B>) {
     kernels::add(suite);
     ordering::add(suite);
     misuse::add(suite);
+    messages::add(suite);
 }

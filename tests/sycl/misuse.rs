@@ -21,6 +21,7 @@ pub(crate) fn add<B: Native>(suite: &mut Suite<'_, B>) {
         an_accessor_that_was_not_required,
         waiting_for_oneself,
         a_host_task_that_panics,
+        use_in_a_forked_child,
     );
 }
 
@@ -174,4 +175,31 @@ fn a_host_task_that_panics<B: Native>(rig: &Rig<B>) -> Result<()> {
     rig.queue.handler().host_task(|_| std::panic::resume_unwind(Box::new("the reason")))?;
     assert_refused(rig.queue.wait(), "a host task panicked: the reason");
     rig.queue.handler().host_task(|_| Ok(()))?.wait()
+}
+
+fn use_in_a_forked_child<B: Native>(rig: &Rig<B>) -> Result<()> {
+    let (queue, mut values) = (Queue::new(&rig.context)?, [1_u32]);
+    let buffer = Buffer::with_host_data(&rig.context, &mut values)?;
+    let mut host = buffer.host_write()?;
+    let held = queue.handler().require(&buffer.read()).host_task(|_| Ok(()))?;
+    // SAFETY: the child only allocates, which the C library allows, and then exits at once.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            drop(host);
+            let uses = [held.wait(), queue.wait(), buffer.host_read().map(drop)];
+            let dead =
+                uses.iter().all(|it| it.as_ref().is_err_and(|e| e.kind() == ErrorKind::Forked));
+            // Neither may wait for the command, which has no thread to run it here.
+            drop((queue, buffer));
+            libc::_exit(i32::from(!dead));
+        }
+        let mut status = -1;
+        assert_eq!((libc::waitpid(child, &raw mut status, 0), status), (child, 0));
+    }
+    host[0] = 2;
+    drop(host);
+    held.wait().and(buffer.close())?;
+    assert_eq!(values, [2]);
+    Ok(())
 }

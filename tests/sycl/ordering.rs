@@ -160,18 +160,22 @@ fn a_long_chain_is_held_and_released<B: Native>(rig: &Rig<B>) -> Result<()> {
 }
 
 fn random_commands_match_a_serial_model<B: Native>(rig: &Rig<B>) -> Result<()> {
+    (1..=4).try_for_each(|seed| random_commands(rig, seed))
+}
+
+fn random_commands<B: Native>(rig: &Rig<B>, mut seed: u32) -> Result<()> {
     const BLOCK: usize = 128;
     let (affine, copy) = (rig.kernel("affine")?, rig.kernel("copy")?);
     let queues = [Queue::new(&rig.context)?, Queue::new(&rig.context)?, Queue::new(&rig.context)?];
-    let mut model = Vec::from_iter(0..8 * BLOCK as u32);
+    let mut model = Vec::from_iter(0..9 * BLOCK as u32);
     let whole = Buffer::from_slice(&rig.context, &model)?;
-    let mut seed = 1;
+
     let mut below = |limit: usize| {
         seed = churned(seed, 3);
         (seed >> 8) as usize % limit
     };
-    for step in 0..600_u32 {
-        let (queue, length) = (&queues[below(3)], BLOCK * (1 + below(2)));
+    for step in 0..200_u32 {
+        let (queue, length) = (&queues[below(3)], BLOCK * (1 + below(3)));
         let start = BLOCK * below(7);
         let (range, far) = (start..start + length, (start + 3 * BLOCK) % (7 * BLOCK));
         let part = whole.sub_buffer(range.clone())?;

@@ -28,9 +28,13 @@ impl<B: Backend> Event<B> {
     /// Asks for the command to be given up. [`Event::wait`] then tells whether it was.
     ///
     /// A command held on the host fails with [`Cancelled`](crate::ErrorKind::Cancelled) when its
-    /// turn comes. So does a send or receive that is not yet matched. Anything else runs on.
+    /// turn comes. So does a receive that has no message yet, or a send that has not begun to
+    /// leave. Anything else runs on.
     pub fn cancel(&self) {
-        self.0.cancel();
+        // In a forked child, this would wake the parent's command.
+        if self.0.context.session().is_ok() {
+            self.0.cancel();
+        }
     }
 
     /// Whether [`get_native`](crate::get_native) has a native event to give.

@@ -50,6 +50,6 @@ pub use memory::{
     Write, WriteMode,
 };
 pub use opencl::OpenCl;
-pub use queue::{Handler, InteropHandle, Queue};
+pub use queue::{Handler, InteropHandle, Queue, Receive};
 pub use tagwire_ucs::{Error, ErrorKind, Result};
 pub use vector::{Lanes, Vector};

@@ -80,6 +80,9 @@ pub(crate) trait Memories: NativeTypes {
     /// Whether a sub-buffer must live as long as its allocation.
     const KEEPS_SUB_BUFFERS: bool;
 
+    /// The address that Tagwire can transfer from and to directly, if there is one.
+    fn transfer_address(place: &Place<Self>) -> Option<*mut u8>;
+
     fn allocate(session: &Session<Self>, size: usize) -> Result<Handle<Self::Memory>>;
 
     fn allocate_svm(session: &Session<Self>, size: usize) -> Result<Handle<*mut u8>>;

@@ -102,11 +102,14 @@ signatures!(A B C D E F G H I J K);
 
 /// Turns the driver's status into an error that names it.
 pub(super) fn check(function: &str, status: u32) -> Result<()> {
-    use cudarc::driver::sys::CUresult::{CUDA_ERROR_NO_DEVICE, CUDA_ERROR_OUT_OF_MEMORY};
+    use cudarc::driver::sys::CUresult::{
+        CUDA_ERROR_NO_DEVICE, CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_STUB_LIBRARY,
+    };
     let kind = match status {
         0 => return Ok(()),
         _ if status == CUDA_ERROR_OUT_OF_MEMORY as u32 => ErrorKind::Limit,
         _ if status == CUDA_ERROR_NO_DEVICE as u32 => ErrorKind::Unsupported,
+        _ if status == CUDA_ERROR_STUB_LIBRARY as u32 => ErrorKind::Unsupported,
         _ => ErrorKind::Gpu,
     };
     let mut name = ptr::null();

@@ -17,6 +17,10 @@ use crate::{Error, Result};
 impl Memories for Cuda {
     const KEEPS_SUB_BUFFERS: bool = false;
 
+    fn transfer_address(place: &Place<Self>) -> Option<*mut u8> {
+        Some(address(place))
+    }
+
     fn allocate(session: &Session<Self>, size: usize) -> Result<Handle<*mut c_void>> {
         // Not from a pool: peers can map this kind, and copy to and from it directly.
         // SAFETY: it only writes an address.

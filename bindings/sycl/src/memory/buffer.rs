@@ -126,8 +126,12 @@ impl<B: Backend> WriteBack<'_, B> {
 impl<B: Backend> Drop for WriteBack<'_, B> {
     fn drop(&mut self) {
         // A panic may have cut short the code that would let a receive complete.
-        if !thread::panicking() {
-            let _ = self.run();
+        if !thread::panicking()
+            && let Err(error) = self.run()
+        {
+            tracing::warn!(
+                "a dropped buffer's host data may be stale; `close` reports this: {error}"
+            );
         }
     }
 }

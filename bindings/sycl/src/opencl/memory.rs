@@ -16,6 +16,11 @@ impl Memories for OpenCl {
     /// NVIDIA's driver can crash in releasing a sub-buffer while its siblings are in use.
     const KEEPS_SUB_BUFFERS: bool = true;
 
+    fn transfer_address(_: &Place<Self>) -> Option<*mut u8> {
+        // A buffer has no address, and coarse-grained SVM is out of reach unless it is mapped.
+        None
+    }
+
     fn allocate(session: &Session<Self>, size: usize) -> Result<Handle<cl_mem>> {
         let context = session.context.raw();
         // SAFETY: there is no host pointer, and the new reference is ours.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use tagwire_ucs::lock;
 
 use super::history::History;
-use super::{Dependencies, Mode, Node};
+use super::{Dependencies, Mode, Need, Node};
 use crate::{Backend, Context, Result};
 
 /// An allocation or an image, as far as ordering is concerned.
@@ -59,7 +59,7 @@ pub(crate) fn register<B: Backend, R>(
         history.sweep(|node| node.outcome().map(|outcome| outcome.is_ok()));
         for claim in *claims {
             for (node, feeds) in history.conflicts(&claim.range, claim.mode) {
-                after.add(node, feeds);
+                after.add(node, if feeds { Need::Succeeded } else { Need::Ended });
             }
         }
     }

@@ -1,8 +1,8 @@
 //! The progress of one command.
 //!
 //! A command is held on the host until it is *released*: either put on a native queue, where later
-//! kernels can follow its event without the host's help, or ended. However it ends, everything
-//! that it followed has ended before it, which lets a history forget those.
+//! kernels can follow its event without the host's help, or ended. However it ends, the
+//! conflicting commands before it have ended first, which lets a history forget them.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use async_lock::OnceCell;
 use tagwire_ucs::lock;
 
+use super::Dependencies;
 use crate::backend::Handle;
 use crate::{Backend, Context, Error, ErrorKind, Result};
 
@@ -20,9 +21,10 @@ const SPIN: Duration = Duration::from_micros(30);
 
 pub(crate) struct Node<B: Backend> {
     pub(crate) context: Context<B>,
+    pub(super) begun: OnceCell<()>,
     /// Set on release, to the native event if there is one.
-    released: OnceCell<Option<Handle<B::Event>>>,
-    outcome: OnceLock<Result<()>>,
+    pub(super) released: OnceCell<Option<Handle<B::Event>>>,
+    pub(super) outcome: OnceLock<Result<()>>,
     cancelled: OnceCell<()>,
     hold: Mutex<Hold<B>>,
 }
@@ -32,6 +34,7 @@ impl<B: Backend> Node<B> {
     pub(crate) fn held(context: &Context<B>, after: &Dependencies<B>) -> Arc<Self> {
         Arc::new(Self {
             context: context.clone(),
+            begun: OnceCell::new(),
             released: OnceCell::new(),
             outcome: OnceLock::new(),
             cancelled: OnceCell::new(),
@@ -54,6 +57,16 @@ impl<B: Backend> Node<B> {
     pub(crate) fn release(&self, event: Option<Handle<B::Event>>) {
         *lock(&self.hold) = Hold { after: Vec::new(), thread: None };
         let _ = self.released.set_blocking(event);
+        self.begin();
+    }
+
+    /// Lets go the commands that only had to start after this one.
+    pub(crate) fn begin(&self) {
+        let _ = self.begun.set_blocking(());
+    }
+
+    pub(crate) fn has_begun(&self) -> bool {
+        self.begun.is_initialized()
     }
 
     /// Ends a held command, all of whose dependencies have ended. Later calls do nothing.
@@ -112,6 +125,10 @@ impl<B: Backend> Node<B> {
         let _ = self.cancelled.set_blocking(());
     }
 
+    pub(crate) async fn cancelled(&self) {
+        self.cancelled.wait().await;
+    }
+
     pub(crate) fn check_wanted(&self) -> Result<()> {
         match self.cancelled.get() {
             Some(()) => Err(Error::new(ErrorKind::Cancelled, "the command was cancelled")),
@@ -124,60 +141,4 @@ impl<B: Backend> Node<B> {
 struct Hold<B: Backend> {
     after: Vec<Arc<Node<B>>>,
     thread: Option<ThreadId>,
-}
-
-/// The commands that one command follows, each with whether it must have succeeded.
-pub(crate) struct Dependencies<B: Backend>(Vec<(Arc<Node<B>>, bool)>);
-
-impl<B: Backend> Dependencies<B> {
-    pub(crate) fn add(&mut self, node: &Arc<Node<B>>, must_succeed: bool) {
-        self.0.push((node.clone(), must_succeed));
-    }
-
-    pub(crate) fn nodes(&self) -> impl Iterator<Item = &Arc<Node<B>>> {
-        self.0.iter().map(|(node, _)| node)
-    }
-
-    pub(crate) fn are_released(&self) -> bool {
-        self.nodes().all(|node| node.released.is_initialized())
-    }
-
-    pub(crate) async fn released(&self) {
-        for (node, _) in &self.0 {
-            node.released.wait().await;
-        }
-    }
-
-    /// Once all are released, the events that a kernel must follow, or the failure that stops it.
-    pub(crate) fn native_events(&self) -> Result<Vec<Handle<B::Event>>> {
-        let mut events = Vec::new();
-        for (node, must_succeed) in &self.0 {
-            match node.outcome.get() {
-                Some(Err(error)) if *must_succeed => return Err(error.clone()),
-                Some(_) => {}
-                None => events.extend(node.native().cloned()),
-            }
-        }
-        Ok(events)
-    }
-
-    /// Waits for every one to end, even after a failure, and gives the first failure that matters.
-    pub(crate) async fn ended(&self) -> Result<()> {
-        // This part takes no thread, so it comes first.
-        self.released().await;
-        let mut result = Ok(());
-        for (node, must_succeed) in &self.0 {
-            let outcome = node.ended().await;
-            if *must_succeed {
-                result = result.and(outcome);
-            }
-        }
-        result
-    }
-}
-
-impl<B: Backend> Default for Dependencies<B> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Queue;
 use super::pending::Command;
 use crate::memory::Needs;
-use crate::order::{Dependencies, Node, Task, register, spawn};
+use crate::order::{Dependencies, Need, Node, Task, register, spawn};
 use crate::{AccessMode, Accessor, Backend, Data, Event, Result};
 
 /// One command in the making. Declare what it needs, then submit it by saying what it does.
@@ -16,13 +16,13 @@ use crate::{AccessMode, Accessor, Backend, Data, Event, Result};
 pub struct Handler<'q, B: Backend> {
     pub(super) queue: &'q Queue<B>,
     pub(super) needs: Needs<B>,
-    after: Dependencies<B>,
+    pub(super) after: Dependencies<B>,
 }
 
 impl<'q, B: Backend> Handler<'q, B> {
     /// Has the command follow `event`, which must be of the queue's context.
     pub fn depends_on(mut self, event: &Event<B>) -> Self {
-        self.after.add(&event.0, true);
+        self.after.add(&event.0, Need::Succeeded);
         self
     }
 
@@ -67,7 +67,7 @@ impl<'q, B: Backend> Handler<'q, B> {
         F: Future<Output = Result<()>> + Send,
     {
         let target = self.queue.target();
-        self.after.add(&target.native_work()?, false);
+        self.after.add(&target.native_work()?, Need::Ended);
         self.submit((), |after| {
             let node = Node::held(&target.context, &after);
             let command = node.clone();

@@ -2,19 +2,26 @@
 
 mod handler;
 mod host_task;
+mod lanes;
 mod launch;
+mod message;
 mod pending;
 
-use std::sync::Arc;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
 use std::{fmt, thread};
 
+use bytemuck::Pod;
 pub use handler::Handler;
 pub use host_task::InteropHandle;
+use lanes::Lane;
+pub use message::Receive;
 use pending::Pending;
+use tagwire::{Endpoint, Match, Shared, SharedWorker};
 
 use crate::backend::{Handle, foreign};
 use crate::order::Node;
-use crate::{Backend, Context, Device, Event, Kernel, KernelArg, NdRange, Result};
+use crate::{Backend, Context, Data, Device, Event, Kernel, KernelArg, NdRange, Result, Span};
 
 /// Takes commands for one device, and returns without waiting for them.
 ///
@@ -27,6 +34,8 @@ use crate::{Backend, Context, Device, Event, Kernel, KernelArg, NdRange, Result}
 pub struct Queue<B: Backend> {
     target: Target<B>,
     pending: Pending<B>,
+    /// The last message of each lane, while it may not have been posted.
+    unposted: Mutex<Vec<(Lane, Arc<Node<B>>)>>,
 }
 
 impl<B: Backend> Queue<B> {
@@ -86,6 +95,26 @@ impl<B: Backend> Queue<B> {
         unsafe { self.parallel_for(1, kernel, arguments) }
     }
 
+    /// Short for [`Handler::send`].
+    pub fn send<T: Data + Pod>(
+        &self,
+        peer: &Endpoint<Shared>,
+        tag: u64,
+        data: &impl Deref<Target = Span<T, B>>,
+    ) -> Result<Event<B>> {
+        self.handler().send(peer, tag, data)
+    }
+
+    /// Short for [`Handler::recv`].
+    pub fn recv<T: Data + Pod>(
+        &self,
+        worker: &SharedWorker,
+        pattern: impl Into<Match>,
+        data: &impl Deref<Target = Span<T, B>>,
+    ) -> Result<Receive<B>> {
+        self.handler().recv(worker, pattern, data)
+    }
+
     /// Blocks until every command submitted so far has ended, and gives the first failure since
     /// the last call. Like [`Event::wait`], it refuses to wait for the calling thread.
     pub fn wait(&self) -> Result<()> {
@@ -98,7 +127,8 @@ impl<B: Backend> Queue<B> {
         device: Device<B>,
         queue: Handle<B::Queue>,
     ) -> Self {
-        Self { target: Target { context: context.clone(), device, queue }, pending: Pending::new() }
+        let target = Target { context: context.clone(), device, queue };
+        Self { target, pending: Pending::new(), unposted: Mutex::default() }
     }
 
     pub(crate) fn target(&self) -> &Target<B> {
@@ -113,9 +143,8 @@ impl<B: Backend> Drop for Queue<B> {
         }
         if thread::panicking() {
             self.pending.cancel();
-        } else {
-            // Only `wait` can report a failure.
-            let _ = self.pending.wait();
+        } else if let Err(error) = self.pending.wait() {
+            tracing::warn!("a queue was dropped with a failure that no `wait` reported: {error}");
         }
         self.pending.detach();
     }

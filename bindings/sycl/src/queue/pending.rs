@@ -57,9 +57,7 @@ impl<B: Backend> Pending<B> {
 
     /// Leaves the commands untouched, as a forked child must.
     pub(super) fn forget(&self) {
-        if let Ok(mut list) = self.0.try_lock() {
-            mem::forget(mem::take(&mut list.commands));
-        }
+        mem::forget(mem::take(&mut lock(&self.0).commands));
     }
 }
 
