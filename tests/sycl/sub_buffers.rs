@@ -26,6 +26,7 @@ pub(crate) fn add<B: Native>(suite: &mut Suite<'_, B>) {
         overlapping_in_two_kernels,
         reinterpreted_keeps_its_origin,
         nested_origins_add_up,
+        overlapping_ones_are_dropped_in_any_order,
     );
 }
 
@@ -95,6 +96,25 @@ fn nested_origins_add_up<B: Native>(rig: &Rig<B>) -> Result<()> {
     unsafe { rig.queue.parallel_for(LENGTH, &set, &[&last.read(), &last.write(), &128_u32, &7]) }?;
     last.close()?;
     assert_eq!(values, by_quarter([None, None, None, Some(7)]));
+    Ok(())
+}
+
+fn overlapping_ones_are_dropped_in_any_order<B: Native>(rig: &Rig<B>) -> Result<()> {
+    let ranges = [0..128, 256..384, 128..384, 256..512, 0..384, 128..256, 128..512, 0..256];
+    for last in 0..ranges.len() {
+        let whole = Buffer::from_slice(&rig.context, &counting())?;
+        let mut parts = Vec::new();
+        for range in ranges.clone() {
+            let part = whole.sub_buffer(range)?;
+            part.host_read_write()?[0] += 1000;
+            parts.push(part);
+        }
+        let survivor = parts.remove(last);
+        drop((whole, parts));
+        let start = ranges[last].start;
+        let writes = ranges.iter().filter(|range| range.start == start).count();
+        assert_eq!(survivor.host_read()?[0] as usize, start + 1000 * writes);
+    }
     Ok(())
 }
 

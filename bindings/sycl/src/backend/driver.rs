@@ -77,7 +77,7 @@ pub(crate) trait Queues: NativeTypes {
 /// The `unsafe` calls share a contract: sizes and ranges lie inside the memory, host pointers are
 /// valid for them, and no command that conflicts with the call is running.
 pub(crate) trait Memories: NativeTypes {
-    /// Whether a sub-buffer must live as long as its allocation.
+    /// Whether sub-buffers are objects of the driver, which `memory::sub_buffers` must look after.
     const KEEPS_SUB_BUFFERS: bool;
 
     /// The address that Tagwire can transfer from and to directly, if there is one.

@@ -1,12 +1,12 @@
 //! One piece of native memory, and the native objects that stand for parts of it.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use async_lock::OnceCell;
 use tagwire_ucs::lock;
 
+use super::sub_buffers::SubBuffers;
 use crate::backend::{Handle, Place};
 use crate::order::{Resource, overlap};
 use crate::{Backend, Context, Error, Result};
@@ -17,7 +17,7 @@ pub(super) struct Allocation<B: Backend> {
     root: Place<B>,
     /// Made once, because OpenCL does not keep two buffers over the same memory coherent.
     buffer_over_svm: OnceCell<Handle<B::Memory>>,
-    sub_buffers: Mutex<HashMap<Range<usize>, Handle<B::Memory>>>,
+    sub_buffers: Mutex<SubBuffers<Handle<B::Memory>>>,
     mapped: Mutex<Vec<Range<usize>>>,
 }
 
@@ -28,7 +28,7 @@ impl<B: Backend> Allocation<B> {
             size,
             root,
             buffer_over_svm: OnceCell::new(),
-            sub_buffers: Mutex::default(),
+            sub_buffers: Mutex::new(SubBuffers::new()),
             mapped: Mutex::default(),
         }
     }
@@ -58,16 +58,13 @@ impl<B: Backend> Allocation<B> {
         if range.is_empty() || range.len() == self.size {
             return Ok(whole.clone());
         }
-        let mut kept = lock(&self.sub_buffers);
-        if let Some(part) = kept.get(range) {
-            return Ok(part.clone());
-        }
         // SAFETY: the range is inside, and not empty.
-        let part = unsafe { B::sub_buffer(whole, range.clone()) }?;
+        let create = || unsafe { B::sub_buffer(whole, range.clone()) };
         if B::KEEPS_SUB_BUFFERS {
-            kept.insert(range.clone(), part.clone());
+            lock(&self.sub_buffers).get_or_create(range.clone(), create)
+        } else {
+            create()
         }
-        Ok(part)
     }
 
     /// Notes that `range` is about to be mapped, unless some of it is already.

@@ -5,6 +5,7 @@ mod allocation;
 mod buffer;
 mod host_accessor;
 mod span;
+mod sub_buffers;
 mod svm;
 mod view;
 

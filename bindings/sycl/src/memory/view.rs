@@ -11,9 +11,10 @@ use crate::{Backend, Context, Error, ErrorKind, Result};
 /// Some bytes of an allocation, which it keeps alive.
 #[derive(Clone)]
 pub(crate) struct View<B: Backend> {
+    /// Dropped first, so that it is the allocation that releases a sub-buffer.
+    place: Place<B>,
     allocation: Arc<Allocation<B>>,
     range: Range<usize>,
-    place: Place<B>,
 }
 
 impl<B: Backend> View<B> {

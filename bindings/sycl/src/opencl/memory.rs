@@ -13,7 +13,6 @@ use crate::backend::{Handle, Memories, Place, Queues, Session};
 use crate::{Error, ErrorKind, Result};
 
 impl Memories for OpenCl {
-    /// NVIDIA's driver can crash in releasing a sub-buffer while its siblings are in use.
     const KEEPS_SUB_BUFFERS: bool = true;
 
     fn transfer_address(_: &Place<Self>) -> Option<*mut u8> {

@@ -52,6 +52,7 @@ impl<'q, B: Backend> Handler<'q, B> {
             context.check_owns("event", &node.context)?;
         }
         let (node, task) = register(&self.needs.claims, self.after, start)?;
+        // The memory goes last, after the handles to its parts that `uses` may hold.
         let uses = Box::new((uses, self.needs.memory));
         self.queue.pending.add(Command { node: node.clone(), task, uses });
         Ok(Event(node))
