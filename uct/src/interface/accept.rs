@@ -1,9 +1,11 @@
 //! Letting in the workers that connect to us, and nobody else.
 
 use std::io;
+use std::os::fd::AsFd;
 
 use mio::Interest;
-use mio::net::TcpStream;
+use mio::net::{TcpListener, TcpStream, UnixListener};
+use nix::poll::{PollFd, PollFlags, poll};
 use tagwire_ucs::{Error, ErrorKind, Result};
 
 use super::{Interface, Source};
@@ -57,7 +59,7 @@ impl Interface {
         // Each caller is admitted before the next is accepted, so that it gets the descriptors it needs.
         self.admit_unix_guests(sink)?;
         while let Some(listener) = &self.unix_listener
-            && let Some(stream) = next_caller(|| listener.accept())?
+            && let Some(stream) = next_caller(listener, UnixListener::accept)?
         {
             if shm::peer_pid(&stream).is_some() {
                 self.poller.watch(&stream, Source::Door)?;
@@ -92,7 +94,7 @@ impl Interface {
 
     fn accept_tcp(&mut self, sink: &mut impl Sink) -> Result<()> {
         for index in 0..self.tcp_listeners.len() {
-            while let Some(stream) = next_caller(|| self.tcp_listeners[index].accept())? {
+            while let Some(stream) = next_caller(&self.tcp_listeners[index], TcpListener::accept)? {
                 if self.tcp_guests.len() == MAX_GUESTS {
                     let oldest = self
                         .tcp_guests
@@ -133,15 +135,21 @@ impl Interface {
     }
 }
 
-fn next_caller<S, A>(accept: impl Fn() -> io::Result<(S, A)>) -> Result<Option<S>> {
+fn next_caller<L: AsFd, S, A>(
+    listener: &L,
+    accept: fn(&L) -> io::Result<(S, A)>,
+) -> Result<Option<S>> {
     loop {
-        match accept() {
+        match accept(listener) {
             Ok((stream, _)) => return Ok(Some(stream)),
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
             Err(error) => {
                 let error = Error::system("accept a connection", error);
-                return if error.kind() == ErrorKind::Limit { Err(error) } else { Ok(None) };
+                // At the limit, `accept` fails whether or not anyone is calling.
+                let mut door = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
+                let is_stalled = error.kind() == ErrorKind::Limit && poll(&mut door, 0u8) != Ok(0);
+                return if is_stalled { Err(error) } else { Ok(None) };
             }
         }
     }
