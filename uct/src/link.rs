@@ -7,7 +7,7 @@ use tagwire_ucs::config::Transport;
 use tagwire_ucs::{Error, ErrorKind};
 
 use crate::shm::ShmLink;
-use crate::tcp::{Dial, TcpLink, framing};
+use crate::tcp::{Dial, TcpLink, framing, silence};
 use crate::{Neighbour, WorkerId};
 
 /// Names a link until it is [removed](crate::Interface::remove). Numbers are small and reused.
@@ -81,9 +81,7 @@ impl Fault {
         };
         match self {
             Self::Closed => lost(&"it exited, or closed the link by force"),
-            Self::Silent(timeout) => {
-                lost(&format_args!("its host was silent for {timeout:?} (TAGWIRE_LINK_TIMEOUT)"))
-            }
+            Self::Silent(timeout) => lost(&silence::explain(timeout)),
             Self::Broken(error) => lost(&error),
             Self::Refused(error) => error,
         }

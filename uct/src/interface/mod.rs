@@ -209,7 +209,7 @@ impl Interface {
     }
 
     fn liveness_interval(&self) -> Duration {
-        self.config.link_timeout / 16
+        self.config.link_timeout / tcp::silence::CHECKS
     }
 
     #[inline(never)]

@@ -271,14 +271,12 @@ impl Interface {
 
     fn check_liveness(&mut self, sink: &mut impl Sink) -> bool {
         self.drop_silent_guests();
-        // Silence is seen up to one check late, and judged up to one check later.
         let timeout = self.config.link_timeout;
-        let silence = timeout - 2 * self.liveness_interval();
         let mut opened = false;
         for id in (0..self.links.capacity() as u32).map(LinkId) {
             match self.links.get_mut(id.index()).map(|link| &mut link.state) {
                 Some(State::Tcp(link)) => {
-                    let is_lost = !link.may_read && link.is_silent(silence);
+                    let is_lost = !link.may_read && link.is_silent(timeout);
                     self.faulty.extend(is_lost.then_some((id, Fault::Silent(timeout))));
                 }
                 Some(State::Dialling(_)) => opened |= self.advance_dial(id, sink),

@@ -2,13 +2,14 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 use tagwire_ucs::{Error, Result};
 
 use super::handshake::{Challenge, Exchange, Hello, MAGIC, Proof, Prover, WELCOME, shorter};
+use super::silence::{self, Silence};
 use crate::{Address, WorkerId, random};
 
 /// A listener drops a caller that is slow to speak, as we are if our user computes. So call again.
@@ -26,7 +27,7 @@ pub(crate) struct Dial {
 struct Attempt {
     socket: SocketAddr,
     exchange: Exchange,
-    started: Instant,
+    silence: Silence,
     redials: u8,
     stage: Stage,
 }
@@ -110,7 +111,7 @@ impl Dial {
             Ok(exchange) => self.attempts.push(Attempt {
                 socket,
                 exchange,
-                started: Instant::now(),
+                silence: Silence::new(),
                 redials,
                 stage: Stage::Connecting,
             }),
@@ -130,16 +131,13 @@ impl Attempt {
         timeout: Duration,
         may_prove: bool,
     ) -> io::Result<bool> {
+        let silent = || io::Error::other(silence::explain(timeout));
         if let Stage::Connecting = self.stage {
             if let Some(error) = self.exchange.stream.take_error()? {
                 return Err(error);
             }
             if self.exchange.stream.peer_addr().is_err() {
-                return if self.started.elapsed() < timeout {
-                    Ok(false)
-                } else {
-                    Err(ErrorKind::TimedOut.into())
-                };
+                return if self.silence.is_long(timeout) { Err(silent()) } else { Ok(false) };
             }
             let (timeout_seconds, nonce) =
                 (timeout.as_secs() as u32, random().map_err(io::Error::other)?);
@@ -153,6 +151,9 @@ impl Attempt {
             self.exchange.keep_alive(timeout)?;
             self.exchange.send(&hello)?;
             self.stage = Stage::Greeted(hello);
+        }
+        if self.silence.outlasts(&self.exchange.stream, timeout) {
+            return Err(silent());
         }
         if let Stage::Greeted(hello) = self.stage
             && may_prove

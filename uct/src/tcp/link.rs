@@ -1,13 +1,14 @@
 //! One end of an open TCP link.
 
 use std::io::{self, ErrorKind, Read};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use mio::net::TcpStream;
 use tagwire_ucs::memory::Span;
 use tagwire_ucs::sys::socket;
 
 use super::framing::{Deframer, header};
+use super::silence::Silence;
 use crate::link::Fault;
 use crate::{Frame, LinkId, Sent, Sink};
 
@@ -35,8 +36,7 @@ pub(crate) struct TcpLink {
     /// The kernel has seen the stream's end, so a short read does not mean that we have caught up.
     pub(crate) is_closing: bool,
     expects_bulk: bool,
-    /// The count of arrived segments when it last changed, and when that was.
-    last_heard: (Option<u32>, Instant),
+    silence: Silence,
 }
 
 impl TcpLink {
@@ -52,7 +52,7 @@ impl TcpLink {
             may_write: true,
             is_closing: false,
             expects_bulk: false,
-            last_heard: (None, Instant::now()),
+            silence: Silence::new(),
         }
     }
 
@@ -131,14 +131,8 @@ impl TcpLink {
             .is_ok_and(|pending| self.written.saturating_sub(pending) >= self.vital_end)
     }
 
-    /// Whether nothing at all has come for `timeout`. A stopped or busy peer's kernel still
-    /// sends and answers keep-alive probes.
     pub(crate) fn is_silent(&mut self, timeout: Duration) -> bool {
-        let segments = socket::segments_received(&self.stream);
-        if segments.is_none() || segments != self.last_heard.0 {
-            self.last_heard = (segments, Instant::now());
-        }
-        self.last_heard.1.elapsed() >= timeout
+        self.silence.outlasts(&self.stream, timeout)
     }
 
     /// Writes what is gathered and then `body`, and gathers what does not fit.

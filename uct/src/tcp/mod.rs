@@ -6,6 +6,7 @@ mod guest;
 mod handshake;
 mod link;
 mod listen;
+pub(crate) mod silence;
 
 pub(crate) use dial::Dial;
 pub(crate) use guest::Guest;
