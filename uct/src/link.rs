@@ -51,7 +51,7 @@ pub(crate) enum State {
     Shm(ShmLink),
     Tcp(Box<TcpLink>),
     Dialling(Box<Dial>),
-    Ended { was_delivered: bool },
+    Ended { was_delivered: bool, written: u64 },
 }
 
 impl Link {

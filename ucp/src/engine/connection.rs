@@ -183,13 +183,9 @@ impl Core {
                 peer.flushes.push((token, flush));
             }
         }
-        let in_control = peer.control.drain(..).filter_map(|(_, parked)| parked);
-        for mut parked in peer.unwritten.drain(..).map(|(_, parked)| parked).chain(in_control) {
-            if parked.needs_link {
-                (parked.outcome.error, peer.lost_sends) = (Some(cause.clone()), true);
-            }
-            self.events.push(Event::Done(parked.token, parked.outcome));
-        }
+        // No link writes that far, so `report_written` fails these.
+        let in_control = peer.control.drain(..).filter_map(|(_, parked)| Some((u64::MAX, parked?)));
+        peer.unwritten.extend(in_control);
         self.ended.push(peer.remote);
         let has_transfers = peer.counts.transfers > 0;
         self.peers.failed += 1;
@@ -264,9 +260,7 @@ impl Core {
     pub(super) fn wind_down(&mut self, io: &mut Interface, link: LinkId) -> bool {
         let peer = &mut self.peers[link];
         if peer.failure.is_some() {
-            return peer.counts.transfers == 0
-                && peer.flushes.is_empty()
-                && self.free_link(io, link);
+            return peer.counts.transfers == 0 && !peer.has_output() && self.free_link(io, link);
         }
         let is_unused = peer.counts.endpoints == 0 && !peer.has_output();
         let farewell = &peer.farewell;

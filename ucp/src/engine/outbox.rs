@@ -54,9 +54,8 @@ impl Core {
             worked |= self.pump_queue(io, link, |peer| &mut peer.replies);
             worked |= self.pump_queue(io, link, |peer| &mut peer.sends);
             worked |= self.pump_streams(io, link);
-            worked |= self.report_written(io, link);
         }
-        worked | self.report_flushes(io, link)
+        worked | self.report_written(io, link) | self.report_flushes(io, link)
     }
 
     pub(super) fn pump_control(&mut self, io: &mut Interface, link: LinkId) -> bool {
@@ -108,16 +107,21 @@ impl Core {
         worked
     }
 
+    /// Reports the completions whose frames have left, and once the link has failed, the rest.
     fn report_written(&mut self, io: &Interface, link: LinkId) -> bool {
-        let unwritten = &mut self.peers[link].unwritten;
-        if unwritten.is_empty() {
+        let peer = &mut self.peers[link];
+        if peer.unwritten.is_empty() {
             return false;
         }
-        let written = io.written(link);
-        let count = unwritten.iter().take_while(|(mark, _)| *mark <= written).count();
-        self.events.extend(
-            unwritten.drain(..count).map(|(_, parked)| Event::Done(parked.token, parked.outcome)),
-        );
+        let (written, has_failed) = (io.written(link), peer.failure.is_some());
+        let count =
+            peer.unwritten.iter().take_while(|(mark, _)| *mark <= written || has_failed).count();
+        for (mark, mut parked) in peer.unwritten.drain(..count) {
+            if mark > written && parked.needs_link {
+                (parked.outcome.error, peer.lost_sends) = (peer.failure.clone(), true);
+            }
+            self.events.push(Event::Done(parked.token, parked.outcome));
+        }
         count > 0
     }
 }

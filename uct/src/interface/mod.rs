@@ -126,6 +126,7 @@ impl Interface {
     pub fn written(&self, id: LinkId) -> u64 {
         match &self.links[id.index()].state {
             State::Tcp(link) => link.written(),
+            State::Ended { written, .. } => *written,
             _ => 0,
         }
     }
@@ -136,14 +137,16 @@ impl Interface {
         match &self.links[id.index()].state {
             State::Shm(_) | State::Dialling(_) => true,
             State::Tcp(link) => link.is_acknowledged(),
-            State::Ended { was_delivered } => *was_delivered,
+            State::Ended { was_delivered, .. } => *was_delivered,
         }
     }
 
     /// Ends a link at once, without telling the [`Sink`](crate::Sink).
     pub fn end(&mut self, id: LinkId) {
+        let written = self.written(id);
         let link = &mut self.links[id.index()];
-        let state = std::mem::replace(&mut link.state, State::Ended { was_delivered: true });
+        let state =
+            std::mem::replace(&mut link.state, State::Ended { was_delivered: true, written });
         // A forked child may hold these sockets too, so closing ours would not be enough.
         let was_delivered = match state {
             State::Shm(shm) => {
@@ -164,9 +167,9 @@ impl Interface {
                 self.tcp_links -= 1;
                 true
             }
-            State::Ended { was_delivered } => was_delivered,
+            State::Ended { was_delivered, .. } => was_delivered,
         };
-        link.state = State::Ended { was_delivered };
+        link.state = State::Ended { was_delivered, written };
         for list in [&mut self.active, &mut self.unflushed, &mut self.calling] {
             list.retain(|&other| other != id);
         }
