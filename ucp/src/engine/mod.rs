@@ -164,7 +164,8 @@ impl Engine {
             return false;
         }
         self.io.arm();
-        if self.progress() {
+        // That progress may have been the first to find a ring full.
+        if self.progress() || (self.core.has_chores() && self.io.arm()) {
             self.io.disarm();
         } else if self.core.needs_polling() {
             self.io.wake_within(POLL_AGAIN);

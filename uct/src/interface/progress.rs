@@ -67,7 +67,9 @@ impl Interface {
 
     /// Asks peers to wake us. If the next [`progress`](Self::progress) finds nothing, it is safe
     /// to sleep until this descriptor is readable.
-    pub fn arm(&mut self) {
+    ///
+    /// Returns whether it asked for anything new: for room, say, after a send has found none.
+    pub fn arm(&mut self) -> bool {
         let mut has_new_ticket = false;
         for (_, link) in &mut self.links {
             if let State::Shm(link) = &mut link.state {
@@ -80,6 +82,7 @@ impl Interface {
         if has_new_ticket {
             self.pace.second_look = Some(Instant::now() + SECOND_LOOK);
         }
+        has_new_ticket
     }
 
     /// Whether nothing has happened since the last [`arm`](Self::arm).
