@@ -71,12 +71,15 @@ impl Account {
         self.held += cost;
     }
 
+    /// Books a message's departure. Returns whether the sender is waiting for the room.
     #[inline(always)]
-    pub(crate) fn release(&mut self, cost: usize, pool: &mut Pool) {
+    pub(crate) fn release(&mut self, cost: usize, pool: &mut Pool) -> bool {
         self.held -= cost;
-        if self.drawn > 0 {
-            self.settle(pool);
+        if self.drawn | usize::from(self.told_dry) == 0 {
+            return false;
         }
+        self.settle(pool);
+        self.told_dry
     }
 
     /// Whether the sender was told to expect no more credit.
@@ -105,7 +108,7 @@ impl Account {
 
     /// Takes back the credit of a sender that is gone.
     pub(crate) fn close(&mut self, pool: &mut Pool) {
-        self.granted = 0;
+        (self.granted, self.told_dry) = (0, false);
         self.settle(pool);
     }
 

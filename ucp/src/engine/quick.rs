@@ -88,7 +88,9 @@ impl Engine {
             (message.link, message.cost, message.length, message.kept());
         core.unexpected.remove(place);
         core.payloads.free(kept);
-        core.release_credit(link, cost);
+        if core.release_credit(link, cost) {
+            self.kick(link);
+        }
         Some(Quick::Done(Envelope::new(stamp, length)))
     }
 

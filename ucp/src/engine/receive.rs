@@ -175,7 +175,9 @@ impl Engine {
             return Started::Pending(Handle::default());
         }
         let outcome = land(stamp, self.core.payloads.bytes_of(&message), &buffer);
-        self.core.forget(&message);
+        if self.core.forget(&message) {
+            self.kick(message.link);
+        }
         Started::Done(outcome)
     }
 
@@ -211,20 +213,25 @@ impl Core {
         message
     }
 
-    /// Frees what a message that was kept took.
-    pub(super) fn forget(&mut self, message: &Message) {
+    /// Frees what a message that was kept took. Returns whether there may now be credit to send.
+    pub(super) fn forget(&mut self, message: &Message) -> bool {
         self.payloads.free(message.kept());
-        self.release_credit(message.link, message.cost);
+        self.release_credit(message.link, message.cost)
     }
 
+    /// Returns whether there may now be credit to send.
     #[inline(always)]
-    pub(super) fn release_credit(&mut self, link: LinkId, cost: u32) {
+    pub(super) fn release_credit(&mut self, link: LinkId, cost: u32) -> bool {
         let peer = &mut self.peers[link];
-        peer.account.release(cost as usize, &mut self.pool);
+        let is_awaited = peer.account.release(cost as usize, &mut self.pool);
         peer.counts.messages -= 1;
         if peer.counts.messages == 0 && peer.failure.is_some() {
             self.attend(link);
         }
+        if is_awaited {
+            self.grant_credit(link);
+        }
+        is_awaited
     }
 
     /// Takes the buffer of a receive that is no longer posted.
