@@ -27,6 +27,11 @@ pub(crate) fn cost(length: usize) -> usize {
     length + OVERHEAD
 }
 
+/// How many messages toward [`OFFER_LIMIT`] one with a user's header of `length` bytes counts as.
+pub(crate) fn weight(length: usize) -> u8 {
+    1 + (length / 256) as u8
+}
+
 /// One worker's budget.
 pub(crate) struct Pool {
     budget: usize,

@@ -78,7 +78,7 @@ pub(super) struct Counts {
     /// Those that our user started, and their bytes.
     pub(super) outgoing: usize,
     pub(super) outgoing_bytes: usize,
-    /// Those of them that the peer has heard of.
+    /// Those of them that the peer has heard of, by [weight](crate::credit::weight).
     pub(super) announced: usize,
     /// Those of them that are one-sided.
     pub(super) accesses: usize,

@@ -144,7 +144,7 @@ impl Core {
             if !std::mem::replace(&mut peer.has_warned, true) {
                 let remote = peer.remote;
                 tagwire_ucs::warn(format_args!(
-                    "worker {remote} has {OFFER_LIMIT} unmatched messages from us; later ones wait here until it receives some"
+                    "worker {remote} has all the unmatched messages from us that it may ({OFFER_LIMIT} headers); later ones wait here until it receives some"
                 ));
             }
             return false;
@@ -175,9 +175,13 @@ impl Core {
     pub(super) fn await_answer(&mut self, key: usize, stage: Stage) {
         let transfer = &mut self.transfers[key];
         let counts = &mut self.peers[transfer.link].counts;
-        transfer.stage = stage;
-        transfer.traits.is_announced = transfer.traits.is_outgoing;
-        counts.announced += usize::from(transfer.traits.is_announced);
+        let header = match std::mem::replace(&mut transfer.stage, stage) {
+            Stage::Queued(label, _) => label.header_length(),
+            _ => 0,
+        };
+        transfer.traits.announced =
+            if transfer.traits.is_outgoing { credit::weight(header) } else { 0 };
+        counts.announced += usize::from(transfer.traits.announced);
         counts.accesses += usize::from(transfer.traits.is_access);
     }
 

@@ -46,7 +46,7 @@ pub(super) struct Traits {
     pub(super) is_receive: bool,
     /// Counted as [outgoing](super::peer::Counts), and in turn as announced and as an access.
     pub(super) is_outgoing: bool,
-    pub(super) is_announced: bool,
+    pub(super) announced: u8,
     pub(super) is_access: bool,
     /// Even a stream ends with a receipt, because the target may yet refuse it.
     pub(super) is_put: bool,
@@ -278,8 +278,8 @@ impl Core {
         peer.counts.transfers -= 1;
         peer.counts.outgoing -= usize::from(traits.is_outgoing);
         peer.counts.outgoing_bytes -= if traits.is_outgoing { buffer.len() } else { 0 };
-        peer.counts.announced -= usize::from(traits.is_announced);
-        peer.counts.accesses -= usize::from(traits.is_announced && traits.is_access);
+        peer.counts.announced -= usize::from(traits.announced);
+        peer.counts.accesses -= usize::from(traits.announced > 0 && traits.is_access);
         if offer != 0 {
             peer.offers.remove(&offer);
         }
