@@ -1,4 +1,4 @@
-//! The life of a link: connecting, flushing, the farewell that frees it, and its failure.
+//! The life of a link: connecting, flushing, and its failure.
 
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -256,47 +256,8 @@ impl Core {
         true
     }
 
-    /// Takes a link that nobody here needs one step toward its end. Returns whether it moved.
-    pub(super) fn wind_down(&mut self, io: &mut Interface, link: LinkId) -> bool {
-        let peer = &mut self.peers[link];
-        if peer.failure.is_some() {
-            return peer.counts.transfers == 0 && !peer.has_output() && self.free_link(io, link);
-        }
-        let is_unused = peer.counts.endpoints == 0 && !peer.has_output();
-        let farewell = &peer.farewell;
-        if is_unused && !farewell.said && (farewell.is_ours_to_start || farewell.heard) {
-            // Until our bytes are with the peer, a new link could overtake them.
-            if !self.is_delivered(io, link) {
-                return false;
-            }
-            let farewell = &mut self.peers[link].farewell;
-            (farewell.said, farewell.is_route) = (true, false);
-            self.queue_control(link, Control::Bye);
-            self.pump_control(io, link);
-            // The next step may be due already.
-            self.peers[link].needs_polling = true;
-            return true;
-        }
-        let is_over = is_unused
-            && farewell.said
-            && farewell.heard
-            && peer.counts.transfers == 0
-            && peer.offers.is_empty();
-        if is_over && self.is_delivered(io, link) {
-            io.flush();
-            io.end(link);
-            self.fail_link(
-                link,
-                Error::new(ErrorKind::PeerLost, "both sides have closed the link"),
-            );
-            self.peers[link].needs_polling = true;
-            return true;
-        }
-        false
-    }
-
     /// Frees the descriptors and memory of a link that has ended, and its record if that is unused.
-    fn free_link(&mut self, io: &mut Interface, link: LinkId) -> bool {
+    pub(super) fn free_link(&mut self, io: &mut Interface, link: LinkId) -> bool {
         self.fail_orphaned_receives(io);
         let peer = &mut self.peers[link];
         peer.relay = Relay::default();
@@ -314,7 +275,7 @@ impl Core {
     }
 
     /// Whether all that we sent is with the peer's host. If not, asks it to say so soon.
-    fn is_delivered(&mut self, io: &mut Interface, link: LinkId) -> bool {
+    pub(super) fn is_delivered(&mut self, io: &mut Interface, link: LinkId) -> bool {
         let is_delivered = io.is_delivered(link);
         let peer = &mut self.peers[link];
         peer.needs_polling |= !is_delivered;
@@ -323,29 +284,6 @@ impl Core {
             self.pump_control(io, link);
         }
         is_delivered
-    }
-
-    pub(super) fn refer_to(&mut self, link: LinkId) -> PeerId {
-        let peer = &mut self.peers[link];
-        peer.farewell.is_route = !peer.farewell.said;
-        peer.counts.endpoints += 1;
-        PeerId(link)
-    }
-
-    /// The link on which messages to `remote` can go without overtaking earlier ones.
-    pub(super) fn usable_link(&self, io: &Interface, remote: WorkerId) -> Option<LinkId> {
-        let links = || {
-            io.links_to(remote)
-                .iter()
-                .map(|&link| (link, &self.peers[link]))
-                .filter(|(_, peer)| peer.failure.is_none())
-        };
-        let may_be_unread = links().any(|(_, peer)| peer.farewell.said && !peer.farewell.heard);
-        let is_fresh = |peer: &Peer| !may_be_unread && !peer.farewell.said && !peer.farewell.heard;
-        links()
-            .find(|(_, peer)| peer.farewell.is_route)
-            .or_else(|| links().find(|(_, peer)| is_fresh(peer)))
-            .map(|(link, _)| link)
     }
 
     fn fail_receives(&mut self, unwanted: impl Fn(crate::Match) -> bool, cause: &Error) {

@@ -7,7 +7,7 @@ use tagwire_uct::{Frame, LinkId, LinkInfo, Sink};
 use super::peer::{Inbound, Peer};
 
 use super::transfer::Stage;
-use super::{Arrival, ClaimId, Core, Envelope, Event};
+use super::{Arrival, Core, Envelope, Event};
 use crate::Path;
 use crate::credit::{self, OFFER_LIMIT};
 use crate::matcher::Stamp;
@@ -123,10 +123,8 @@ impl Core {
                     Stamp { tag: handler.into(), sender },
                     self.hold(link, id, offer.length, payload, cost),
                 );
-                let (envelope, claim) = (
-                    Envelope::new(stamp, offer.length),
-                    ClaimId(self.claimed.insert((stamp, message))),
-                );
+                let (envelope, claim) =
+                    (Envelope::new(stamp, offer.length), self.set_aside(stamp, message));
                 self.note_offer(link, id, Inbound::Waiting(offer, None));
                 self.events.push(Event::Arrived(Box::new(Arrival {
                     id: handler,
@@ -191,6 +189,10 @@ impl Core {
             Control::Nod => {}
             Control::Bye => {
                 self.peers[link].farewell.heard = true;
+                self.attend(link);
+            }
+            Control::Gone => {
+                self.peers[link].farewell.heard_gone = true;
                 self.attend(link);
             }
         }

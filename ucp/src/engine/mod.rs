@@ -8,6 +8,7 @@ mod buffer;
 mod connection;
 mod event;
 mod events;
+mod farewell;
 mod inbox;
 mod lent;
 mod message;

@@ -8,6 +8,7 @@ use tagwire_ucs::Error;
 use tagwire_ucs::config::{Transport, Transports};
 use tagwire_uct::{LinkId, LinkInfo, Neighbour, WorkerId};
 
+use super::farewell::Farewell;
 use super::relay::Relay;
 use super::{Flush, Outcome, Token};
 use crate::credit::{ALLOWANCE, Account};
@@ -73,6 +74,8 @@ pub(super) struct Counts {
     pub(super) endpoints: usize,
     /// Its messages that are unexpected or claimed.
     pub(super) messages: usize,
+    /// Those of them that are claimed, to which our user may yet reply.
+    pub(super) claims: usize,
     /// Transfers in either direction.
     pub(super) transfers: usize,
     /// Those that our user started, and their bytes.
@@ -82,17 +85,6 @@ pub(super) struct Counts {
     pub(super) announced: usize,
     /// Those of them that are one-sided.
     pub(super) accesses: usize,
-}
-
-/// How far the two sides are in agreeing to close a link.
-#[derive(Default)]
-pub(super) struct Farewell {
-    /// The side that made the link speaks first.
-    pub(super) is_ours_to_start: bool,
-    /// Whether our messages to this worker have gone by this link, so that later ones must too.
-    pub(super) is_route: bool,
-    pub(super) said: bool,
-    pub(super) heard: bool,
 }
 
 #[derive(Clone, Copy)]

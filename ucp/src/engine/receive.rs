@@ -73,7 +73,7 @@ impl Engine {
         match self.core.unexpected.take(pattern) {
             Some((stamp, message)) => {
                 let envelope = Envelope::new(stamp, message.length);
-                Ok(Some((ClaimId(self.core.claimed.insert((stamp, message))), envelope)))
+                Ok(Some((self.core.set_aside(stamp, message), envelope)))
             }
             None => self.check_sender(pattern).map(|()| None),
         }
@@ -81,10 +81,7 @@ impl Engine {
 
     /// Starts the receive of a claimed message, which ends the claim.
     pub fn recv_claimed(&mut self, claim: ClaimId, buffer: Buffer, token: Token) -> Started {
-        match self
-            .check()
-            .and_then(|()| self.core.claimed.try_remove(claim.0).ok_or_else(no_such_claim))
-        {
+        match self.check().and_then(|()| self.core.end_claim(claim).ok_or_else(no_such_claim)) {
             Ok((stamp, message)) => self.deliver(stamp, message, buffer, token),
             Err(error) => self.refuse(error),
         }
@@ -94,7 +91,7 @@ impl Engine {
     /// Taking them ends the claim.
     pub fn take_claimed(&mut self, claim: ClaimId) -> Option<Vec<u8>> {
         self.core.claimed.get(claim.0).filter(|(_, message)| message.offer == 0)?;
-        let (_, message) = self.core.claimed.remove(claim.0);
+        let (_, message) = self.core.end_claim(claim)?;
         self.core.release_credit(message.link, message.cost);
         Some(self.core.payloads.take(&message))
     }
@@ -102,7 +99,7 @@ impl Engine {
     /// Ends a claim without taking the bytes. The sender completes as if they had been received.
     pub fn discard(&mut self, claim: ClaimId) {
         if self.origin.is_here()
-            && let Some((stamp, message)) = self.core.claimed.try_remove(claim.0)
+            && let Some((stamp, message)) = self.core.end_claim(claim)
         {
             let link = message.link;
             self.core.start_receive(stamp, message, Buffer::EMPTY, None);
@@ -114,7 +111,12 @@ impl Engine {
     pub fn sender_of(&mut self, claim: ClaimId) -> Result<PeerId> {
         let (_, message) = self.core.claimed.get(claim.0).ok_or_else(no_such_claim)?;
         let route = self.core.usable_link(&self.io, self.core.peers[message.link].remote);
-        Ok(self.core.refer_to(route.unwrap_or(message.link)))
+        let link = route.unwrap_or(message.link);
+        // The peer may be ending such a link at this moment.
+        if self.core.peers[link].farewell.said_gone {
+            return Err(super::farewell::closed());
+        }
+        Ok(self.core.refer_to(link))
     }
 
     /// Stops a receive that has no message yet, or a send of which the peer has not heard.
@@ -256,6 +258,21 @@ impl Core {
         let message =
             self.hold(link, 0, payload.len(), payload, crate::credit::cost(payload.len()));
         self.start_receive(stamp, message, buffer, Some(receive.token));
+    }
+
+    pub(super) fn set_aside(&mut self, stamp: Stamp, message: Message) -> ClaimId {
+        self.peers[message.link].counts.claims += 1;
+        ClaimId(self.claimed.insert((stamp, message)))
+    }
+
+    fn end_claim(&mut self, claim: ClaimId) -> Option<(Stamp, Message)> {
+        let (stamp, message) = self.claimed.try_remove(claim.0)?;
+        let peer = &mut self.peers[message.link];
+        peer.counts.claims -= 1;
+        if peer.counts.endpoints == 0 && peer.farewell.next_word().is_some() {
+            self.attend(message.link);
+        }
+        Some((stamp, message))
     }
 
     /// Joins a message and a buffer in a transfer.

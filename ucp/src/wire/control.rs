@@ -42,6 +42,8 @@ pub(crate) enum Control {
     Nod,
     /// I have no endpoint on this link.
     Bye,
+    /// I have read your `Bye`, and start nothing more on this link.
+    Gone,
 }
 
 #[derive(Clone, Debug)]
@@ -142,6 +144,7 @@ impl Control {
             Self::Nudge => (ADVISORY + 1, 2),
             Self::Nod => (ADVISORY + 1, 3),
             Self::Bye => (ADVISORY + 1, 4),
+            Self::Gone => (ADVISORY + 1, 5),
         }
     }
 
@@ -175,7 +178,7 @@ impl Control {
             17 => Self::Fetched(word, body.read()?),
             ADVISORY => Self::Credit(word),
             _ if kind == ADVISORY + 1 => {
-                [Self::Dry, Self::YourTurn, Self::Nudge, Self::Nod, Self::Bye]
+                [Self::Dry, Self::YourTurn, Self::Nudge, Self::Nod, Self::Bye, Self::Gone]
                     .into_iter()
                     .nth(word.try_into().ok()?)?
             }

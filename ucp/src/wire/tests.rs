@@ -87,6 +87,7 @@ fn controls() {
         Nudge,
         Nod,
         Bye,
+        Gone,
     ];
     for control in accepts.into_iter().chain(others) {
         let mut body = Vec::new();
