@@ -55,6 +55,10 @@ pub(crate) enum State {
 }
 
 impl Link {
+    pub(crate) fn dial(&self) -> Option<&Dial> {
+        if let State::Dialling(dial) = &self.state { Some(dial) } else { None }
+    }
+
     pub(crate) fn info(&self) -> LinkInfo {
         let (transport, max_body, max_bulk, neighbour) = match &self.state {
             State::Shm(link) => {

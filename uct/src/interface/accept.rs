@@ -36,7 +36,14 @@ impl Interface {
     /// Carries on a TCP caller's handshake. Returns whether a link opened.
     pub(super) fn advance_guest(&mut self, key: usize, sink: &mut impl Sink) -> bool {
         let Some(guest) = self.tcp_guests.get_mut(key) else { return false };
-        match guest.advance(&self.address, self.config.link_timeout) {
+        // A higher caller gives up its call when one of ours reaches it, with whatever we had sent.
+        let may_welcome = |remote| {
+            let links = self.by_remote.get(&remote).into_iter().flatten();
+            let mut dials = links.filter_map(|id| self.links[id.index()].dial());
+            remote <= self.address.id()
+                || (dials.next().is_none_or(|dial| !dial.has_proved()) && dials.next().is_none())
+        };
+        match guest.advance(&self.address, self.config.link_timeout, may_welcome) {
             Ok(None) => false,
             Ok(Some(remote)) => {
                 let stream = self.tcp_guests.remove(key).into_stream();
@@ -47,6 +54,14 @@ impl Interface {
                 self.poller.forget(self.tcp_guests.remove(key).stream());
                 false
             }
+        }
+    }
+
+    /// Carries on with the callers that were held back while we were calling `remote`.
+    pub(super) fn resume_guests(&mut self, remote: WorkerId, sink: &mut impl Sink) {
+        let theirs = self.tcp_guests.iter().filter(|(_, guest)| guest.name() == Some(remote));
+        for key in theirs.map(|(key, _)| key).collect::<Vec<_>>() {
+            self.advance_guest(key, sink);
         }
     }
 
@@ -115,11 +130,16 @@ impl Interface {
     /// reply carries the acknowledgement of its request. The call of the lower identity wins.
     fn open_tcp(&mut self, remote: WorkerId, stream: TcpStream, sink: &mut impl Sink) {
         let local = self.address.id();
-        let yields = |id: &LinkId| match &self.links[id.index()].state {
-            State::Dialling(dial) => remote < local || (remote > local && !dial.has_proved()),
-            _ => false,
-        };
+        if remote < local {
+            // A call of ours that has been welcomed may be in use.
+            self.links_to(remote)
+                .to_vec()
+                .into_iter()
+                .for_each(|id| _ = self.advance_dial(id, sink));
+        }
+        let yields = |id: &LinkId| remote != local && self.links[id.index()].dial().is_some();
         let ours = self.links_to(remote).iter().copied().find(yields);
+        self.faulty.retain(|&(id, _)| Some(id) != ours);
         let source = Source::Link(ours.unwrap_or(self.next_id()));
         self.poller.rewatch(&stream, source, Interest::READABLE | Interest::WRITABLE);
         match ours {

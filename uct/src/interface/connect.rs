@@ -74,6 +74,7 @@ impl Interface {
         match dial.advance(self.poller.registry()) {
             Ok(Some(stream)) => {
                 self.open_dialled(id, TcpLink::new(stream), sink);
+                self.resume_guests(self.links[id.index()].remote, sink);
                 return true;
             }
             Ok(None) => {}

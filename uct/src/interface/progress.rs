@@ -363,6 +363,7 @@ impl Interface {
                 .last();
             self.end(id);
             sink.ended(id, later.map_or(fault, |(_, fault)| fault).into_error(remote));
+            self.resume_guests(remote, sink);
         }
     }
 }

@@ -22,11 +22,13 @@ impl Guest {
         Self { exchange: Exchange::new(stream), arrived: Instant::now(), expected: None }
     }
 
-    /// Goes as far as it can. Gives the caller's identity once it has been welcomed.
+    /// Goes as far as it can, but no further than the challenge unless `may_welcome`. Gives the
+    /// caller's identity once it has been welcomed.
     pub(crate) fn advance(
         &mut self,
         local: &Address,
         timeout: Duration,
+        may_welcome: impl Fn(WorkerId) -> bool,
     ) -> io::Result<Option<WorkerId>> {
         if self.expected.is_none()
             && let Some(hello) = self.exchange.receive::<Hello>()?
@@ -47,7 +49,10 @@ impl Guest {
             self.expected =
                 Some((remote, Proof::new(&local.secret, Prover::Caller, &hello, &challenge)));
         }
-        let Some((remote, expected)) = self.expected else { return Ok(None) };
+        let Some((remote, expected)) = self.expected.filter(|&(remote, _)| may_welcome(remote))
+        else {
+            return Ok(None);
+        };
         match self.exchange.receive::<Proof>()? {
             Some(proof) if proof.equals(&expected) => {
                 self.exchange.send(&WELCOME).map(|()| Some(remote))
@@ -60,6 +65,11 @@ impl Guest {
     /// Whether it has named our worker. Such a caller may be computing, and is not timed out.
     pub(crate) fn has_greeted(&self) -> bool {
         self.expected.is_some()
+    }
+
+    /// Who it says it is.
+    pub(crate) fn name(&self) -> Option<WorkerId> {
+        self.expected.map(|(remote, _)| remote)
     }
 
     pub(crate) fn stream(&mut self) -> &mut TcpStream {
