@@ -110,15 +110,11 @@ impl Engine {
     /// Ends the link now, for both sides and every reference. Its unfinished operations fail, each
     /// as soon as the peer has stopped copying its buffer.
     pub fn abort(&mut self, PeerId(link): PeerId) {
-        if self.live_peer(link).is_ok() {
-            self.io.end(link);
-            self.core.fail_link(
-                link,
-                Error::new(ErrorKind::Cancelled, "the endpoint was closed by force"),
-            );
-            self.core.fail_orphaned_receives(&self.io);
-            self.kick(link);
-        }
+        let Ok(remote) = self.live_peer(link).map(|peer| peer.remote) else { return };
+        // Two workers that connect at once get a link each. While one lived, the receives that
+        // name the other side would wait for ever.
+        self.io.answer_door(&mut self.core);
+        self.io.links_to(remote).to_vec().into_iter().for_each(|link| self.cut(link));
     }
 
     /// Cancels what is unfinished, waits until every completed send is with its peer's host, and
@@ -142,7 +138,7 @@ impl Engine {
                 .count()
                 > 0
         });
-        self.peers().into_iter().for_each(|peer| self.abort(peer));
+        self.peers().into_iter().for_each(|peer| self.cut(peer.0));
         let deadline = Instant::now() + RECALL_LIMIT;
         self.wait_while(|engine| !engine.core.transfers.is_empty() && Instant::now() < deadline);
         self.core.transfers.is_empty()
@@ -152,6 +148,18 @@ impl Engine {
         self.check()?;
         let peer = self.core.peers.get(link).ok_or_else(released)?;
         peer.failure.clone().map_or(Ok(peer), Err)
+    }
+
+    fn cut(&mut self, link: LinkId) {
+        if self.live_peer(link).is_ok() {
+            self.io.end(link);
+            self.core.fail_link(
+                link,
+                Error::new(ErrorKind::Cancelled, "the endpoint was closed by force"),
+            );
+            self.core.fail_orphaned_receives(&self.io);
+            self.kick(link);
+        }
     }
 
     fn wait_while(&mut self, mut is_unfinished: impl FnMut(&mut Self) -> bool) {
