@@ -2,6 +2,8 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::fence;
 
 use tagwire_ucs::memory::Region;
 
@@ -65,6 +67,18 @@ impl Neighbour {
             self.slots.close(loan);
         }
         is_back
+    }
+
+    /// Says that we may now free what we exported for this link without a loan.
+    pub fn leave(&self) {
+        self.segment.departure(Side::Ours).store(1, SeqCst);
+    }
+
+    /// Whether the neighbour has [left](Self::leave). If not, all that we have read so far was whole.
+    pub fn has_left(&self) -> bool {
+        // Our reads must not move below this look.
+        fence(SeqCst);
+        self.segment.departure(Side::Theirs).load(SeqCst) != 0
     }
 
     /// Fills the host region `local` from `address` in the neighbour's memory.

@@ -184,6 +184,7 @@ impl Core {
         peer.lost_sends = peer.counts.outgoing > 0;
         peer.account.close(&mut self.pool);
         peer.relay.abandon();
+        peer.neighbour.iter().for_each(tagwire_uct::Neighbour::leave);
         peer.streams.clear();
         peer.replies.clear();
         for queued in peer.sends.drain(..) {

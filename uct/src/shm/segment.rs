@@ -4,7 +4,7 @@
 //!
 //! | Part | Size | Holds |
 //! |---|---|---|
-//! | control | 256 B | How far the side's ring has been read; the side's sleep ticket |
+//! | control | 256 B | How far the side's ring has been read; the side's sleep ticket; whether it has left |
 //! | loans | 32 KiB | One word for each buffer that the side has on loan |
 //! | ring | chosen by the connector | The frames that the side writes |
 //! | relay | 4 MiB | Pieces of the side's messages to or from GPU memory |
@@ -84,6 +84,12 @@ impl Segment {
     pub(crate) fn ticket(&self, side: Side) -> &AtomicU64 {
         // SAFETY: the word is aligned, lies in the mapping that we keep alive, and is only used atomically.
         unsafe { AtomicU64::from_ptr(self.at((self.index(side) * 2 + 1) * APART).cast()) }
+    }
+
+    /// The word that `side` sets when it has ended the link. It shares a line with the ticket.
+    pub(crate) fn departure(&self, side: Side) -> &AtomicU64 {
+        // SAFETY: as in `ticket`.
+        unsafe { AtomicU64::from_ptr(self.at((self.index(side) * 2 + 1) * APART + 8).cast()) }
     }
 
     /// One of `side`'s loan words.

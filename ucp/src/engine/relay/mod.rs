@@ -8,7 +8,7 @@ mod arena;
 use std::collections::VecDeque;
 
 use tagwire_ucs::memory::{self, Allocation, MemoryType, Region};
-use tagwire_ucs::{Error, Result};
+use tagwire_ucs::{Error, ErrorKind, Result};
 use tagwire_uct::gpu::{self, Export, Pinned};
 use tagwire_uct::{LinkId, Neighbour, Side};
 
@@ -210,9 +210,16 @@ impl Core {
     }
 
     /// Passes on a piece that one side has finished copying.
-    pub(super) fn piece_copied(&mut self, key: usize, piece: Piece, result: Result<()>) {
+    pub(super) fn piece_copied(&mut self, key: usize, piece: Piece, mut result: Result<()>) {
         let transfer = &mut self.transfers[key];
         let (link, id, offer) = (transfer.link, transfer.id, transfer.offer);
+        // A sender that ends the link frees its device area, and what we read then is undefined.
+        if transfer.traits.is_receive
+            && piece.area == Area::Device
+            && self.peers[link].neighbour.as_ref().is_some_and(Neighbour::has_left)
+        {
+            result = Err(Error::new(ErrorKind::PeerLost, "the peer closed the link by force"));
+        }
         let is_wanted = result.is_ok() && matches!(transfer.stage, Stage::Relaying(_));
         if transfer.traits.is_receive {
             transfer.moved += piece.length;
