@@ -8,6 +8,7 @@ mod fallbacks;
 mod guest;
 mod mappings;
 mod matrix;
+mod random;
 mod slices;
 mod stream_order;
 
@@ -16,6 +17,7 @@ fn main() {
         detection::cases(),
         matrix::cases(),
         bursts::cases(),
+        random::cases(),
         fallbacks::cases(),
         mappings::cases(),
         contexts::cases(),
