@@ -3,12 +3,14 @@
 use super::Match;
 use super::queue::{KEPT_CAPACITY, NONE, Queue};
 
-const FEWEST_BUCKETS: usize = 64;
+/// The number of buckets is a prime, and far from any power of two.
+const FEWEST_BUCKETS: usize = 97;
 
 /// Covers a queue's entries up to some sequence number, and catches up only when asked.
 pub(super) struct Index {
     /// The oldest slot of the first pattern in each bucket.
     buckets: Vec<u32>,
+    reciprocal: u64,
     /// One for each slot of the queue.
     nodes: Vec<Node>,
     patterns: usize,
@@ -23,11 +25,18 @@ struct Node {
     /// The nodes of one pattern form a circle.
     newer: u32,
     older: u32,
+    bucket: u32,
 }
 
 impl Index {
     pub(super) fn new() -> Self {
-        Self { buckets: vec![NONE; FEWEST_BUCKETS], nodes: Vec::new(), patterns: 0, covered: 0 }
+        Self {
+            buckets: vec![NONE; FEWEST_BUCKETS],
+            reciprocal: reciprocal(FEWEST_BUCKETS),
+            nodes: Vec::new(),
+            patterns: 0,
+            covered: 0,
+        }
     }
 
     /// Files the entries that have come since the last call, each under the pattern it gives.
@@ -60,8 +69,12 @@ impl Index {
     #[inline(always)]
     pub(super) fn remove(&mut self, slot: u32) -> Match {
         let node = self.nodes[slot as usize];
-        let bucket = self.bucket(&node.pattern);
-        let (before, oldest) = self.find(bucket, &node.pattern);
+        let bucket = node.bucket as usize;
+        let (before, oldest) = if self.buckets[bucket] == slot {
+            (NONE, slot)
+        } else {
+            self.find(bucket, &node.pattern)
+        };
         let successor = if node.newer == slot {
             self.patterns -= 1;
             node.next_pattern
@@ -86,11 +99,12 @@ impl Index {
 
     #[inline(always)]
     fn insert(&mut self, slot: u32, pattern: Match) {
-        if self.patterns * 4 > self.buckets.len() {
+        if self.patterns * 2 > self.buckets.len() {
             self.grow();
         }
         let bucket = self.bucket(&pattern);
-        let mut node = Node { pattern, next_pattern: NONE, newer: slot, older: slot };
+        let mut node =
+            Node { pattern, next_pattern: NONE, newer: slot, older: slot, bucket: bucket as u32 };
         match self.find(bucket, &pattern).1 {
             NONE => {
                 self.patterns += 1;
@@ -119,26 +133,77 @@ impl Index {
         (before, slot)
     }
 
+    /// The key modulo the number of buckets, near enough. Tags that count, in whichever bits, then
+    /// never collide, and those that count in the lowest bits of their mask lie side by side.
     #[inline(always)]
     fn bucket(&self, pattern: &Match) -> usize {
-        const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
         let sender = pattern.sender.map_or(0, |sender| sender.to_bits());
-        // Both halves of the product, because users keep their counters in any of a tag's bits.
-        let product =
-            u128::from(pattern.tag ^ sender ^ pattern.mask.wrapping_mul(ODD)) * u128::from(ODD);
-        let folded = (product as u64 ^ (product >> 64) as u64).wrapping_mul(ODD);
-        (folded >> 32) as usize & (self.buckets.len() - 1)
+        let key = pattern
+            .tag
+            .wrapping_shr(pattern.mask.trailing_zeros())
+            .wrapping_add(sender)
+            .wrapping_add(pattern.mask);
+        ((u128::from(key.wrapping_mul(self.reciprocal)) * self.buckets.len() as u128) >> 64)
+            as usize
     }
 
     #[cold]
     fn grow(&mut self) {
-        let larger = vec![NONE; self.buckets.len() * 2];
+        let is_prime =
+            |number: &usize| (2..=number.isqrt()).all(|divisor| !number.is_multiple_of(divisor));
+        let count = (self.buckets.len() * 2..).find(is_prime).unwrap_or(FEWEST_BUCKETS);
+        self.reciprocal = reciprocal(count);
+        let larger = vec![NONE; count];
         for mut slot in std::mem::replace(&mut self.buckets, larger) {
             while let Some(&Node { pattern, next_pattern, .. }) = self.nodes.get(slot as usize) {
                 let bucket = self.bucket(&pattern);
+                let mut member = slot;
+                loop {
+                    let node = &mut self.nodes[member as usize];
+                    (node.bucket, member) = (bucket as u32, node.newer);
+                    if member == slot {
+                        break;
+                    }
+                }
                 self.nodes[slot as usize].next_pattern =
                     std::mem::replace(&mut self.buckets[bucket], slot);
                 slot = next_pattern;
+            }
+        }
+    }
+}
+
+/// About 2^64 / `count`, and odd, so that multiplying by it loses no bit of a key.
+fn reciprocal(count: usize) -> u64 {
+    (u64::MAX / count as u64 + 1) | 1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The longest chain, for `count` tags made of two counters.
+    fn longest_chain(count: u64, low_shift: u32, high_shift: u32) -> usize {
+        let (mut index, mut queue) = (Index::new(), Queue::new());
+        for number in 0..count {
+            queue.push(Match::tag((number % 128) << low_shift | (number / 128) << high_shift), ());
+        }
+        index.catch_up(&queue, |pattern| pattern);
+        let chain = |&first: &u32| {
+            std::iter::successors(index.nodes.get(first as usize), |node| {
+                index.nodes.get(node.next_pattern as usize)
+            })
+            .count()
+        };
+        index.buckets.iter().map(chain).max().unwrap()
+    }
+
+    #[test]
+    fn counters_in_any_bits_spread_out() {
+        for low in (0..48).step_by(4) {
+            for high in (low + 7..=57).step_by(5) {
+                let longest = longest_chain(1 << 14, low, high);
+                assert!(longest <= 8, "a chain of {longest} for counters at bits {low} and {high}");
             }
         }
     }

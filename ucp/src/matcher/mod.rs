@@ -9,18 +9,17 @@
 mod index;
 mod pattern;
 mod queue;
+mod shapes;
 #[cfg(test)]
 mod tests;
 
-use std::collections::hash_map::Entry;
-
-use rustc_hash::FxHashMap;
 use tagwire_uct::WorkerId;
 
 use self::index::Index;
 use self::pattern::Shape;
 pub use self::pattern::{Match, Stamp};
 use self::queue::Queue;
+use self::shapes::Shapes;
 
 /// Up to this depth a scan beats an index.
 const SHORT: usize = 16;
@@ -40,13 +39,13 @@ pub struct Place {
 pub struct Posted<R> {
     queue: Queue<Match, R>,
     index: Index,
-    /// How many indexed receives there are of each shape.
-    shapes: FxHashMap<Shape, usize>,
+    /// Those of the receives that are indexed.
+    shapes: Shapes,
 }
 
 impl<R: Copy> Default for Posted<R> {
     fn default() -> Self {
-        Self { queue: Queue::new(), index: Index::new(), shapes: FxHashMap::default() }
+        Self { queue: Queue::new(), index: Index::new(), shapes: Shapes::default() }
     }
 }
 
@@ -94,11 +93,14 @@ impl<R: Copy> Posted<R> {
                 .map(|(slot, _)| slot);
         }
         self.index.catch_up(&self.queue, |pattern| {
-            *self.shapes.entry(pattern.shape()).or_default() += 1;
+            self.shapes.add(pattern.shape());
             pattern
         });
+        if let Some(shape) = self.shapes.only() {
+            return self.index.oldest(&shape.pattern_for(stamp));
+        }
         let candidates =
-            self.shapes.keys().filter_map(|shape| self.index.oldest(&shape.pattern_for(stamp)));
+            self.shapes.iter().filter_map(|shape| self.index.oldest(&shape.pattern_for(stamp)));
         candidates.min_by_key(|&slot| self.queue.get(slot).map(|entry| entry.sequence))
     }
 
@@ -114,15 +116,7 @@ impl<R: Copy> Posted<R> {
 
     #[inline(never)]
     fn unindex(&mut self, slot: u32) {
-        let shape = self.index.remove(slot).shape();
-        if let Entry::Occupied(mut count) = self.shapes.entry(shape) {
-            *count.get_mut() -= 1;
-            if *count.get() == 0 {
-                count.remove();
-                // A search walks the whole table, so it must not stay large.
-                self.shapes.shrink_to(4 * self.shapes.len() + 4);
-            }
-        }
+        self.shapes.remove(self.index.remove(slot).shape());
     }
 }
 

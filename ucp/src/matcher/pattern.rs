@@ -78,7 +78,7 @@ pub struct Stamp {
 }
 
 /// Which parts of a stamp a pattern looks at.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Shape {
     mask: u64,
     names_sender: bool,
