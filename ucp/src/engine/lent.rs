@@ -80,21 +80,26 @@ impl Core {
         let reach = self.peers[link].reach(self.context.config().transports);
         let (memory, region) =
             (self.transfers[key].buffer.memory_type(), self.transfers[key].buffer.contiguous());
-        let is_shared = match (reach.direct(offer.memory), &offer.site, region) {
-            (Ok(Path::Cma), _, _) => {
+        let is_shared = match (reach.direct(offer.memory), &offer.site) {
+            (Ok(Path::Cma), _) => {
                 memory.is_host() && self.transfers[key].length >= path::SHARED_COPY_BYTES
             }
-            (Ok(Path::GpuIpc), _, _) if memory.is_host() => false,
-            (Ok(Path::GpuIpc), Site::Exported(export), Some(region)) => {
-                !self.issuer(link).is_us && export.shares_card_with(region)
-            }
-            (direct, _, _) => direct == Ok(Path::GpuIpc),
+            (Ok(Path::GpuIpc), _) if memory.is_host() => false,
+            (Ok(Path::GpuIpc), Site::Exported(_)) => !self.issuer(link).is_us,
+            (direct, _) => direct == Ok(Path::GpuIpc),
         };
         let site =
             region.map_or(
                 Site::Indirect,
                 |region| if is_shared { site_of(region) } else { Site::Private },
             );
+        // Between two cards nobody waits for a turn, so the receiver simply copies.
+        let site = match (&offer.site, site) {
+            (Site::Exported(theirs), Site::Exported(ours)) if !theirs.shares_card_with(&ours) => {
+                Site::Private
+            }
+            (_, site) => site,
+        };
         let is_withheld = offer.loan == 0 && offer.site.exposure() != Exposure::Indirect;
         let sender = End {
             memory: offer.memory,

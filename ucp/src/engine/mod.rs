@@ -88,6 +88,8 @@ struct Core {
     stashed: Slab<Buffer>,
     gpu_copies: Slab<GpuCopy>,
     copied: Vec<Copied>,
+    /// Roughly where the last GPU buffer was, whose context the copier has met.
+    warmed: usize,
     issuers: FxHashMap<WorkerId, Issuer>,
     /// Where the head of a frame is put together.
     head: Vec<u8>,
@@ -117,6 +119,7 @@ impl Engine {
             stashed: Slab::new(),
             gpu_copies: Slab::new(),
             copied: Vec::new(),
+            warmed: 0,
             issuers: FxHashMap::default(),
             head: Vec::new(),
             serial: 0,

@@ -149,11 +149,13 @@ impl Core {
         if !buffer.is_ready()? {
             return Ok(false);
         }
-        buffer
-            .gpu_regions()
-            .take(1)
-            .try_for_each(|region| self.copier.warm_up(region))
-            .map(|()| true)
+        // Asking for the context costs as much as a small transfer. A wrong guess only delays the load.
+        let Some(region) = buffer.gpu_regions().next() else { return Ok(true) };
+        let neighbourhood = region.as_ptr().addr() >> 26;
+        if std::mem::replace(&mut self.warmed, neighbourhood) != neighbourhood {
+            self.copier.warm_up(region)?;
+        }
+        Ok(true)
     }
 
     pub(super) fn make_runnable(&mut self, key: usize) {
@@ -201,8 +203,8 @@ impl Core {
             return false;
         }
         let mut copied = std::mem::take(&mut self.copied);
-        self.copier.launch();
         self.copier.poll(&mut copied);
+        self.copier.launch_if_due();
         let worked = !copied.is_empty();
         for copy in copied.drain(..) {
             let GpuCopy { key, piece } = self.gpu_copies.remove(copy.ticket as usize);

@@ -93,6 +93,14 @@ impl Region {
         Self { start: self.start.wrapping_add(length), extent: self.extent - length as u64 }
     }
 
+    /// This and `next` as one, if `next` starts where this ends in memory of the same type.
+    #[inline]
+    pub fn join(self, next: Self) -> Option<Self> {
+        let is_adjacent = self.start.wrapping_add(self.len()) == next.start
+            && self.memory_type() == next.memory_type();
+        is_adjacent.then(|| Self { extent: self.extent + next.len() as u64, ..self })
+    }
+
     /// Exactly `length` bytes from `offset`, or `None` if they do not all lie inside.
     #[inline]
     pub fn part(self, offset: usize, length: usize) -> Option<Self> {

@@ -12,6 +12,8 @@ use super::lane::{Lane, Unload};
 
 /// A longer batch takes long by itself, so its time says nothing about the card's turns.
 const LONGEST_TIMED: usize = 1 << 20;
+/// So much keeps the device busy for longer than a launch takes.
+const FULL_BATCH_BYTES: usize = 1 << 20;
 /// After a longer gap between polls, we do not know when in the gap the batch completed.
 const PAUSE: Duration = Duration::from_micros(30);
 /// How often a batch that has not completed is checked for a failure.
@@ -26,6 +28,7 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(2);
 #[derive(Default)]
 pub struct Copier {
     queued: Vec<Queued>,
+    queued_bytes: usize,
     launched: VecDeque<Launched>,
     batches: VecDeque<Batch>,
     lanes: Vec<Lane>,
@@ -83,6 +86,7 @@ impl Copier {
     #[inline]
     pub fn submit(&mut self, from: Region, to: Region, ticket: u64) {
         self.queued.push(Queued { from, to, ticket });
+        self.queued_bytes = self.queued_bytes.saturating_add(to.len());
     }
 
     /// Issues all that is queued.
@@ -93,6 +97,15 @@ impl Copier {
     pub fn launch(&mut self) {
         if !self.queued.is_empty() {
             self.launch_queued();
+        }
+    }
+
+    /// As [`Self::launch`], unless the device is busy and the queue is small. What gathers meanwhile
+    /// then shares one launch, and would only have waited behind the running batch.
+    #[inline]
+    pub fn launch_if_due(&mut self) {
+        if self.batches.is_empty() || self.queued_bytes >= FULL_BATCH_BYTES {
+            self.launch();
         }
     }
 
@@ -134,7 +147,7 @@ impl Copier {
             open.bytes = open.bytes.saturating_add(to.len());
         }
         self.close(open);
-        self.queued = queued;
+        (self.queued, self.queued_bytes) = (queued, 0);
     }
 
     fn issue(

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use tagwire_ucs::gpu::{Block, Card, Device, IpcHandle};
+use tagwire_ucs::gpu::{Block, Card, IpcHandle};
 use tagwire_ucs::lock;
 use tagwire_ucs::memory::{MemoryType, Region};
 
@@ -27,13 +27,9 @@ pub struct Export {
 const _: () = assert!(size_of::<Export>() == 104 && align_of::<Export>() == 8);
 
 impl Export {
-    /// Whether this memory is on the same card as our GPU memory `near`.
-    pub fn shares_card_with(&self, near: Region) -> bool {
-        Device::near(near).is_ok_and(|device| self.is_on_card_of(device))
-    }
-
-    pub(super) fn is_on_card_of(&self, device: &Device) -> bool {
-        self.memory_type == device.memory_type() as u64 && self.card == device.card()
+    /// Whether the two are on one card.
+    pub fn shares_card_with(&self, other: &Self) -> bool {
+        (self.memory_type, self.card) == (other.memory_type, other.card)
     }
 }
 

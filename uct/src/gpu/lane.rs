@@ -6,7 +6,7 @@
 //! | From or to managed memory | The kernel, at any size: the runtime's copy is far slower |
 //! | From or to pinned memory, small | The kernel if there are several, else the runtime |
 //! | From or to pageable memory, small | The same, through pinned scratch space |
-//! | Any other, or with no kernel | The runtime |
+//! | Any other, or with no kernel | The runtime, in one call for neighbours in the same allocations |
 
 use tagwire_ucs::Result;
 use tagwire_ucs::gpu::{Device, Mark, Move, Stream};
@@ -32,6 +32,8 @@ pub(super) struct Lane {
     unbatched: Vec<(Region, Region)>,
     /// The route of the last of `moves`, and the longest copy on it that joins them.
     last: Option<(Route, usize)>,
+    /// What the runtime will copy. Neighbours are joined, as each call costs about 6 us.
+    runs: Vec<(Region, Region)>,
 }
 
 /// The allocations of a copy that the kernel can make.
@@ -63,7 +65,15 @@ impl Lane {
         let stream = device.stream()?;
         let has_kernel = stream.load_kernel();
         let (moves, unbatched) = (Vec::new(), Vec::new());
-        Ok(Self { stream, scratch: Scratch::default(), has_kernel, moves, unbatched, last: None })
+        Ok(Self {
+            stream,
+            scratch: Scratch::default(),
+            has_kernel,
+            moves,
+            unbatched,
+            last: None,
+            runs: Vec::new(),
+        })
     }
 
     /// Adds a small copy to the open batch if it is between the same allocations as the last, as
@@ -107,6 +117,7 @@ impl Lane {
 
     /// Issues the rest of the open batch, and marks its end. On failure nothing of it is running.
     pub(super) fn close(&mut self) -> Result<Mark> {
+        let extended = self.runs.drain(..).try_for_each(|(from, to)| self.stream.copy(from, to));
         let issued = if self.unbatched.len() == self.moves.len() {
             self.unbatched.iter().try_for_each(|&(from, to)| self.stream.copy(from, to))
         } else {
@@ -116,7 +127,10 @@ impl Lane {
         self.moves.clear();
         self.unbatched.clear();
         self.last = None;
-        issued.and_then(|()| self.stream.mark()).inspect_err(|_| drop(self.stream.wait()))
+        extended
+            .and(issued)
+            .and_then(|()| self.stream.mark())
+            .inspect_err(|_| drop(self.stream.wait()))
     }
 
     /// `whole` is the copy as kernels see it. `Route::move_of` checked its addresses, and the regions'
@@ -137,7 +151,8 @@ impl Lane {
             return Ok(());
         }
         if !is_managed {
-            return self.stream.copy(from, to);
+            self.extend(from, to, route);
+            return Ok(());
         }
         (0..whole.length).step_by(Move::LONGEST).try_for_each(|offset| {
             let length = Move::LONGEST.min(whole.length - offset);
@@ -145,6 +160,17 @@ impl Lane {
             // SAFETY: see above.
             unsafe { self.stream.launch(&[piece]) }
         })
+    }
+
+    fn extend(&mut self, from: Region, to: Region, route: Route) {
+        let joined = self.runs.last().and_then(|run| run.0.join(from).zip(run.1.join(to)));
+        match joined
+            .filter(|&(from, to)| route.move_of(from, to).is_some())
+            .zip(self.runs.last_mut())
+        {
+            Some((joined, run)) => *run = joined,
+            None => self.runs.push((from, to)),
+        }
     }
 
     /// Scratch space to use in place of a small pageable region, if there is room.

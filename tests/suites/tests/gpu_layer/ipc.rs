@@ -38,7 +38,11 @@ fn only_plain_device_memory_is_exported(vendor: Vendor) {
             let relay = allocate_near(region, 100).unwrap();
             assert_eq!(relay.to_vec().unwrap(), [0; 100]);
             // SAFETY: the relay outlives the call.
-            assert!(export(unsafe { relay.region() }).unwrap().shares_card_with(region));
+            assert!(
+                export(unsafe { relay.region() })
+                    .unwrap()
+                    .shares_card_with(&export(region).unwrap())
+            );
         }
     }
 }
@@ -49,7 +53,7 @@ fn imported_memory_is_read_and_written(vendor: Vendor) {
         for &allocator in &program.allocators()[2..] {
             let (theirs, ours) = (peer.allocate(seed, length), program.allocate(allocator, length));
             let imported = import(&theirs, 1, length, ours, NO_LIMIT).unwrap();
-            assert!(theirs.shares_card_with(ours));
+            assert!(theirs.shares_card_with(&export(ours).unwrap()));
             copy(&mut copier, region(&imported), ours);
             assert_holds(ours, &pattern(seed, length), allocator);
             write(ours, &pattern(99, length));

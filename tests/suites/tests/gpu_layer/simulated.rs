@@ -38,7 +38,7 @@ fn a_second_card_is_used_without_becoming_current(_: Vendor) {
     copy_between_all(&mut Copier::default(), &[on_first, on_second].concat());
     assert!(own.is_near(far) && !own.is_near(near));
     assert!(allocate_near(far, 64).unwrap().is_near(far));
-    assert!(!export(far).unwrap().shares_card_with(near));
+    assert!(!export(far).unwrap().shares_card_with(&export(near).unwrap()));
     assert_eq!(hip.device(), 0);
 }
 

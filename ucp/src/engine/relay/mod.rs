@@ -22,8 +22,9 @@ use crate::wire::{Area, Control, Piece, Site};
 
 /// Large, because each round of filling and emptying it costs two turns of the card.
 const DEVICE_AREA_BYTES: usize = 64 << 20;
-/// Small enough to overlap the two sides' copies, large enough to fill the bus.
-const HOST_PIECES: std::ops::RangeInclusive<usize> = 256 << 10..=1 << 20;
+/// Each piece costs about 9 us beyond its time on the bus, so smaller ones lose more than their
+/// overlap gains.
+const HOST_PIECE_BYTES: usize = 1 << 20;
 
 /// One link's relay, in both directions. Nothing is pinned or allocated before its first use.
 #[derive(Default)]
@@ -108,7 +109,7 @@ impl Core {
 
     /// Copies pieces in while there is room. Returns whether any were started.
     pub(super) fn pump_relay(&mut self, link: LinkId) -> bool {
-        let (mut worked, mut unlaunched) = (false, 0);
+        let mut worked = false;
         while let Some(&id) = self.peers[link].relay.waiting.front() {
             let next = self.key_of(id).and_then(|key| {
                 let transfer = &self.transfers[key];
@@ -124,9 +125,7 @@ impl Core {
             let transfer = &mut self.transfers[key];
             let (source, offset, whole) = match area {
                 Area::Host => {
-                    let source = rest.take(
-                        (transfer.length / 8).clamp(*HOST_PIECES.start(), *HOST_PIECES.end()),
-                    );
+                    let source = rest.take(HOST_PIECE_BYTES);
                     (source, peer.relay.host.take(source.len()), peer.host_area(Side::Ours, source))
                 }
                 Area::Device => {
@@ -148,7 +147,6 @@ impl Core {
                 // Let the receiver hear of this piece before we copy the next.
                 break;
             }
-            self.launch_early(piece, &mut unlaunched);
         }
         worked
     }
@@ -193,7 +191,6 @@ impl Core {
                     area.part(piece.offset, piece.length).ok_or_else(outside)?,
                     target,
                 );
-                self.launch_early(piece, &mut 0);
             }
             None => {
                 self.statistics.last_refusal =
@@ -246,13 +243,8 @@ impl Core {
             to,
             self.gpu_copies.insert(GpuCopy { key, piece: Some(piece) }) as u64,
         );
-    }
-
-    /// A batch completes as one, so pieces that cross the bus go in small batches.
-    fn launch_early(&mut self, piece: Piece, unlaunched: &mut usize) {
-        *unlaunched += piece.length;
-        if piece.area == Area::Host && *unlaunched >= *HOST_PIECES.start() {
-            *unlaunched = 0;
+        // A batch completes as one, so a full piece goes alone, and the other side can start on it.
+        if piece.area == Area::Host && piece.length == HOST_PIECE_BYTES {
             self.copier.launch();
         }
     }
