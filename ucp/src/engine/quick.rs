@@ -52,17 +52,16 @@ impl Engine {
         {
             return None;
         }
-        let sent = self.io.send(link, &[], Frame { kind: wire::EAGER, word: tag, body });
-        if sent == Sent::Full {
-            return None;
-        }
         peer.credit -= cost;
         self.core.statistics.sent[Path::Eager as usize] += 1;
-        if let Sent::Gathered(mark) = sent {
-            self.await_write(link, mark, token, tag, body.len());
-            return Some(Quick::Pending(Handle::default()));
+        let is_tiny = self.io.send_tiny(link, Frame { kind: wire::EAGER, word: tag, body });
+        match if is_tiny { Sent::Done } else { self.send_paid(link, tag, body, token) } {
+            Sent::Done => {
+                Some(Quick::Done(Envelope { tag, length: body.len(), sender: self.core.id }))
+            }
+            Sent::Gathered(_) => Some(Quick::Pending(Handle::default())),
+            Sent::Full => None,
         }
-        Some(Quick::Done(Envelope { tag, length: body.len(), sender: self.core.id }))
     }
 
     /// A [`recv`](Self::recv), if it is of the commonest kind. Otherwise nothing happens.
@@ -94,15 +93,29 @@ impl Engine {
         Some(Quick::Done(Envelope::new(stamp, length)))
     }
 
+    /// Sends a message that has been booked, and takes the booking back if the link is full.
     #[inline(never)]
-    fn await_write(&mut self, link: LinkId, mark: u64, token: Token, tag: u64, length: usize) {
-        let outcome =
-            Outcome { envelope: Envelope { tag, length, sender: self.core.id }, error: None };
-        self.core.peers[link]
-            .unwritten
-            .push_back((mark, Parked { token, outcome, needs_link: true }));
-        self.core.attend(link);
-        self.io.disarm();
+    fn send_paid(&mut self, link: LinkId, tag: u64, body: Span<'_>, token: Token) -> Sent {
+        let sent = self.io.send(link, &[], Frame { kind: wire::EAGER, word: tag, body });
+        match sent {
+            Sent::Done => {}
+            Sent::Gathered(mark) => {
+                let outcome = Outcome {
+                    envelope: Envelope { tag, length: body.len(), sender: self.core.id },
+                    error: None,
+                };
+                self.core.peers[link]
+                    .unwritten
+                    .push_back((mark, Parked { token, outcome, needs_link: true }));
+                self.core.attend(link);
+                self.io.disarm();
+            }
+            Sent::Full => {
+                self.core.peers[link].credit += credit::cost(body.len());
+                self.core.statistics.sent[Path::Eager as usize] -= 1;
+            }
+        }
+        sent
     }
 }
 

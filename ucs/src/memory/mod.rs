@@ -12,6 +12,6 @@ pub use allocation::Allocation;
 pub use copy::{append, copy};
 pub use detect::{availability, detect, devices};
 pub use kind::MemoryType;
-pub use prefetch::{prefetch_to_read, prefetch_to_write};
+pub use prefetch::prefetch_to_write;
 pub use region::Region;
 pub use span::Span;

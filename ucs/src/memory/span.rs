@@ -125,23 +125,32 @@ impl<'a> Span<'a> {
     }
 }
 
-/// `memmove`, without the call for the commonest small sizes.
+/// `memmove`, without the call for up to 16 bytes.
 ///
 /// # Safety
 /// `from` must be readable, and `to` writable, for `length` bytes.
 #[inline(always)]
 unsafe fn move_bytes(from: *const u8, to: *mut u8, length: usize) {
-    // SAFETY: the caller's promise; the two words lie within `length` bytes.
+    /// Moves the first and the last `T`, which may overlap.
+    #[inline(always)]
+    unsafe fn ends<T: Copy>(from: *const u8, to: *mut u8, length: usize) {
+        let last = length - size_of::<T>();
+        // SAFETY: both lie within `length` bytes.
+        unsafe {
+            let values = [0, last].map(|offset| from.add(offset).cast::<T>().read_unaligned());
+            to.cast::<T>().write_unaligned(values[0]);
+            to.add(last).cast::<T>().write_unaligned(values[1]);
+        }
+    }
+    // SAFETY: the caller's promise.
     unsafe {
-        if length == 8 {
-            to.cast::<u64>().write_unaligned(from.cast::<u64>().read_unaligned());
-        } else if (9..=16).contains(&length) {
-            let first = from.cast::<u64>().read_unaligned();
-            let last = from.add(length - 8).cast::<u64>().read_unaligned();
-            to.cast::<u64>().write_unaligned(first);
-            to.add(length - 8).cast::<u64>().write_unaligned(last);
-        } else if length != 0 {
-            ptr::copy(from, to, length);
+        match length {
+            8..=16 => ends::<u64>(from, to, length),
+            17.. => ptr::copy(from, to, length),
+            4..8 => ends::<u32>(from, to, length),
+            2..4 => ends::<u16>(from, to, length),
+            1 => to.write(from.read()),
+            0 => {}
         }
     }
 }

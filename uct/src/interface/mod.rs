@@ -112,8 +112,23 @@ impl Interface {
     pub fn send(&mut self, id: LinkId, head: &[u8], frame: Frame<'_>) -> Sent {
         match self.links.get_mut(id.index()) {
             Some(Link { state: State::Shm(link), .. }) => link.send(head, frame),
-            _ => self.send_tcp(id, head, frame),
+            // A copy made here keeps the frame in registers on the other arm.
+            _ => self.send_tcp(
+                id,
+                head,
+                Frame { kind: frame.kind, word: frame.word, body: frame.body.take(usize::MAX) },
+            ),
         }
+    }
+
+    /// As [`send`](Self::send) with no call and no spill, if the frame is tiny and its link is a ring
+    /// with room. Returns whether it was, and so has left.
+    #[inline(always)]
+    pub fn send_tiny(&mut self, id: LinkId, frame: Frame<'_>) -> bool {
+        let Some(Link { state: State::Shm(link), .. }) = self.links.get_mut(id.index()) else {
+            return false;
+        };
+        link.send_tiny(frame)
     }
 
     /// Writes what the sends since the last call have gathered. Returns whether any bytes left.

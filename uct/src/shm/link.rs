@@ -59,13 +59,18 @@ impl ShmLink {
         if self.wants_room {
             return Sent::Full;
         }
-        if frame.kind < Frame::FIRST_ADVISORY {
-            self.vital_end = self.writer.position();
-        }
-        if self.bell.after_write(self.segment.ticket(Side::Theirs)) {
-            self.ring_bell();
-        }
+        self.after_write(frame.kind);
         Sent::Done
+    }
+
+    /// Returns whether the frame was tiny, and has been sent.
+    #[inline(always)]
+    pub(crate) fn send_tiny(&mut self, frame: Frame<'_>) -> bool {
+        let is_sent = self.greeting.is_none() && self.writer.try_write_tiny(frame);
+        if is_sent {
+            self.after_write(frame.kind);
+        }
+        is_sent
     }
 
     #[inline(always)]
@@ -134,12 +139,12 @@ impl ShmLink {
     }
 
     pub(crate) fn max_body(&self) -> usize {
-        self.segment.ring_bytes() / 4 - super::ring::RECORD_PREFIX
+        self.segment.ring_bytes() / 4 - super::ring::LINE
     }
 
     /// Whole lines, and enough of them in the ring for writer and reader to overlap.
     pub(crate) fn max_bulk(&self) -> usize {
-        self.segment.ring_bytes() / 8 - super::ring::RECORD_PREFIX
+        self.segment.ring_bytes() / 8 - super::ring::LINE
     }
 
     pub(crate) fn attachment(&self) -> &Attachment {
@@ -152,6 +157,16 @@ impl ShmLink {
 
     pub(crate) fn socket(&self) -> Option<&UnixStream> {
         self.attachment.socket()
+    }
+
+    #[inline(always)]
+    fn after_write(&mut self, kind: u8) {
+        if kind < Frame::FIRST_ADVISORY {
+            self.vital_end = self.writer.position();
+        }
+        if self.bell.after_write(self.segment.ticket(Side::Theirs)) {
+            self.ring_bell();
+        }
     }
 
     #[cold]

@@ -1,7 +1,7 @@
 //! A single-writer, single-reader queue of frames in shared memory.
 //!
-//! A record fills whole cache lines and starts with a header word that holds its position, so the
-//! reader polls the very line that brings a small message. Neither side ever makes an atomic
+//! A record fills whole cells and starts with a header word that holds its position, so the reader
+//! polls the very cache line that brings a small message. Neither side ever makes an atomic
 //! read-modify-write or a fence. The reader trusts nothing that it reads.
 
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
@@ -11,10 +11,18 @@ use tagwire_ucs::{Error, Result};
 
 use crate::Frame;
 
-/// The bytes in a cache line, the unit of every position and size here.
-pub const LINE: usize = 64;
-/// The bytes of a record before its body: the header and the frame's word.
-pub const RECORD_PREFIX: usize = 16;
+/// The unit of every position and size here: half a cache line, so that two tiny messages share one.
+pub const CELL: usize = 32;
+/// The bytes in a cache line.
+pub const LINE: usize = 2 * CELL;
+
+/// The header and the frame's word.
+const PREFIX: usize = 16;
+/// From this length a body starts on a cache line, which some processors need to copy it fast.
+const ALIGNED_BODY: usize = 1024;
+
+/// How far ahead, in cells, the writer starts to fetch lines.
+const WRITE_AHEAD: u64 = 64;
 
 /// The kind of a record that only says "continue at the start".
 const PADDING: u8 = 0;
@@ -31,20 +39,19 @@ pub trait Word {
 pub trait Memory {
     /// The type of its shared words.
     type Word: Word;
-    /// How many lines there are: a power of two.
-    fn lines(&self) -> u64;
-    /// The first word of a line.
-    fn header(&self, line: u64) -> &Self::Word;
+    /// How many cells there are: a power of two.
+    fn cells(&self) -> u64;
+    /// The first word of a cell.
+    fn header(&self, cell: u64) -> &Self::Word;
     /// The position up to which the reader has finished.
     fn consumed(&self) -> &Self::Word;
-    /// Hints that a line will soon be written.
-    fn will_write(&self, _line: u64) {}
-    /// Hints that a line will soon be read.
-    fn will_read(&self, _line: u64) {}
+    /// Hints that a cell will soon be written.
+    fn will_write(&self, _cell: u64) {}
+
     /// Writes all of a record but its header.
-    fn write(&self, line: u64, word: u64, head: &[u8], body: Span<'_>);
+    fn write(&self, cell: u64, word: u64, head: &[u8], body: Span<'_>);
     /// The word and body of a record that lies within the ring.
-    fn read(&self, line: u64, length: usize) -> (u64, Span<'_>);
+    fn read(&self, cell: u64, length: usize) -> (u64, Span<'_>);
 }
 
 /// The writing end.
@@ -53,29 +60,50 @@ pub struct Writer<M> {
     position: u64,
     /// The position that we may fill up to, as of our last look at the reader's.
     limit: u64,
-    /// Before this position, lines may still begin with the payload of an earlier lap.
+    /// Before this position, cells may still begin with the payload of an earlier lap.
     stale_until: u64,
 }
 
 impl<M: Memory> Writer<M> {
     /// Starts writing to a new ring.
     pub fn new(memory: M) -> Self {
-        Self { limit: memory.lines(), memory, position: 0, stale_until: 0 }
+        Self { limit: memory.cells(), memory, position: 0, stale_until: 0 }
     }
 
     /// Writes a frame whose body is `head` and then `frame.body`, unless there is no room yet.
     #[inline(always)]
     pub fn try_write(&mut self, head: &[u8], frame: Frame<'_>) -> bool {
         let length = head.len() + frame.body.len();
-        let (lines, capacity) = (lines_for(length), self.memory.lines());
+        let (mut cells, capacity) = (cells_for(self.position, length), self.memory.cells());
         let to_end = capacity - (self.position & (capacity - 1));
-        if (lines > to_end || self.position + lines > self.limit) && !self.make_room(lines, to_end)
-        {
-            return false;
+        if cells > to_end || self.position + cells > self.limit {
+            if !self.make_room(length, to_end) {
+                return false;
+            }
+            cells = cells_for(self.position, length);
         }
         self.memory.write(self.position & (capacity - 1), frame.word, head, frame.body);
-        self.publish(frame.kind, length, lines);
+        self.publish(frame.kind, length, cells);
+        if cells > 2 {
+            self.fetch_ahead(cells);
+        }
         true
+    }
+
+    /// As [`Writer::try_write`] in a few instructions, if the frame fits one cell that is known to be free.
+    #[inline(always)]
+    pub fn try_write_tiny(&mut self, frame: Frame<'_>) -> bool {
+        let fits = frame.body.len() <= CELL - PREFIX && self.position < self.limit;
+        if fits {
+            self.memory.write(
+                self.position & (self.memory.cells() - 1),
+                frame.word,
+                &[],
+                frame.body,
+            );
+            self.publish(frame.kind, frame.body.len(), 1);
+        }
+        fits
     }
 
     /// The position after the last record.
@@ -90,12 +118,21 @@ impl<M: Memory> Writer<M> {
         self.memory.consumed().get(Acquire).min(self.position)
     }
 
+    /// A burst of longer records is bound by taking lines back from the reader, so several are kept
+    /// on their way. For records within one line that only adds traffic.
+    #[inline(never)]
+    fn fetch_ahead(&self, cells: u64) {
+        let start = self.position + WRITE_AHEAD;
+        let end = self.limit.min(start + cells.min(2 * WRITE_AHEAD));
+        (start..end).step_by(2).for_each(|cell| self.memory.will_write(cell));
+    }
+
     #[cold]
-    fn make_room(&mut self, lines: u64, to_end: u64) -> bool {
-        let padding = if lines > to_end { to_end } else { 0 };
-        let end = self.position + padding + lines;
+    fn make_room(&mut self, length: usize, to_end: u64) -> bool {
+        let padding = if cells_for(self.position, length) > to_end { to_end } else { 0 };
+        let end = self.position + padding + cells_for(self.position + padding, length);
         if end > self.limit {
-            self.limit = self.consumed() + self.memory.lines();
+            self.limit = self.consumed() + self.memory.cells();
         }
         if end <= self.limit && padding > 0 {
             self.publish(PADDING, 0, padding);
@@ -104,10 +141,10 @@ impl<M: Memory> Writer<M> {
     }
 
     #[inline(always)]
-    fn publish(&mut self, kind: u8, length: usize, lines: u64) {
-        let (start, capacity) = (self.position, self.memory.lines());
-        self.position += lines;
-        if lines > 1 {
+    fn publish(&mut self, kind: u8, length: usize, cells: u64) {
+        let (start, capacity) = (self.position, self.memory.cells());
+        self.position += cells;
+        if cells > 1 {
             self.stale_until = self.position + capacity;
         }
         if self.position < self.stale_until {
@@ -138,8 +175,8 @@ impl<M: Memory> Reader<M> {
     /// Whether a record is waiting.
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
-        let line = self.position & (self.memory.lines() - 1);
-        self.memory.header(line).get(Relaxed) as u32 == stamp(self.position)
+        let cell = self.position & (self.memory.cells() - 1);
+        self.memory.header(cell).get(Relaxed) as u32 == stamp(self.position)
     }
 
     /// Hands over every frame that was waiting, and at most one ring's worth in all.
@@ -148,32 +185,32 @@ impl<M: Memory> Reader<M> {
         self.read(u64::MAX, deliver)
     }
 
-    /// As [`Reader::drain`], but only the records that start within the next `lines`.
+    /// As [`Reader::drain`], but only the records that start within the next `cells`.
     #[inline(always)]
     pub fn read(
         &mut self,
-        lines: u64,
+        cells: u64,
         mut deliver: impl FnMut(Frame<'_>) -> Result<()>,
     ) -> Result<()> {
-        let capacity = self.memory.lines();
-        let (end, mut released) = (self.position + lines.min(capacity), self.position);
+        let capacity = self.memory.cells();
+        let (end, mut released) = (self.position + cells.min(capacity), self.position);
         while self.position < end {
-            let line = self.position & (capacity - 1);
+            let cell = self.position & (capacity - 1);
             // Pairs with the release in `Writer::publish`.
-            let header = self.memory.header(line).get(Acquire);
+            let header = self.memory.header(cell).get(Acquire);
             if header as u32 != stamp(self.position) {
                 break;
             }
             let (kind, length) = ((header >> 56) as u8, (header >> 32) as usize & 0xff_ffff);
-            let lines = if kind == PADDING { capacity - line } else { lines_for(length) };
-            if lines > capacity - line {
+            let cells = if kind == PADDING { capacity - cell } else { cells_for(cell, length) };
+            if cells > capacity - cell {
                 return Err(Error::protocol("a record that overruns its ring"));
             }
             if kind != PADDING {
-                let (word, body) = self.memory.read(line, length);
+                let (word, body) = self.memory.read(cell, length);
                 deliver(Frame { kind, word, body })?;
             }
-            self.position += lines;
+            self.position += cells;
             if self.position - released >= capacity / 8 {
                 released = self.release();
             }
@@ -190,9 +227,20 @@ impl<M: Memory> Reader<M> {
     }
 }
 
+/// Where the body of `length` bytes starts in a record at `position`.
 #[inline(always)]
-fn lines_for(length: usize) -> u64 {
-    (RECORD_PREFIX + length).div_ceil(LINE) as u64
+pub fn body_offset(position: u64, length: usize) -> usize {
+    if length < ALIGNED_BODY { PREFIX } else { LINE - (position & 1) as usize * CELL }
+}
+
+/// The size of a record at `position`. One that is more than a cell ends where a cache line does.
+#[inline(always)]
+pub fn cells_for(position: u64, length: usize) -> u64 {
+    if length <= CELL - PREFIX {
+        return 1;
+    }
+    let cells = (body_offset(position, length) + length).div_ceil(CELL) as u64;
+    cells + ((position + cells) & 1)
 }
 
 /// The low half of the header at `position`. It is never zero, which is what fresh memory holds.

@@ -14,10 +14,10 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tagwire_ucs::memory::{MemoryType, Region, Span, prefetch_to_read, prefetch_to_write};
+use tagwire_ucs::memory::{MemoryType, Region, Span, prefetch_to_write};
 use tagwire_ucs::sys::Mapping;
 
-use super::ring::{LINE, Memory, RECORD_PREFIX, Word};
+use super::ring::{CELL, LINE, Memory, Word, body_offset};
 
 /// How many buffers one side of a link can have on loan.
 pub(crate) const LOAN_SLOTS: usize = 4096;
@@ -74,7 +74,7 @@ impl Segment {
         RingMemory {
             start: self.at(RINGS + side * self.ring_bytes),
             control: self.at(side * 2 * APART),
-            lines: (self.ring_bytes / LINE) as u64,
+            cells: (self.ring_bytes / CELL) as u64,
             _mapping: self.mapping.clone(),
         }
     }
@@ -139,7 +139,7 @@ fn length(ring_bytes: usize) -> io::Result<usize> {
 pub struct RingMemory {
     start: *mut u8,
     control: *mut u8,
-    lines: u64,
+    cells: u64,
     _mapping: Arc<Mapping>,
 }
 
@@ -147,12 +147,19 @@ pub struct RingMemory {
 unsafe impl Send for RingMemory {}
 
 impl RingMemory {
-    /// The bytes of a record after its header.
+    /// The word and the body of a record.
     #[inline(always)]
-    fn record(&self, line: u64, length: usize) -> *mut u8 {
-        let offset = (line & (self.lines - 1)) as usize * LINE;
-        assert!(length <= self.lines as usize * LINE - offset - RECORD_PREFIX);
-        self.start.wrapping_add(offset + 8)
+    fn record(&self, cell: u64, length: usize) -> (*mut u64, Region) {
+        let start = (cell & (self.cells - 1)) as usize * CELL;
+        let body = start + body_offset(cell, length);
+        assert!(
+            length <= CELL - (body - start).min(CELL)
+                || body.saturating_add(length) <= self.cells as usize * CELL
+        );
+        // SAFETY: it has just been checked to lie in the ring, and callers use it while they borrow `self`.
+        (self.start.wrapping_add(start + 8).cast(), unsafe {
+            Region::new(self.start.add(body), length, MemoryType::Host)
+        })
     }
 }
 
@@ -160,15 +167,15 @@ impl Memory for RingMemory {
     type Word = AtomicU64;
 
     #[inline(always)]
-    fn lines(&self) -> u64 {
-        self.lines
+    fn cells(&self) -> u64 {
+        self.cells
     }
 
     #[inline(always)]
-    fn header(&self, line: u64) -> &AtomicU64 {
+    fn header(&self, cell: u64) -> &AtomicU64 {
         // SAFETY: the mask keeps the aligned word inside the ring.
         unsafe {
-            AtomicU64::from_ptr(self.start.add((line & (self.lines - 1)) as usize * LINE).cast())
+            AtomicU64::from_ptr(self.start.add((cell & (self.cells - 1)) as usize * CELL).cast())
         }
     }
 
@@ -179,38 +186,24 @@ impl Memory for RingMemory {
     }
 
     #[inline(always)]
-    fn will_write(&self, line: u64) {
-        prefetch_to_write(self.header(line).as_ptr().cast());
+    fn will_write(&self, cell: u64) {
+        prefetch_to_write(self.header(cell).as_ptr().cast());
     }
 
     #[inline(always)]
-    fn will_read(&self, line: u64) {
-        prefetch_to_read(self.header(line).as_ptr().cast());
-    }
-
-    #[inline(always)]
-    fn write(&self, line: u64, word: u64, head: &[u8], body: Span<'_>) {
-        let record = self.record(line, head.len() + body.len());
-        // SAFETY: `record` has checked that the word and both parts lie inside the ring.
-        let target = unsafe {
-            record.cast::<u64>().write(word);
-            Region::new(record.add(8), head.len() + body.len(), MemoryType::Host)
-        };
+    fn write(&self, cell: u64, word: u64, head: &[u8], body: Span<'_>) {
+        let (place, target) = self.record(cell, head.len() + body.len());
         Span::new(head).copy_to_host(target);
         body.copy_to_host(target.skip(head.len()));
+        // SAFETY: the word is aligned and lies in the record's first cell.
+        unsafe { place.write(word) };
     }
 
     #[inline(always)]
-    fn read(&self, line: u64, length: usize) -> (u64, Span<'_>) {
-        let record = self.record(line, length);
-        // SAFETY: `record` has checked the range, and the span borrows `self`, which keeps it mapped.
-        let (word, body) = unsafe {
-            (
-                record.cast::<u64>().read_volatile(),
-                Region::new(record.add(8), length, MemoryType::Host),
-            )
-        };
-        (word, Span::of(body).unwrap_or(Span::EMPTY))
+    fn read(&self, cell: u64, length: usize) -> (u64, Span<'_>) {
+        let (place, body) = self.record(cell, length);
+        // SAFETY: as in `write`.
+        (unsafe { place.read_volatile() }, Span::of(body).unwrap_or(Span::EMPTY))
     }
 }
 
