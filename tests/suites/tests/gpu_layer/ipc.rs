@@ -38,11 +38,8 @@ fn only_plain_device_memory_is_exported(vendor: Vendor) {
             let relay = allocate_near(region, 100).unwrap();
             assert_eq!(relay.to_vec().unwrap(), [0; 100]);
             // SAFETY: the relay outlives the call.
-            assert!(
-                export(unsafe { relay.region() })
-                    .unwrap()
-                    .shares_card_with(&export(region).unwrap())
-            );
+            let relay = export(unsafe { relay.region() }).unwrap();
+            assert!(relay.shares_card_with(&export(region).unwrap()));
         }
     }
 }
