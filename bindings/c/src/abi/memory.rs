@@ -104,6 +104,26 @@ pub struct ucp_memh_pack_params_t {
 /// Selects `flags`.
 pub const UCP_MEMH_PACK_PARAM_FIELD_FLAGS: u64 = 1 << 0;
 
+/// How to free a packed key. It has no fields yet.
+#[repr(C)]
+pub struct ucp_memh_buffer_release_params_t {
+    /// Zero.
+    pub field_mask: u64,
+}
+
+/// Advice on registered memory, all of which is ignored.
+#[repr(C)]
+pub struct ucp_mem_advise_params_t {
+    /// Which fields are in use.
+    pub field_mask: u64,
+    /// The first byte.
+    pub address: *mut c_void,
+    /// The length in bytes.
+    pub length: usize,
+    /// The advice.
+    pub advice: c_uint,
+}
+
 /// An operation of `ucp_atomic_op_nbx`.
 pub type ucp_atomic_op_t = c_uint;
 

@@ -69,7 +69,7 @@ pub unsafe extern "C" fn ucp_mem_query(memh: ucp_mem_h, attr: *mut ucp_mem_attr_
 pub extern "C" fn ucp_mem_advise(
     _context: ucp_context_h,
     _memh: ucp_mem_h,
-    _params: *mut c_void,
+    _params: *mut ucp_mem_advise_params_t,
 ) -> ucs_status_t {
     UCS_OK
 }
@@ -108,7 +108,10 @@ pub unsafe extern "C" fn ucp_rkey_pack(
 
 /// Frees a packed key.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucp_memh_buffer_release(buffer: *mut c_void, _params: *const c_void) {
+pub unsafe extern "C" fn ucp_memh_buffer_release(
+    buffer: *mut c_void,
+    _params: *const ucp_memh_buffer_release_params_t,
+) {
     // SAFETY: the C contract.
     to_nothing(|| unsafe { take_back(buffer.cast::<PackedKey>()).map(drop) })
 }

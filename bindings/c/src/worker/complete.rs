@@ -40,6 +40,7 @@ impl Entered<'_> {
         if worked {
             self.dispatch();
         }
+        self.patience.count(worked);
         worked.into()
     }
 

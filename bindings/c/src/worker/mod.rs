@@ -5,6 +5,7 @@
 mod active;
 mod complete;
 mod endpoints;
+mod patience;
 mod payload;
 mod report;
 mod start;
@@ -24,6 +25,7 @@ use self::active::Mailroom;
 pub(crate) use self::complete::Epilogue;
 use self::endpoints::Endpoints;
 pub(crate) use self::endpoints::{Endpoint, Profile};
+use self::patience::Patience;
 pub(crate) use self::wakeup::Wakeup;
 use crate::abi::*;
 use crate::boundary::{INVALID, Result, explain};
@@ -55,6 +57,7 @@ pub(crate) struct State {
     unreported: Cell<ucs_status_t>,
     endpoints: RefCell<Endpoints>,
     mailroom: RefCell<Mailroom>,
+    patience: Patience,
     pool: Pool,
 }
 
@@ -87,6 +90,7 @@ impl Worker {
                 unreported: Cell::new(UCS_OK),
                 endpoints: RefCell::default(),
                 mailroom: RefCell::default(),
+                patience: Patience::default(),
                 pool: Pool::new(context.client_area)?,
             },
             wakeup,

@@ -1,0 +1,16 @@
+//! Tests of `libucp.so`, from C and under programs that were built against UCX.
+//!
+//! Those that need UCX's headers, an MPI or `ucx_perftest` are ignored until `tests/c/clients` has
+//! installed them.
+
+mod example;
+mod header;
+mod mpi;
+mod perftest;
+mod programs;
+mod tools;
+
+fn main() {
+    let suites = [programs::cases, header::cases, example::cases, mpi::cases, perftest::cases];
+    tagwire_tests::run(suites.iter().flat_map(|suite| suite()).map(|case| case.ranks(1)));
+}

@@ -1,0 +1,67 @@
+//! mpi4py's own tests, on an unmodified Open MPI and MPICH with our library preloaded.
+
+use std::time::Duration;
+
+use tagwire_tests::Case;
+
+use crate::tools::{client, counters, isolated, run};
+
+/// Each MPI's folder, and the launch that makes it use libucp between the ranks of one host.
+const LAUNCHERS: [(&str, &str); 2] = [
+    (
+        "openmpi",
+        "mpirun --allow-run-as-root --oversubscribe --mca btl self,sm --mca mtl ^ofi --mca pml ucx \
+         --mca pml_ucx_tls any --mca pml_ucx_devices any -x LD_PRELOAD=\"$1\"",
+    ),
+    (
+        "mpich",
+        "mpiexec -launcher fork -hosts 127.0.0.1 -iface lo -genv MPIR_CVAR_CH4_NETMOD ucx \
+         -genv MPIR_CVAR_NOLOCAL 1 -genv LD_PRELOAD \"$1\"",
+    ),
+];
+
+/// Each group's name, its files, and how many tests mpi4py 4.1.2 has in it.
+const GROUPS: [(&str, &str, usize); 3] = [
+    ("point_to_point", "^test_p2p_", 177),
+    ("collectives", "^test_cco_", 526),
+    ("windows", "^test_(rma|win)", 150),
+];
+
+/// Each form's name, its ranks, its `UCX_TLS`, and the transport that must then join the ranks.
+const FORMS: [(&str, usize, &str, &str); 3] =
+    [("two_ranks", 2, "all", "shm"), ("three_ranks", 3, "all", "shm"), ("tcp", 2, "tcp", "tcp")];
+
+pub(crate) fn cases() -> Vec<Case> {
+    let mut cases = Vec::new();
+    for (mpi, launcher) in LAUNCHERS {
+        for (group, files, tests) in GROUPS {
+            for (form, ranks, tls, transport) in FORMS {
+                let script = format!(
+                    "PATH=\"$2:$PATH\" UCX_TLS={tls} {launcher} -n {ranks} \
+                     python test/main.py --no-builddir -i '{files}'"
+                );
+                let body = move |_: &_| check(mpi, &script, (ranks, tests), transport);
+                let case = Case::new(format!("mpi4py::{mpi}::{group}::{form}"), body);
+                let case = case.needs("mpi", || client("mpi4py/test").exists());
+                cases.push(case.watchdog(Duration::from_secs(900)));
+            }
+        }
+    }
+    cases
+}
+
+fn check(mpi: &str, script: &str, (ranks, tests): (usize, usize), transport: &str) {
+    let report = tempfile::NamedTempFile::new().unwrap();
+    let mut command = isolated(script, report.path());
+    let output = run(command.arg(client(mpi).join("bin")).current_dir(client("mpi4py")));
+    assert_eq!(output.matches(&format!("Ran {tests} tests")).count(), ranks, "{output}");
+
+    // Both MPIs can pass these tests without libucp, so our counters must show the traffic.
+    let processes = counters(report.path());
+    assert_eq!(processes.len(), ranks);
+    for counters in processes {
+        let count = |name: &str| counters.get(name).copied().unwrap_or(0);
+        assert!(count(&format!("endpoints.{transport}")) >= ranks as u64 - 1, "{counters:?}");
+        assert!(count("sent.eager") > 500 && count("received.eager") > 500, "{counters:?}");
+    }
+}

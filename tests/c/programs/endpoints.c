@@ -1,0 +1,150 @@
+// Closing endpoints, and losing peers.
+#include <signal.h>
+#include <sys/wait.h>
+
+#include "test.h"
+
+#define FORCE PARAM(UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_EP_CLOSE_FLAG_FORCE)
+
+static void count_loss(void *argument, ucp_ep_h lost, ucs_status_t status) {
+    calls_t *calls = argument;
+    calls->count++;
+    calls->status = status;
+}
+
+static void close_lost(void *calls, ucp_ep_h lost, ucs_status_t status) {
+    count_loss(calls, lost, status);
+    void *close = ucp_ep_close_nbx(lost, FORCE);
+    if (UCS_PTR_IS_PTR(close)) ucp_request_free(close);
+}
+
+static ucp_ep_params_t with_handler(ucp_err_handler_cb_t handler, calls_t *calls) {
+    return (ucp_ep_params_t){.field_mask = UCP_EP_PARAM_FIELD_ERR_HANDLER | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE,
+                             .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+                             .err_handler = {handler, calls}};
+}
+
+// Connects the sender to a new process, which receives one message and then waits to be killed.
+static pid_t connect_to_child(ucp_ep_params_t params, ucp_ep_h *made) {
+    int channel[2];
+    char address[4096];
+    OK(pipe(channel));
+    pid_t child = fork();
+    if (child == 0) {
+        ucp_address_t *own;
+        size_t length;
+        start();
+        OK(ucp_worker_get_address(receiver, &own, &length));
+        EQUAL(write(channel[1], own, length), length);
+        OK(finish(ucp_tag_recv_nbx(receiver, NULL, 0, 1, EXACT, PLAIN)));
+        for (;;) pause();
+    }
+    close(channel[1]);
+    CHECK(read(channel[0], address, sizeof address) > 0);
+    params.field_mask |= UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
+    params.address = (ucp_address_t *)address;
+    OK(ucp_ep_create(sender, &params, made));
+    OK(finish(ucp_tag_send_sync_nbx(*made, NULL, 0, 1, PLAIN)));
+    return child;
+}
+
+static void end(pid_t child) {
+    OK(kill(child, SIGKILL));
+    EQUAL(waitpid(child, NULL, 0), child);
+}
+
+TEST(a_worker_connects_to_itself) {
+    start();
+    char buffer[4];
+    ucp_ep_h self = connect_to(sender, sender, (ucp_ep_params_t){0});
+    OK(finish(ucp_tag_send_nbx(self, "abc", 4, 9, PLAIN)));
+    OK(finish(ucp_tag_recv_nbx(sender, buffer, 4, 9, EXACT, PLAIN)));
+    ucp_ep_destroy(self);
+    CHECK(!strcmp(buffer, "abc"));
+}
+
+TEST(a_graceful_close_waits_for_its_sends) {
+    start();
+    char *sent = pattern(LARGE), *received = zeros(LARGE);
+    calls_t calls = {0};
+    void *send = ucp_tag_send_nbx(ep, sent, LARGE, 9, PLAIN);
+    void *close = ucp_ep_close_nbx(ep, COUNTED(0, send, &calls));
+    await_message(9);
+    EQUAL(ucp_request_check_status(close), UCS_INPROGRESS);
+    void *receive = ucp_tag_recv_nbx(receiver, received, LARGE, 9, EXACT, PLAIN);
+    OK(finish(close));
+    OK(ucp_request_check_status(send));
+    OK(finish(receive));
+    CHECK(calls.count == 1 && !memcmp(sent, received, LARGE));
+}
+
+TEST(a_forced_close_cancels_its_sends_and_the_peer_hears) {
+    start();
+    calls_t lost = {0};
+    connect_to(receiver, sender, with_handler(count_loss, &lost));
+    void *send = ucp_tag_send_nbx(ep, pattern(LARGE), LARGE, 9, PLAIN);
+    OK(finish(ucp_ep_close_nb(ep, UCP_EP_CLOSE_MODE_FORCE)));
+    EQUAL(ucp_request_check_status(send), UCS_ERR_CANCELED);
+    UNTIL(lost.count);
+    EQUAL(lost.status, UCS_ERR_CONNECTION_RESET);
+}
+
+TEST(a_forced_close_spares_other_endpoints_to_that_peer) {
+    start();
+    OK(finish(ucp_ep_close_nbx(connect_to(sender, receiver, (ucp_ep_params_t){0}), FORCE)));
+    pass_marker();
+}
+
+TEST(a_peer_can_be_reached_again_after_any_close) {
+    start();
+    for (int round = 0; round < 20; round++) {
+        OK(finish(ucp_ep_close_nbx(ep, round % 2 ? FORCE : PLAIN)));
+        ep = connect_to(sender, receiver, (ucp_ep_params_t){0});
+        pass_marker();
+    }
+}
+
+TEST(a_killed_peer_fails_its_requests_and_calls_the_handler_once) {
+    start();
+    calls_t lost = {0};
+    ucp_ep_h doomed;
+    pid_t child = connect_to_child(with_handler(count_loss, &lost), &doomed);
+    void *send = ucp_tag_send_nbx(doomed, pattern(LARGE), LARGE, 9, PLAIN);
+    end(child);
+    EQUAL(finish(send), UCS_ERR_CONNECTION_RESET);
+    UNTIL(lost.count);
+    EQUAL(finish(ucp_tag_send_nbx(doomed, "a", 1, 9, PLAIN)), UCS_ERR_CONNECTION_RESET);
+    EQUAL(finish(ucp_ep_close_nbx(doomed, PLAIN)), UCS_ERR_CONNECTION_RESET);
+    pass_marker();
+    CHECK(lost.count == 1 && lost.status == UCS_ERR_CONNECTION_RESET);
+}
+
+TEST(closing_does_not_need_the_peer) {
+    start();
+    ucp_ep_h doomed;
+    end(connect_to_child((ucp_ep_params_t){0}, &doomed));
+    OK(finish(ucp_disconnect_nb(doomed)));
+}
+
+TEST(an_error_handler_may_close_its_endpoint) {
+    start();
+    calls_t lost = {0};
+    for (int i = 0; i < 3; i++) connect_to(sender, receiver, with_handler(close_lost, &lost));
+    ucp_worker_destroy(receiver);
+    receiver = NULL;
+    UNTIL(lost.count == 3);
+}
+
+TEST(a_forked_child_cannot_disturb_its_parent) {
+    start();
+    pid_t child = fork();
+    if (child == 0) {
+        EQUAL(UCS_PTR_STATUS(ucp_tag_send_nbx(ep, "a", 1, 9, PLAIN)), UCS_ERR_INVALID_PARAM);
+        ucp_worker_destroy(sender);
+        ucp_worker_destroy(receiver);
+        exit(0);
+    }
+    int status;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    pass_marker();
+}

@@ -1,0 +1,106 @@
+// Versions, settings, addresses and printouts.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+
+#include "test.h"
+
+static const ucp_params_t TAGS = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
+
+static const char *transport_of(ucp_ep_h endpoint) {
+    ucp_transport_entry_t entries[4];
+    ucp_ep_attr_t attr = {.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS, .transports = {entries, 4, sizeof *entries}};
+    OK(ucp_ep_query(endpoint, &attr));
+    EQUAL(attr.transports.num_entries, 1);
+    return entries[0].transport_name;
+}
+
+TEST(any_minor_version_is_served) {
+    unsigned major, minor, release;
+    ucp_get_version(&major, &minor, &release);
+    CHECK(major == 1 && minor == 22 && !strcmp(ucp_get_version_string(), "1.22.0"));
+    for (minor = 19; minor <= 23; minor++) {
+        OK(ucp_init_version(1, minor, &TAGS, NULL, &context));
+        ucp_cleanup(context);
+    }
+    context = NULL;
+    EQUAL(ucp_init_version(2, 0, &TAGS, NULL, &context), UCS_ERR_UNSUPPORTED);
+    EQUAL(ucp_init(&(ucp_params_t){0}, NULL, &context), UCS_ERR_INVALID_PARAM);
+}
+
+TEST(ucx_tls_chooses_and_other_variables_do_no_harm) {
+    unsetenv("TAGWIRE_TLS");
+    setenv("UCX_TLS", "rc_x, TCP,cuda_copy", 1);
+    setenv("UCX_RNDV_THRESH", "nonsense", 1);
+    start();
+    CHECK(!strcmp(transport_of(ep), "tcp"));
+}
+
+TEST(tagwires_variables_come_first) {
+    setenv("UCX_TLS", "tcp", 1);
+    setenv("TAGWIRE_TLS", "shm", 1);
+    start();
+    CHECK(!strcmp(transport_of(ep), "posix"));
+}
+
+TEST(settings_that_leave_no_transport_are_explained) {
+    unsetenv("TAGWIRE_TLS");
+    unsetenv("TAGWIRE_NET_DEVICES");
+    setenv("UCX_TLS", "tcp", 1);
+    setenv("UCX_NET_DEVICES", "mlx5_0:1", 1);
+    capture_warnings();
+    EQUAL(ucp_init(&TAGS, NULL, &context), UCS_ERR_INVALID_PARAM);
+    CHECK(warned("UCX_NET_DEVICES=`mlx5_0:1`"));
+}
+
+TEST(a_context_lists_what_its_settings_allow_as_open_mpi_reads_it) {
+    unsetenv("TAGWIRE_TLS");
+    unsetenv("TAGWIRE_NET_DEVICES");
+    setenv("UCX_TLS", "sm", 1);
+    setenv("UCX_MPI_TLS", "tcp", 1);
+    ucp_config_t *config;
+    OK(ucp_config_read("MPI", NULL, &config));
+    OK(ucp_config_modify(config, "NET_DEVICES", "mlx5_0:1,lo"));
+    OK(ucp_config_modify(config, "RNDV_THRESH", "inf"));
+    OK(ucp_init(&TAGS, config, &context));
+    char text[4096], transport[64], device[64];
+    FILE *stream = fmemopen(text, sizeof text, "w");
+    ucp_config_print(config, stream, NULL, UCS_CONFIG_PRINT_CONFIG);
+    ucp_config_release(config);
+    ucp_context_print_info(context, stream);
+    fclose(stream);
+    CHECK(strstr(text, "TAGWIRE_TLS=tcp\nTAGWIRE_NET_DEVICES=lo\n"));
+    const char *format = "# resource %*d : md %*d dev %*d flags -- %63[^/ ]/%63s";
+    EQUAL(sscanf(strstr(text, "# resource"), format, transport, device), 2);
+    CHECK(!strcmp(transport, "tcp") && !strcmp(device, "lo") && !strstr(text, "# resource 1"));
+}
+
+TEST(an_address_delimits_itself_and_may_be_overread) {
+    start();
+    ucp_worker_attr_t attr = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
+    OK(ucp_worker_query(receiver, &attr));
+    char copy[4096];
+    memcpy(copy, attr.address, sizeof copy);
+    ucp_worker_release_address(receiver, attr.address);
+    CHECK(attr.address_length < sizeof copy);
+    memset(copy + attr.address_length, 0x5a, sizeof copy - attr.address_length);
+    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, .address = (ucp_address_t *)copy};
+    OK(ucp_ep_create(sender, &params, &ep));
+    pass_marker();
+
+    capture_warnings();
+    copy[0]++;
+    EQUAL(ucp_ep_create(sender, &params, &ep), UCS_ERR_INVALID_PARAM);
+    CHECK(warned("address"));
+}
+
+TEST(what_is_unsupported_says_so_in_its_own_way) {
+    ucs_status_t (*listen)(void *, void *, void *) = dlsym(RTLD_DEFAULT, "ucp_listener_create");
+    void *(*stream)(void *, void *, size_t, void *) = dlsym(RTLD_DEFAULT, "ucp_stream_send_nbx");
+    ssize_t (*poll)(void *, void *, size_t, unsigned) = dlsym(RTLD_DEFAULT, "ucp_stream_worker_poll");
+    start();
+    EQUAL(listen(sender, NULL, NULL), UCS_ERR_UNSUPPORTED);
+    EQUAL(UCS_PTR_STATUS(stream(ep, "a", 1, PLAIN)), UCS_ERR_UNSUPPORTED);
+    EQUAL(poll(sender, NULL, 0, 0), UCS_ERR_UNSUPPORTED);
+    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_SOCK_ADDR};
+    EQUAL(ucp_ep_create(sender, &params, &ep), UCS_ERR_UNSUPPORTED);
+}

@@ -1,0 +1,70 @@
+// What the C tests share. Each runs in a process of its own, with two connected workers.
+#pragma once
+
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <ucp/api/ucp.h>
+#include <unistd.h>
+
+#define TEST(name)                                                                   \
+    static void name(void);                                                          \
+    __attribute__((constructor)) static void add_##name(void) { add_test(#name, name); } \
+    static void name(void)
+
+#define CHECK(condition) check(condition, #condition, __FILE__, __LINE__)
+#define EQUAL(left, right) equal((long long)(left), (long long)(right), #left, __FILE__, __LINE__)
+#define OK(status) EQUAL(status, UCS_OK)
+#define UNTIL(condition) while (!(condition)) progress()
+
+#define EXACT (~(ucp_tag_t)0)
+#define PARAM(mask, ...) (&(ucp_request_param_t){.op_attr_mask = (mask), __VA_ARGS__})
+#define PLAIN PARAM(0)
+// Options whose callback counts into the calls_t at `calls`.
+#define COUNTED(mask, member, calls)                                            \
+    PARAM(UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | (mask), \
+          .cb.member = count_##member, .user_data = (calls))
+
+// Far past every eager limit.
+enum { LARGE = 1 << 20 };
+
+typedef struct {
+    int count;
+    ucs_status_t status;
+    ucp_tag_recv_info_t info;
+} calls_t;
+
+extern ucp_context_h context;
+extern ucp_worker_h sender, receiver;
+// From the sender to the receiver.
+extern ucp_ep_h ep;
+
+void add_test(const char *name, void (*body)(void));
+void check(bool holds, const char *condition, const char *file, int line);
+void equal(long long left, long long right, const char *what, const char *file, int line);
+
+// Makes the context, workers and endpoint above, and lets the link open.
+void start(void);
+void start_with(ucp_params_t params, ucp_worker_params_t worker_params);
+ucp_ep_h connect_to(ucp_worker_h from, ucp_worker_h to, ucp_ep_params_t params);
+
+// Makes progress on both workers.
+void progress(void);
+// Waits for what an operation returned, and frees it.
+ucs_status_t finish(ucs_status_ptr_t request);
+// Waits until a message with `tag` is waiting at the receiver.
+void await_message(ucp_tag_t tag);
+// Passes a message from the sender to the receiver, behind all that was sent before.
+void pass_marker(void);
+
+// Bytes that depend on their position, and zeros. Both last until the test ends.
+char *pattern(size_t length);
+char *zeros(size_t length);
+
+void count_send(void *request, ucs_status_t status, void *calls);
+void count_recv(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info, void *calls);
+void count_recv_am(void *request, ucs_status_t status, size_t length, void *calls);
+
+// Standard error goes to a file from now on. `warned` says whether that holds `text`.
+void capture_warnings(void);
+bool warned(const char *text);
