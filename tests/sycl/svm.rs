@@ -21,7 +21,7 @@ fn pointer_passing_at_all_256_offsets<B: Native>(rig: &Rig<B>) -> Result<()> {
         KERNEL find(GLOBAL const unsigned char *byte, GLOBAL unsigned *found, unsigned char wanted) {
             if (ID(0) == 0) *found = *byte == wanted;
         }";
-    // On OpenCL, one context and one allocation serve every device of the platform that can share it.
+    // On OpenCL, one context and one allocation serve every device of the platform.
     let mut devices = rig.device.platform().devices()?;
     devices
         .retain(|device| Device::has_svm(device) && (B::NAME == "opencl" || *device == rig.device));

@@ -117,7 +117,8 @@ impl Programs for Cuda {
             let grid = [0, 1, 2].map(|d| range.global[d] / block[d]);
             let refused = |cause: &dyn std::fmt::Display| {
                 format!(
-                    "cannot launch {grid:?} blocks of {block:?} threads, with {shared_size} bytes of local memory: {cause}"
+                    "cannot launch {grid:?} blocks of {block:?} threads, with {shared_size} bytes \
+                     of local memory: {cause}"
                 )
             };
             if grid.iter().chain(&block).any(|&side| u32::try_from(side).is_err()) {

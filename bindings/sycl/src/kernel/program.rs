@@ -76,7 +76,8 @@ impl<B: Backend> Kernel<B> {
     }
 
     /// # Safety
-    /// As [`Handler::parallel_for`](crate::Handler::parallel_for), and `arguments` outlive the event.
+    /// As [`Handler::parallel_for`](crate::Handler::parallel_for). Also, `arguments` must outlive
+    /// the event.
     pub(crate) unsafe fn launch(
         &self,
         target: &Target<B>,

@@ -125,8 +125,10 @@ impl<B: Backend> WriteBack<'_, B> {
 
 impl<B: Backend> Drop for WriteBack<'_, B> {
     fn drop(&mut self) {
-        // A panic may have cut short the code that would let a receive complete.
+        // A panic may have cut short the code that would let a receive complete, and in a
+        // forked child the device memory is out of reach.
         if !thread::panicking()
+            && self.view.context().session().is_ok()
             && let Err(error) = self.run()
         {
             tracing::warn!(

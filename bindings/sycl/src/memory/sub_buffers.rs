@@ -1,8 +1,8 @@
 //! The native sub-buffers of one allocation.
 //!
-//! NVIDIA's OpenCL (seen with driver 580) crashes in `clReleaseMemObject` if overlapping sub-buffers
-//! are released in any order but the reverse of their creation. So they are made once for each
-//! range, and released together.
+//! NVIDIA's OpenCL (seen with driver 580) crashes in `clReleaseMemObject` if overlapping
+//! sub-buffers are released in any order but the reverse of their creation. So they are made once
+//! for each range, and released together.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;

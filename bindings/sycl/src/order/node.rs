@@ -113,7 +113,7 @@ impl<B: Backend> Node<B> {
             let hold = lock(&node.hold);
             if hold.thread == Some(thread::current().id()) {
                 return Err(Error::invalid(
-                    "this would wait for ever: a host accessor or host task of this thread comes first",
+                    "this would wait for ever, behind a host accessor or host task of this thread",
                 ));
             }
             unvisited.extend(hold.after.iter().filter(|n| seen.insert(Arc::as_ptr(n))).cloned());

@@ -24,14 +24,14 @@ impl<B: Backend> Handler<'_, B> {
     /// Elements are plain data. `bool` and padded types are for kernels only:
     ///
     /// ```compile_fail,E0277
-    /// # use tagwire_sycl::*;
-    /// fn send(queue: &Queue<Cuda>, peer: &tagwire::Endpoint<tagwire::Shared>, data: &Buffer<bool, Cuda>) {
+    /// # use {tagwire::{Endpoint, Shared, SharedWorker}, tagwire_sycl::*};
+    /// fn send(queue: &Queue<Cuda>, peer: &Endpoint<Shared>, data: &Buffer<bool, Cuda>) {
     ///     queue.handler().send(peer, 0, data);
     /// }
     /// ```
     /// ```compile_fail,E0277
-    /// # use tagwire_sycl::*;
-    /// fn recv(queue: &Queue<Cuda>, worker: &tagwire::SharedWorker, data: &Buffer<Vector<f32, 3>, Cuda>) {
+    /// # use {tagwire::{Endpoint, Shared, SharedWorker}, tagwire_sycl::*};
+    /// fn recv(queue: &Queue<Cuda>, worker: &SharedWorker, data: &Buffer<Vector<f32, 3>, Cuda>) {
     ///     queue.handler().recv(worker, 0, data);
     /// }
     /// ```
