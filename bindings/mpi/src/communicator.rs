@@ -3,7 +3,9 @@
 use std::fmt;
 use std::rc::Rc;
 
-use tagwire::{Endpoint, Error, ErrorKind, Result, Worker, WorkerId};
+use tagwire::{
+    Endpoint, Error, ErrorKind, MemoryType, Result, Route, SendBuffer, Worker, WorkerId,
+};
 
 use crate::collective::Ledger;
 use crate::peers::{Peers, lost};
@@ -62,6 +64,14 @@ impl Communicator {
             members: ranks.iter().map(|&rank| self.members[rank]).collect(),
             rank: ranks.iter().take_while(|&&rank| rank != self.rank).count(),
         })
+    }
+
+    /// The path that `buffer` would take to `target` memory at rank `to`, and why no faster one.
+    pub fn route<B>(&self, to: usize, buffer: &B, target: MemoryType) -> Result<Route>
+    where
+        B: SendBuffer + ?Sized,
+    {
+        self.endpoint(to)?.route(buffer, target)
     }
 
     /// How many of this rank's messages have taken each path, on all its communicators.

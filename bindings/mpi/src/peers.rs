@@ -83,7 +83,12 @@ impl Peers {
     /// The rank of a worker from which a message has come, and so its greeting before that.
     pub(crate) fn rank_of(&self, sender: WorkerId) -> Option<usize> {
         let known = || self.ranks.borrow().get(&sender).copied();
-        known().or_else(|| (self.worker.progress(), known()).1)
+        known().or_else(|| (self.catch_up(), known()).1)
+    }
+
+    /// Takes in the notices that have come. It is bounded, as a peer may never stop sending.
+    pub(crate) fn catch_up(&self) {
+        (0..8).take_while(|_| self.worker.progress()).for_each(drop);
     }
 
     /// Sends `notice` without waiting. A peer that it cannot reach needs none.
@@ -119,7 +124,7 @@ impl Peers {
     #[cold]
     fn connect(&self, rank: usize) -> Result<&Endpoint> {
         // The peer may have called first, and then left messages behind and gone.
-        let its_call = || (self.worker.progress(), self.all[rank].endpoint.get()).1;
+        let its_call = || (self.catch_up(), self.all[rank].endpoint.get()).1;
         if let Some(endpoint) = its_call() {
             return Ok(endpoint);
         }
@@ -181,7 +186,7 @@ impl Drop for Peers {
                 owed.extend(peer.hello.take().zip(goodbye));
             }
         }
-        self.worker.progress();
+        self.catch_up();
         for (mut hello, goodbye) in owed {
             // A hello that has not left promises nothing, and a failure should not be held up.
             if hello.is_complete() && !has_failed {

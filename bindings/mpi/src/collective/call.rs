@@ -201,7 +201,7 @@ impl<'c> Call<'c> {
     fn fail(&self, error: Error) -> Error {
         let Communicator { ledger, peers, .. } = self.group;
         // What we saw may only follow from a failure elsewhere, whose notice is then close behind.
-        peers.worker.progress();
+        peers.catch_up();
         if let Err(cause) = ledger.check() {
             return cause;
         }
@@ -211,7 +211,7 @@ impl<'c> Call<'c> {
         ledger.fail(sequence, error.clone());
         let notice = Notice::Failure { context, sequence, error: error.clone() };
         self.group.others().for_each(|member| drop(peers.tell(member, &notice)));
-        peers.worker.progress();
+        peers.catch_up();
         error
     }
 }

@@ -1,0 +1,69 @@
+//! Whole jobs: this program starts itself as the ranks, under each launcher.
+//!
+//! A case whose hardware or launcher is absent is ignored, unless `TAGWIRE_TEST_REQUIRE` names it:
+//! `cuda`, `openmpi`, `mpich` or `netns`. The MPIs are looked for under `TAGWIRE_TEST_MPI`, which
+//! `../with-launchers` fills.
+
+mod clusters;
+mod faults;
+mod gpu;
+mod harness;
+#[path = "../../examples/jacobi/main.rs"]
+mod jacobi;
+mod launcher;
+mod messages;
+mod model;
+mod operations;
+#[path = "../../examples/sample_sort.rs"]
+mod sample_sort;
+
+use harness::{Job, Role, case};
+use libtest_mimic::{Arguments, Trial};
+
+fn main() {
+    let examples: &[Role] =
+        &[("jacobi", || jacobi::main().unwrap()), ("sample_sort", || sample_sort::main().unwrap())];
+    let roles = [
+        clusters::ROLES,
+        examples,
+        faults::ROLES,
+        gpu::ROLES,
+        launcher::ROLES,
+        messages::ROLES,
+        model::ROLES,
+        operations::ROLES,
+    ];
+    if harness::play(&roles.concat()) {
+        return;
+    }
+    let trials = [
+        clusters::trials,
+        example_trials,
+        faults::trials,
+        gpu::trials,
+        launcher::trials,
+        messages::trials,
+        model::trials,
+        operations::trials,
+    ];
+    let trials = trials.into_iter().flat_map(|trials| trials()).collect();
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}
+
+fn example_trials() -> Vec<Trial> {
+    let runs: [(_, _, &[&str]); 7] = [
+        ("jacobi", 1, &["host", "12", "2000"]),
+        ("jacobi", 6, &["HOST", "31", "100"]),
+        ("jacobi", 7, &["host", "7", "100"]),
+        ("jacobi", 16, &["host", "64", "200"]),
+        ("sample_sort", 1, &["1000"]),
+        ("sample_sort", 5, &["300000"]),
+        ("sample_sort", 9, &["4"]),
+    ];
+    let trial = |(name, ranks, arguments): (&'static str, _, &'static [&str])| {
+        case(format!("examples::{name}_on_{ranks}"), move || {
+            Job::run(ranks, name).args(arguments).finish().assert_printed("equals the serial run");
+        })
+    };
+    runs.map(trial).into()
+}
