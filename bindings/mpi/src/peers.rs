@@ -138,7 +138,6 @@ impl Peers {
     fn adopt(&self, rank: usize, endpoint: Endpoint) -> &Endpoint {
         let peer = &self.all[rank];
         peer.endpoint.get_or_init(|| {
-            self.ranks.borrow_mut().insert(endpoint.id(), rank);
             peer.hello.set(Some(Box::new(self.send(&endpoint, &Notice::Hello))));
             endpoint
         })
@@ -154,6 +153,7 @@ impl Peers {
         match notice {
             Notice::Hello => {
                 standing.set(Standing::Greeted);
+                self.ranks.borrow_mut().insert(message.payload.envelope().sender, rank);
                 self.adopt(rank, message.payload.reply_endpoint().ok()?);
             }
             Notice::Goodbye { has_failed: false } => standing.set(Standing::Finished),

@@ -1,19 +1,22 @@
 //! Non-blocking operations on borrowed buffers.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::time::Instant;
 
 use smallvec::SmallVec;
 use tagwire::{Error, RecvBuffer, Result, SendBuffer};
 
 use super::{Status, Transfer};
 use crate::Communicator;
-use crate::patience::Patience;
+use crate::patience::{FIRST_PAUSE, Patience};
 
 /// Starts operations that are all over by the time [`Communicator::scope`] returns.
 pub struct Scope<'scope, 'env: 'scope> {
     group: &'env Communicator,
     inner: &'scope tagwire::Scope<'scope, 'env>,
     operations: RefCell<SmallVec<[Operation<'scope, 'env>; 2]>>,
+    /// When a test last looked for dead ranks.
+    last_review: Cell<Option<Instant>>,
 }
 
 /// One operation of a [`Scope`]. Dropping this changes nothing.
@@ -51,7 +54,8 @@ impl Communicator {
         body: impl for<'scope> FnOnce(&Scope<'scope, 'env>) -> Result<R>,
     ) -> Result<R> {
         self.worker().try_scope(|inner| {
-            let scope = Scope { group: self, inner, operations: RefCell::default() };
+            let (operations, last_review) = Default::default();
+            let scope = Scope { group: self, inner, operations, last_review };
             let result = body(&scope)?;
             let count = scope.operations.borrow().len();
             (0..count).try_for_each(|index| scope.wait_for(index))?;
@@ -102,7 +106,7 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         let mut operations = self.operations.borrow_mut();
         let mut patience = Patience::new(self.group.worker());
         while !patience.wait(|| operations[index].is_over()) {
-            operations.iter_mut().try_for_each(|operation| operation.review(self.group))?;
+            operations.iter_mut().try_for_each(|operation| operation.review(self.group, true))?;
         }
         operations[index].conclude(self.group)
     }
@@ -119,10 +123,16 @@ impl Pending<'_, '_, '_> {
         }
     }
 
-    /// Makes progress once. Returns whether the operation is over.
-    pub fn test(&self) -> bool {
-        self.scope.group.worker().progress();
-        self.scope.operations.borrow()[self.index].is_over()
+    /// Makes progress once. Returns whether the operation has succeeded, or why it has failed.
+    pub fn test(&self) -> Result<bool> {
+        let Scope { group, operations, last_review, .. } = self.scope;
+        let (operation, now) = (&mut operations.borrow_mut()[self.index], Instant::now());
+        group.worker().progress();
+        if operation.is_over() || last_review.get().is_none_or(|last| now - last > FIRST_PAUSE) {
+            last_review.set(Some(now));
+            operation.review(group, false)?;
+        }
+        Ok(!matches!(operation, Operation::Open(..)))
     }
 }
 
@@ -142,13 +152,16 @@ impl Operation<'_, '_> {
         Ok(())
     }
 
-    fn review(&mut self, group: &Communicator) -> Result<()> {
+    /// Concludes an operation that is over, or a receive from any source that should give up.
+    fn review(&mut self, group: &Communicator, is_blocked: bool) -> Result<()> {
         match self {
             _ if self.is_over() => self.conclude(group),
-            Self::Open(Transfer { partner: None, .. }, inner) => match group.check_sources(true) {
-                Err(error) if inner.withdraw() => self.conclude(group).map_err(|_| error),
-                _ => Ok(()),
-            },
+            Self::Open(Transfer { partner: None, .. }, inner) => {
+                match group.check_sources(is_blocked) {
+                    Err(error) if inner.withdraw() => self.conclude(group).map_err(|_| error),
+                    _ => Ok(()),
+                }
+            }
             _ => Ok(()),
         }
     }

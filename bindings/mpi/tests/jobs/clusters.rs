@@ -27,7 +27,8 @@ const ODD_RANKS_GO_FAR: &str = r#"
     TAGWIRE_NET_DEVICES=near exec "$0""#;
 
 pub(crate) fn trials() -> Vec<Trial> {
-    let has_namespaces = isolated("ip link add a type veth peer name b").finish().code == Some(0);
+    let has_namespaces =
+        isolated("ip link add near type veth peer name far").finish().code == Some(0);
     let mut trials = Vec::new();
     let mut add = |name: &str, word: &str, is_present: bool, body: fn()| {
         let is_ignored = lacks(word, is_present && has_namespaces);

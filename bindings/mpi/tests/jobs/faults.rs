@@ -137,6 +137,13 @@ fn a_rank_is_killed(world: &World) -> Result<()> {
         std::thread::yield_now();
     }
     assert_lost(polled.wait(), "rank 3 has died");
+    let mut buffer = [0];
+    let polled = world.scope(|scope| {
+        let pending = scope.irecv(ANY_SOURCE, 0, &mut buffer)?;
+        while !pending.test()? {}
+        Ok(())
+    });
+    assert_lost(polled, "rank 3 has died");
     survivors.barrier()?;
     println!("survived");
     Ok(())

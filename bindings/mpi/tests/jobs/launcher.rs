@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 
 use libtest_mimic::Trial;
-use nix::sys::signal::{Signal, kill, killpg, raise};
+use nix::sys::signal::{SigHandler, Signal, kill, killpg, raise, signal};
 use nix::unistd::Pid;
 use tagwire_mpi::World;
 
@@ -48,6 +48,8 @@ fn sorted_lines(ending: &Ending) -> Vec<&str> {
 /// Starts a job in a process group of its own, as a shell does, and reads a line from each rank.
 fn start_and_greet(ranks: usize, text: &str) -> (Child, Pid, Vec<String>) {
     let mut job = script(ranks, text);
+    // SAFETY: it only makes a system call. A background job starts with this signal ignored.
+    unsafe { job.0.pre_exec(|| Ok(signal(Signal::SIGINT, SigHandler::SigDfl).map(drop)?)) };
     job.0.process_group(0);
     let mut child = job.start();
     let lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();

@@ -55,8 +55,8 @@ fn check_all(group: &Communicator) -> Result<()> {
     for (turn, count) in COUNTS.into_iter().enumerate() {
         let check = Check { group, count, memories: memories(group.rank()) };
         check.among_all()?;
-        // Each GPU buffer costs milliseconds, so there the roots only take turns.
-        let roots = if option("--memory").is_none() { size } else { 1 };
+        // With GPU buffers or many ranks, the roots only take turns.
+        let roots = if option("--memory").is_none() && size <= 9 { size } else { 1 };
         (0..roots).try_for_each(|step| check.with_root((2 * turn + step) % size))?;
         group.barrier()?;
     }

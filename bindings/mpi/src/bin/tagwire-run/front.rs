@@ -14,7 +14,7 @@ pub(crate) fn signals() -> SigSet {
     use Signal::*;
     [SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT]
         .into_iter()
-        .filter(|&signal| signal != SIGHUP || !is_ignored(SIGHUP))
+        .filter(|&signal| signal == SIGCONT || !is_ignored(signal))
         .collect()
 }
 
@@ -55,7 +55,7 @@ fn attend(supervisor: Pid, strangers: &[Pid]) -> io::Result<u8> {
     }
 }
 
-/// Whether we were started under `nohup` or the like. A blocked signal is queued even so.
+/// Whether we were started with it ignored, as by `nohup`. Blocking it would undo that.
 fn is_ignored(signal: Signal) -> bool {
     // SAFETY: all zeros are a valid action, and the call only fills it.
     unsafe {

@@ -64,7 +64,7 @@ pub(crate) fn run(options: &Options, front: Pid) -> io::Result<u8> {
     if !is_watched {
         return Ok(LAUNCHER_FAILED);
     }
-    spawn(move || leave_on_signal(&events))?;
+    spawn(move || leave_on_signal(&events, front))?;
     job.conclude()
 }
 
@@ -170,8 +170,7 @@ impl Job {
 }
 
 /// The last of the output may be stuck behind a reader that has stopped reading.
-fn leave_on_signal(events: &Receiver<Event>) {
-    let front = getppid();
+fn leave_on_signal(events: &Receiver<Event>, front: Pid) {
     for event in events {
         match event {
             Event::Signal(signal) if is_fatal(signal) => std::process::exit(128 + signal as i32),
