@@ -4,6 +4,9 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use mio::net::UnixStream;
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 use tagwire_ucs::config::Transport;
 use tagwire_ucs::sys::Process;
 use tagwire_ucs::{Error, ErrorKind, Result};
@@ -132,6 +135,11 @@ impl Interface {
 
     fn attach(&mut self, id: LinkId, stream: UnixStream) -> Result<()> {
         let process = self.process_behind(&stream)?;
+        // A forked child may hold a dead worker's listener, and older kernels then give no pidfd.
+        let is_gone = |pid| pid > 0 && kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH);
+        if process.is_none() && shm::peer_pid(&stream).is_some_and(is_gone) {
+            return Err(Fault::Closed.into_error(self.links[id.index()].remote));
+        }
         self.poller.watch(&stream, Source::Link(id))?;
         if let State::Shm(link) = &self.links[id.index()].state {
             link.attachment().attach(stream, process);
