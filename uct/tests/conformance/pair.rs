@@ -1,0 +1,166 @@
+//! The two ends of a link in one thread, each with a record of what it was handed.
+
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use tagwire_ucs::config::{Config, Transport};
+use tagwire_ucs::memory::{MemoryType, Region, Span};
+use tagwire_ucs::sys::wait_readable;
+use tagwire_ucs::{Error, Result};
+use tagwire_uct::{Address, Frame, Interface, LinkId, LinkInfo, Sent, Sink};
+
+const WATCHDOG: Duration = Duration::from_secs(60);
+
+/// A frame that the sink refuses.
+pub(crate) const POISON: u8 = 99;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Carrier {
+    Itself,
+    Shm,
+    Ipv4,
+    Ipv6,
+}
+
+/// A caller and a listener. A worker that calls itself is both.
+pub(crate) struct Pair {
+    ends: Vec<End>,
+    pub(crate) transport: Transport,
+    pub(crate) address: Address,
+    pub(crate) link: LinkId,
+    pub(crate) info: LinkInfo,
+}
+
+pub(crate) struct End {
+    pub(crate) io: Interface,
+    pub(crate) log: Log,
+}
+
+#[derive(Default)]
+pub(crate) struct Log {
+    pub(crate) opened: Vec<(LinkId, LinkInfo)>,
+    /// The kind, word and body of every frame but the bulk ones.
+    pub(crate) frames: Vec<(u8, u64, Vec<u8>)>,
+    /// Room for the bulk bytes, which is offered as a window, and how many have come.
+    pub(crate) bulk: (Vec<u8>, usize),
+    /// Each cause, and how many frames had come before it.
+    pub(crate) ended: Vec<(Error, usize)>,
+}
+
+impl Pair {
+    pub(crate) fn new(carrier: Carrier) -> Self {
+        let mut config = Config::default();
+        // With the longest time-out, no timer hides a missed wake-up.
+        config
+            .set("TAGWIRE_NET_DEVICES", "lo")
+            .and(config.set("TAGWIRE_LINK_TIMEOUT", "24h"))
+            .unwrap();
+        let count = if carrier == Carrier::Itself { 1 } else { 2 };
+        let end = |_| End { io: Interface::new(&config).unwrap(), log: Log::default() };
+        let mut ends: Vec<_> = (0..count).map(end).collect();
+        let whole = ends[count - 1].io.address().clone();
+        let (transport, address) = match carrier {
+            Carrier::Itself => (Transport::Loopback, whole),
+            Carrier::Shm => (Transport::Shm, whole),
+            Carrier::Ipv4 | Carrier::Ipv6 => {
+                let socket =
+                    whole.sockets().iter().find(|it| it.is_ipv6() == (carrier == Carrier::Ipv6));
+                (Transport::Tcp, whole.via(&[*socket.unwrap()]).unwrap())
+            }
+        };
+        let (link, info) = ends[0].io.connect(&address).unwrap();
+        Self { ends, transport, address, link, info }
+    }
+
+    pub(crate) fn caller(&mut self) -> &mut End {
+        &mut self.ends[0]
+    }
+
+    pub(crate) fn listener(&mut self) -> &mut End {
+        self.ends.last_mut().unwrap()
+    }
+
+    /// As if the caller's process had exited.
+    pub(crate) fn drop_caller(&mut self) {
+        self.ends.remove(0);
+        self.info.neighbour = None;
+    }
+
+    /// Tries to send one frame from the caller.
+    pub(crate) fn try_send(&mut self, kind: u8, word: u64, head: &[u8], body: &[u8]) -> Sent {
+        self.ends[0].io.send(self.link, head, Frame { kind, word, body: Span::new(body) })
+    }
+
+    /// Sends one frame from the caller, making progress while there is no room.
+    pub(crate) fn send(&mut self, kind: u8, word: u64, head: &[u8], body: &[u8]) {
+        self.until(|pair| pair.try_send(kind, word, head, body) != Sent::Full);
+    }
+
+    /// Makes progress on both ends until `is_done`.
+    pub(crate) fn until(&mut self, mut is_done: impl FnMut(&mut Self) -> bool) {
+        let started = Instant::now();
+        while !is_done(self) {
+            self.ends.iter_mut().for_each(|end| _ = end.progress());
+            assert!(started.elapsed() < WATCHDOG, "it hangs");
+        }
+    }
+}
+
+impl End {
+    pub(crate) fn progress(&mut self) -> bool {
+        self.io.progress(&mut self.log) | self.io.flush()
+    }
+
+    /// Arms until there is nothing to do and the second look has been taken.
+    pub(crate) fn fall_asleep(&mut self) {
+        loop {
+            self.io.arm();
+            if !self.progress() && !self.is_woken_within(Duration::from_millis(20)) {
+                return;
+            }
+        }
+    }
+
+    pub(crate) fn assert_woken(&self) {
+        assert!(self.is_woken_within(WATCHDOG), "nothing woke it");
+    }
+
+    fn is_woken_within(&self, limit: Duration) -> bool {
+        let started = Instant::now();
+        wait_readable(&[self.io.as_fd()], Some(limit));
+        started.elapsed() < limit
+    }
+}
+
+impl Sink for Log {
+    fn opened(&mut self, link: LinkId, info: LinkInfo) {
+        self.opened.push((link, info));
+    }
+
+    fn frame(&mut self, _: LinkId, Frame { kind, word, body }: Frame<'_>) -> Result<()> {
+        match kind {
+            POISON => return Err(Error::protocol("poison")),
+            Frame::BULK => {
+                body.copy_to_slice(&mut self.bulk.0[self.bulk.1..]);
+                self.bulk.1 += body.len();
+            }
+            _ => self.frames.push((kind, word, body.to_vec())),
+        }
+        Ok(())
+    }
+
+    fn window(&mut self, _: LinkId, word: u64) -> Option<Region> {
+        let rest = &mut self.bulk.0[self.bulk.1..];
+        // SAFETY: the vector is left alone until `filled`.
+        (word == 1).then(|| unsafe { Region::new(rest.as_mut_ptr(), rest.len(), MemoryType::Host) })
+    }
+
+    fn filled(&mut self, _: LinkId, _: u64, length: usize) -> Result<()> {
+        self.bulk.1 += length;
+        Ok(())
+    }
+
+    fn ended(&mut self, _: LinkId, cause: Error) {
+        self.ended.push((cause, self.frames.len()));
+    }
+}
