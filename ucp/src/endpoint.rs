@@ -106,11 +106,18 @@ impl<M: Mode> Endpoint<M> {
 
     #[inline(always)]
     fn send_as<B: SendBuffer + ?Sized>(&self, mode: SendMode, tag: u64, buffer: &B) -> Result<()> {
-        reading(buffer, |buffer| {
-            self.worker
-                .complete(|engine, token| engine.send(self.peer, tag, buffer, mode, token))
-                .map(drop)
-        })
+        reading(
+            buffer,
+            #[inline(always)]
+            |buffer| {
+                self.worker
+                    .complete_with(
+                        #[inline(always)]
+                        |state| state.send(self.peer, tag, buffer, mode),
+                    )
+                    .map(drop)
+            },
+        )
     }
 
     #[inline(always)]
@@ -120,9 +127,12 @@ impl<M: Mode> Endpoint<M> {
         tag: u64,
         buffer: B,
     ) -> Request<B, M> {
-        Request::start(&self.worker, Lease::to_read(buffer), |engine, buffer, token| {
-            engine.send(self.peer, tag, buffer, mode, token)
-        })
+        Request::start_with(
+            &self.worker,
+            Lease::to_read(buffer),
+            #[inline(always)]
+            |state, buffer| state.send(self.peer, tag, buffer, mode),
+        )
     }
 
     fn start_flush(&self, flush: Flush) -> Request<(), M> {

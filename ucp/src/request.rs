@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::buffer::Lease;
 use crate::engine::{Buffer, Engine, Started, Token};
-use crate::worker::Launch;
+use crate::worker::{Launch, State};
 use crate::{Envelope, Error, Local, Mode, Worker};
 
 /// An operation in flight. It holds the buffer, and gives it back with the outcome.
@@ -50,16 +50,13 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
     /// If the request has already been awaited to its end.
     #[inline]
     pub fn wait(mut self) -> Result<Done<B>, Failed<B>> {
-        if !self.is_complete() {
-            self.worker.wait_for(&mut self.launch, None);
-        }
-        self.give_back()
+        self.finish()
     }
 
     /// Waits for at most `timeout`. Returns whether the operation is over, so that
     /// [`wait`](Self::wait) returns at once.
     pub fn wait_timeout(&mut self, timeout: Duration) -> bool {
-        self.worker.wait_for(&mut self.launch, Some(timeout))
+        self.worker.wait_until(Some(timeout), || self.is_over())
     }
 
     /// Makes progress once. Returns whether the operation is over.
@@ -71,8 +68,7 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
     /// Whether the operation is over, without making progress.
     #[inline]
     pub fn is_complete(&mut self) -> bool {
-        matches!(self.launch, Launch::Landed(_))
-            || self.worker.enter(|state| state.refresh(&mut self.launch))
+        self.is_over()
     }
 
     /// Stops a receive that has no message yet, or a send that has not begun to leave.
@@ -80,31 +76,46 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
     /// If it returns true the request ends as [cancelled](crate::ErrorKind::Cancelled), and no
     /// message was taken or sent. If it returns false the operation goes on to its own end.
     pub fn cancel(&mut self) -> bool {
-        let Launch::Flying(_, handle) = self.launch else { return false };
-        self.worker.enter(|state| state.engine.cancel(handle))
+        self.worker.enter(|state| {
+            state.handle(self.launch).is_some_and(|handle| state.engine.cancel(handle))
+        })
     }
 
     #[inline(always)]
     pub(crate) fn start(
         worker: &Worker<M>,
-        Lease(buffer, described): Lease<B>,
+        lease: Lease<B>,
         start: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
     ) -> Self {
+        Self::start_with(worker, lease, |state, buffer| {
+            state.launch(|engine, token| start(engine, buffer, token))
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn start_with(
+        worker: &Worker<M>,
+        Lease(buffer, described): Lease<B>,
+        launch: impl FnOnce(&mut State<M>, Buffer) -> Launch,
+    ) -> Self {
         let waits_for_gpu = described.as_ref().is_ok_and(Buffer::has_fences);
-        let request = worker.enter(|state| {
-            let launch = match described {
-                Ok(described) => state.launch(|engine, token| start(engine, described, token)),
-                Err(error) => state.failed(error),
-            };
-            Self {
-                worker: worker.clone(),
-                launch,
-                buffer: Some(buffer),
-                is_cancelled_on_drop: false,
-            }
-        });
+        let request = worker.enter(
+            #[inline(always)]
+            |state| {
+                let launch = match described {
+                    Ok(buffer) => launch(state, buffer),
+                    Err(error) => state.failed(error),
+                };
+                Self {
+                    worker: worker.clone(),
+                    launch,
+                    buffer: Some(buffer),
+                    is_cancelled_on_drop: false,
+                }
+            },
+        );
         if waits_for_gpu {
-            worker.drive(&request.launch);
+            worker.drive(request.launch);
         }
         request
     }
@@ -116,26 +127,35 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
     }
 
     #[inline(always)]
-    fn give_back(&mut self) -> Result<Done<B>, Failed<B>> {
-        let Launch::Landed(outcome) = &mut self.launch else {
-            unreachable!("the operation is over")
+    fn is_over(&self) -> bool {
+        let Launch::Flying(token) = self.launch else { return true };
+        self.worker.enter(|state| state.is_over(token))
+    }
+
+    /// Waits if need be, and gives the buffer back.
+    #[inline(always)]
+    fn finish(&mut self) -> Result<Done<B>, Failed<B>> {
+        let result = match self.launch {
+            Launch::Landed(envelope) => Ok(envelope),
+            Launch::Flying(_) => self.worker.conclude(&mut self.launch),
         };
         let buffer = self.buffer.take().expect("a request gives its result only once");
-        match outcome.error.take() {
-            None => Ok(Done { buffer, envelope: outcome.envelope }),
-            Some(error) => Err(Failed { buffer, error }),
+        match result {
+            Ok(envelope) => Ok(Done { buffer, envelope }),
+            Err(error) => Err(Failed { buffer, error }),
         }
     }
 
     #[cold]
     fn abandon(&mut self, token: Token) {
-        let (buffer, launch) = (Box::new(self.buffer.take()), &self.launch);
-        self.worker.enter(|state| {
-            if let (Launch::Flying(_, handle), true) = (launch, self.is_cancelled_on_drop) {
-                state.engine.cancel(*handle);
+        let buffer = self.buffer.take();
+        // A buffer's drop is the user's code, so it runs outside.
+        drop(self.worker.enter(|state| {
+            if let (Some(handle), true) = (state.handle(self.launch), self.is_cancelled_on_drop) {
+                state.engine.cancel(handle);
             }
-            state.adopt(token, buffer);
-        });
+            state.adopt(token, buffer)
+        }));
     }
 }
 
@@ -144,8 +164,8 @@ impl<B: Send + 'static, M: Mode> Future for Request<B, M> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let request = self.get_mut();
-        if request.worker.poll(&mut request.launch, context.waker()) {
-            Poll::Ready(request.give_back())
+        if request.worker.poll(request.launch, context.waker()) {
+            Poll::Ready(request.finish())
         } else {
             Poll::Pending
         }
@@ -158,7 +178,7 @@ impl<B: Send + 'static, M: Mode> Unpin for Request<B, M> {}
 impl<B: Send + 'static, M: Mode> Drop for Request<B, M> {
     #[inline]
     fn drop(&mut self) {
-        if let Launch::Flying(token, _) = self.launch {
+        if let Launch::Flying(token) = self.launch {
             self.abandon(token);
         }
     }

@@ -3,13 +3,14 @@
 use std::cell::RefCell;
 use std::marker::PhantomData;
 
-use smallvec::SmallVec;
-
-use crate::engine::{Buffer, Engine, SendMode, Started, Token};
-use crate::worker::{Borrowed, Launch};
+use crate::engine::{Buffer, SendMode};
+use crate::worker::{Borrowed, Launch, State};
 use crate::{
     Endpoint, Envelope, Error, Local, Match, Mode, RecvBuffer, Result, SendBuffer, Worker,
 };
+
+/// A worker keeps the list of a scope with up to this many operations for the next one.
+const KEPT_OPERATIONS: usize = 1 << 16;
 
 /// Starts operations that are all over by the time [`Worker::scope`] returns.
 pub struct Scope<'scope, 'env: 'scope, M: Mode = Local> {
@@ -21,13 +22,19 @@ pub struct Scope<'scope, 'env: 'scope, M: Mode = Local> {
 /// One operation of a [`Scope`]. Dropping this changes nothing.
 pub struct Pending<'scope, 'env, M: Mode = Local> {
     operations: &'scope Operations<'env, M>,
-    index: usize,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    /// It succeeded at its start, so the scope keeps nothing for it.
+    Done(Envelope),
+    Listed(usize),
 }
 
 struct Operations<'env, M: Mode> {
     worker: &'env Worker<M>,
-    /// An exchange with a neighbour or two costs no allocation.
-    all: RefCell<SmallVec<[Borrowed<'env, M>; 4]>>,
+    all: RefCell<Vec<Launch>>,
 }
 
 impl<M: Mode> Worker<M> {
@@ -97,9 +104,11 @@ impl<'scope, 'env, M: Mode> Scope<'scope, 'env, M> {
     ) -> Pending<'scope, 'env, M> {
         let pattern = pattern.into();
         // SAFETY: the borrow lasts until the scope has waited for every operation.
-        self.start(unsafe { buffer.destination() }, |engine, buffer, token| {
-            engine.recv(pattern, buffer, token)
-        })
+        self.start(
+            unsafe { buffer.destination() },
+            #[inline(always)]
+            |state, buffer| state.recv(pattern, buffer),
+        )
     }
 
     #[inline(always)]
@@ -116,51 +125,75 @@ impl<'scope, 'env, M: Mode> Scope<'scope, 'env, M> {
         } else {
             Err(Error::invalid("the endpoint belongs to another worker than the scope does"))
         };
-        self.start(described, |engine, buffer, token| {
-            engine.send(peer.peer, tag, buffer, mode, token)
-        })
+        self.start(
+            described,
+            #[inline(always)]
+            |state, buffer| state.send(peer.peer, tag, buffer, mode),
+        )
     }
 
     #[inline(always)]
     fn start(
         &self,
         buffer: Result<Buffer>,
-        start: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
+        launch: impl FnOnce(&mut State<M>, Buffer) -> Launch,
     ) -> Pending<'scope, 'env, M> {
         let Operations { worker, all } = self.operations;
         let waits_for_gpu = buffer.as_ref().is_ok_and(Buffer::has_fences);
-        let operation = worker.enter(|state| match buffer {
-            Ok(buffer) => Borrowed {
-                worker,
-                launch: state.launch(|engine, token| start(engine, buffer, token)),
+        let (launch, stage) = worker.enter(
+            #[inline(always)]
+            |state| {
+                let launch = match buffer {
+                    Ok(buffer) => launch(state, buffer),
+                    Err(error) => state.failed(error),
+                };
+                let token = match launch {
+                    Launch::Landed(envelope) => return (launch, Stage::Done(envelope)),
+                    Launch::Flying(token) => token,
+                };
+                let mut all = all.borrow_mut();
+                if all.capacity() == 0 {
+                    std::mem::swap(&mut *all, &mut state.spare_list);
+                }
+                all.push(Launch::Flying(token));
+                (launch, Stage::Listed(all.len() - 1))
             },
-            Err(error) => Borrowed { worker, launch: state.failed(error) },
-        });
+        );
         if waits_for_gpu {
-            worker.drive(&operation.launch);
+            worker.drive(launch);
         }
-        let mut all = all.borrow_mut();
-        all.push(operation);
-        Pending { operations: self.operations, index: all.len() - 1 }
+        Pending { operations: self.operations, stage }
     }
 }
 
 impl<M: Mode> Pending<'_, '_, M> {
     /// Waits until this operation is over. A failure that is taken here does not fail the scope.
+    #[inline]
     pub fn wait(self) -> Result<Envelope> {
-        self.operations.all.borrow_mut()[self.index].wait()
+        let Operations { worker, all } = self.operations;
+        match self.stage {
+            Stage::Done(envelope) => Ok(envelope),
+            Stage::Listed(index) => worker.conclude(&mut all.borrow_mut()[index]),
+        }
     }
 
     /// Stops this operation, unless the peer has matched it. Returns whether it did; the operation
     /// then ends as [cancelled](crate::ErrorKind::Cancelled).
     pub fn withdraw(&self) -> bool {
-        self.operations.all.borrow()[self.index].withdraw()
+        self.operations.worker.withdraw(self.launch())
     }
 
     /// Whether this operation is over, without making progress.
     pub fn is_complete(&self) -> bool {
-        let launch = &mut self.operations.all.borrow_mut()[self.index].launch;
-        self.operations.worker.enter(|state| state.refresh(launch))
+        let Launch::Flying(token) = self.launch() else { return true };
+        self.operations.worker.enter(|state| state.is_over(token))
+    }
+
+    fn launch(&self) -> Launch {
+        match self.stage {
+            Stage::Done(envelope) => Launch::Landed(envelope),
+            Stage::Listed(index) => self.operations.all.borrow()[index],
+        }
     }
 }
 
@@ -168,32 +201,40 @@ impl<M: Mode> Operations<'_, M> {
     /// Returns at the first failure, wherever in the list it is: those before it may never match.
     fn wait_for_all(&self) -> Result<()> {
         let mut all = self.all.borrow_mut();
-        let (mut finished, mut failures_seen, mut failure) = (0, None, None);
-        self.worker.wait_until(None, || {
-            self.worker.enter(|state| {
-                let may_have_failed = failures_seen.replace(state.failures) != Some(state.failures);
-                for (index, operation) in all.iter_mut().enumerate().skip(finished) {
-                    let is_over = state.refresh(&mut operation.launch);
-                    if let Launch::Landed(outcome) = &mut operation.launch {
-                        failure = failure.take().or_else(|| outcome.error.take());
-                    }
-                    finished += usize::from(is_over && index == finished);
-                    if !is_over && !may_have_failed {
-                        break;
-                    }
+        if all.is_empty() {
+            return Ok(());
+        }
+        let (mut finished, mut failures_seen) = (0, None);
+        self.worker.wait_to_get(|state: &mut State<M>| {
+            let may_have_failed = failures_seen.replace(state.failures) != Some(state.failures);
+            for (index, launch) in all.iter_mut().enumerate().skip(finished) {
+                match state.conclude(launch) {
+                    Some(Ok(_)) => finished += usize::from(index == finished),
+                    Some(Err(error)) => return Some(Err(error)),
+                    None if may_have_failed => {}
+                    None => break,
                 }
-                failure.is_some() || finished == all.len()
+            }
+            (finished == all.len()).then(|| {
+                all.clear();
+                if all.capacity() <= KEPT_OPERATIONS {
+                    std::mem::swap(&mut *all, &mut state.spare_list);
+                }
+                Ok(())
             })
-        });
-        failure.map_or(Ok(()), Err)
+        })
     }
 }
 
 impl<M: Mode> Drop for Operations<'_, M> {
     /// All are withdrawn before any is waited for, as the wait might let a later one match.
     fn drop(&mut self) {
-        for operation in self.all.get_mut().iter().rev() {
-            operation.withdraw();
+        let worker = self.worker;
+        // Each waits when it is dropped, even if a handler panics during the wait of another.
+        let rest: Vec<_> =
+            self.all.get_mut().drain(..).map(|launch| Borrowed { worker, launch }).collect();
+        for operation in rest.iter().rev() {
+            worker.withdraw(operation.launch);
         }
     }
 }

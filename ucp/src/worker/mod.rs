@@ -2,6 +2,8 @@
 
 mod mode;
 mod sleepers;
+mod slots;
+mod start;
 mod state;
 mod wait;
 
@@ -67,7 +69,16 @@ impl<M: Mode> Worker<M> {
         buffer: &mut B,
     ) -> Result<Envelope> {
         let pattern = pattern.into();
-        filling(buffer, |buffer| self.complete(|engine, token| engine.recv(pattern, buffer, token)))
+        filling(
+            buffer,
+            #[inline(always)]
+            |buffer| {
+                self.complete_with(
+                    #[inline(always)]
+                    |state| state.recv(pattern, buffer),
+                )
+            },
+        )
     }
 
     /// Starts receiving a message into `buffer`. Dropping the request cancels it.
@@ -78,9 +89,12 @@ impl<M: Mode> Worker<M> {
         buffer: B,
     ) -> Request<B, M> {
         let pattern = pattern.into();
-        Request::start(self, Lease::to_fill(buffer), |engine, buffer, token| {
-            engine.recv(pattern, buffer, token)
-        })
+        Request::start_with(
+            self,
+            Lease::to_fill(buffer),
+            #[inline(always)]
+            |state, buffer| state.recv(pattern, buffer),
+        )
         .cancelled_on_drop()
     }
 
@@ -103,10 +117,10 @@ impl<M: Mode> Worker<M> {
         self.wait_to_find(|engine| engine.probe(pattern))
     }
 
-    /// As [`probe`](Self::probe), but makes progress only once.
+    /// As [`probe`](Self::probe), but does not wait.
     pub fn try_probe(&self, pattern: impl Into<Match>) -> Result<Option<Envelope>> {
         let pattern = pattern.into();
-        self.progress();
+        self.catch_up();
         self.enter(|state| state.engine.probe(pattern))
     }
 
@@ -116,10 +130,10 @@ impl<M: Mode> Worker<M> {
         self.wait_to_find(|engine| engine.claim(pattern)).map(|claim| self.hold(claim))
     }
 
-    /// As [`claim`](Self::claim), but makes progress only once.
+    /// As [`claim`](Self::claim), but does not wait.
     pub fn try_claim(&self, pattern: impl Into<Match>) -> Result<Option<Claimed<M>>> {
         let pattern = pattern.into();
-        self.progress();
+        self.catch_up();
         Ok(self.enter(|state| state.engine.claim(pattern))?.map(|claim| self.hold(claim)))
     }
 
@@ -127,20 +141,12 @@ impl<M: Mode> Worker<M> {
     /// Returns whether anything happened.
     #[inline]
     pub fn progress(&self) -> bool {
-        let (worked, has_arrivals) = self.enter(|state| {
-            let worked = state.engine.progress();
-            if worked && state.sleepers.exist() {
-                state.rouse();
-            }
-            state.take_events();
-            (worked, !state.arrivals.is_empty())
-        });
-        worked | (has_arrivals && self.dispatch())
+        self.progress_and(|_| false).0
     }
 
     /// [Flushes](Endpoint::flush) every link that works. It reports the first failure, after all are done.
     pub fn flush(&self) -> Result<()> {
-        let mut flushes: Vec<_> = self.enter(|state| {
+        let flushes: Vec<_> = self.enter(|state| {
             let peers = state.engine.peers().into_iter();
             peers
                 .map(|peer| Borrowed {
@@ -150,7 +156,7 @@ impl<M: Mode> Worker<M> {
                 })
                 .collect()
         });
-        flushes.iter_mut().try_for_each(|flush| flush.wait().map(drop))
+        flushes.into_iter().try_for_each(|flush| flush.wait().map(drop))
     }
 
     /// Prepares for transfers in the GPU context that holds `buffer`.
@@ -169,24 +175,56 @@ impl<M: Mode> Worker<M> {
     /// Runs `action` on the state, and then whatever it left to be done outside.
     #[inline(always)]
     pub(crate) fn enter<R>(&self, action: impl FnOnce(&mut State<M>) -> R) -> R {
-        let (result, errands) = M::with(&self.cell, |state| (action(state), state.settle()));
+        let (result, errands) = M::with(
+            &self.cell,
+            #[inline(always)]
+            |state| (action(state), state.settle()),
+        );
         if let Some(errands) = errands {
             errands.run();
         }
         result
     }
 
+    /// Makes progress and then asks `look`, under one lock. Returns whether anything happened,
+    /// and the answer.
+    #[inline(always)]
+    fn progress_and(&self, look: impl FnOnce(&mut State<M>) -> bool) -> (bool, bool) {
+        let (worked, answer, has_arrivals) = self.enter(
+            #[inline(always)]
+            |state| {
+                let worked = state.engine.progress();
+                if worked {
+                    if state.sleepers.exist() {
+                        state.rouse();
+                    }
+                    state.take_events();
+                }
+                (worked, look(state), !state.arrivals.is_empty())
+            },
+        );
+        (worked | (has_arrivals && self.dispatch()), answer)
+    }
+
+    #[inline(always)]
     pub(crate) fn is(&self, other: &Self) -> bool {
         M::is_same(&self.cell, &other.cell)
     }
 
     /// Has the helper thread see an operation through, if this worker may be entered from there.
-    pub(crate) fn drive(&self, launch: &Launch) {
-        if let Launch::Flying(token, _) = *launch
+    pub(crate) fn drive(&self, launch: Launch) {
+        if let Launch::Flying(token) = launch
             && M::IS_SHARED
             && self.enter(|state| state.mark_driven(token))
         {
             M::drive(&self.cell);
+        }
+    }
+
+    /// Takes in what has arrived. After a quiet spell, the first progress brings only one message.
+    fn catch_up(&self) {
+        if self.progress() {
+            self.progress();
         }
     }
 
@@ -195,16 +233,8 @@ impl<M: Mode> Worker<M> {
     }
 
     fn wait_to_find<T>(&self, mut look: impl FnMut(&mut Engine) -> Result<Option<T>>) -> Result<T> {
-        let mut found = None;
-        loop {
-            if let Some(found) = found {
-                return found;
-            }
-            self.wait_until(None, || {
-                found = self.enter(|state| look(&mut state.engine)).transpose();
-                found.is_some()
-            });
-        }
+        let found = self.enter(|state| look(&mut state.engine)).transpose();
+        found.unwrap_or_else(|| self.wait_to_get(|state| look(&mut state.engine).transpose()))
     }
 }
 

@@ -4,17 +4,19 @@ use std::collections::VecDeque;
 use std::task::Waker;
 
 use rustc_hash::FxHashMap;
-use slab::Slab;
 
 use super::Mode;
 use super::sleepers::Sleepers;
-use crate::engine::{Arrival, Engine, Envelope, Event, Handle, Outcome, Started, Token};
+use super::slots::{Fate, Slots};
+use crate::engine::{Arrival, Engine, Envelope, Event, Handle, Outcome, Token};
 use crate::{Context, Error, Result};
 
 /// A worker's state.
 pub struct State<M: Mode> {
     pub(crate) engine: Engine,
-    slots: Slab<Slot>,
+    pub(super) slots: Slots,
+    /// The list of the last scope, kept for the next.
+    pub(crate) spare_list: Vec<Launch>,
     pub(super) sleepers: Sleepers,
     errands: Option<Box<Errands>>,
     /// How many operations have failed, so that a scope knows when to look at its own.
@@ -30,24 +32,12 @@ pub struct State<M: Mode> {
     pub(crate) is_dispatching: bool,
 }
 
-/// An operation as its owner holds it.
-#[derive(Debug)]
+/// An operation as its owner holds it. It is small and plain so that it can stay in registers.
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Launch {
-    Flying(Token, Handle),
-    Landed(Outcome),
-}
-
-struct Slot {
-    fate: Fate,
-    is_awaited: bool,
-    is_driven: bool,
-}
-
-enum Fate {
-    Open,
-    Known(Outcome),
-    /// Its request was dropped. The buffer stays here until the operation is over.
-    Orphaned(Box<dyn Send>),
+    /// It has a slot, until it is [concluded](State::conclude) or [adopted](State::adopt).
+    Flying(Token),
+    Landed(Envelope),
 }
 
 /// What runs the user's code, and so waits until the lock is released.
@@ -68,7 +58,8 @@ impl<M: Mode> State<M> {
     pub(super) fn new(context: &Context) -> Result<Self> {
         Ok(Self {
             engine: Engine::new(context)?,
-            slots: Slab::new(),
+            slots: Slots::default(),
+            spare_list: Vec::new(),
             sleepers: Sleepers::default(),
             errands: None,
             failures: 0,
@@ -81,47 +72,48 @@ impl<M: Mode> State<M> {
         })
     }
 
-    #[inline(always)]
-    pub(crate) fn launch(&mut self, start: impl FnOnce(&mut Engine, Token) -> Started) -> Launch {
-        match start(&mut self.engine, self.slots.vacant_key()) {
-            Started::Done(outcome) => Launch::Landed(outcome),
-            Started::Pending(handle) => Launch::Flying(
-                self.slots.insert(Slot { fate: Fate::Open, is_awaited: false, is_driven: false }),
-                handle,
-            ),
-        }
+    /// The engine's name for an operation that is not over.
+    pub(crate) fn handle(&self, launch: Launch) -> Option<Handle> {
+        let Launch::Flying(token) = launch else { return None };
+        if let Fate::Open(handle) = self.slots[token].fate { Some(handle) } else { None }
     }
 
-    /// An operation that failed before it could start.
-    #[cold]
-    pub(crate) fn failed(&self, error: Error) -> Launch {
-        let envelope = Envelope { tag: 0, length: 0, sender: self.engine.address().id() };
-        Launch::Landed(Outcome { envelope, error: Some(error) })
+    /// In a forked child every operation is over, and has failed unless it was over before.
+    #[inline(always)]
+    pub(crate) fn is_over(&self, token: Token) -> bool {
+        matches!(self.slots[token].fate, Fate::Known(_)) || self.engine.check().is_err()
     }
 
-    /// Moves the outcome into `launch` if there is one. Returns whether the operation is over.
+    /// The result of an operation that is over, which then needs its slot no more. A failure is
+    /// given only once.
     #[inline(always)]
-    pub(crate) fn refresh(&mut self, launch: &mut Launch) -> bool {
-        let Launch::Flying(token, _) = *launch else { return true };
-        if !matches!(self.slots[token].fate, Fate::Known(_)) {
-            return self.engine.check().map_err(|forked| *launch = self.failed(forked)).is_err();
-        }
-        if let Fate::Known(outcome) = self.slots.remove(token).fate {
-            *launch = Launch::Landed(outcome);
-        }
-        true
+    pub(crate) fn conclude(&mut self, launch: &mut Launch) -> Option<Result<Envelope>> {
+        let token = match *launch {
+            Launch::Flying(token) => token,
+            Launch::Landed(envelope) => return Some(Ok(envelope)),
+        };
+        let slot = &mut self.slots[token];
+        let Fate::Known(envelope) = slot.fate else {
+            let forked = self.engine.check().err()?;
+            *launch = Launch::Landed(self.no_message());
+            return Some(Err(forked));
+        };
+        let error = slot.error.take();
+        self.slots.vacate(token);
+        *launch = Launch::Landed(envelope);
+        Some(error.map_or(Ok(envelope), Err))
     }
 
     /// Takes over an operation whose owner is going, and the buffer that it may still be using.
-    pub(crate) fn adopt(&mut self, token: Token, buffer: Box<dyn Send>) {
+    /// Returns the buffer if the operation is over.
+    pub(crate) fn adopt<B: Send + 'static>(&mut self, token: Token, buffer: B) -> Option<B> {
         self.stop_awaiting(token);
-        match std::mem::replace(&mut self.slots[token].fate, Fate::Open) {
-            Fate::Open => self.slots[token].fate = Fate::Orphaned(buffer),
-            _ => {
-                self.slots.remove(token);
-                self.errands().garbage.push(buffer);
-            }
+        if let Fate::Known(_) = self.slots[token].fate {
+            self.conclude(&mut Launch::Flying(token));
+            return Some(buffer);
         }
+        self.slots[token].orphan = Some(Box::new(buffer));
+        None
     }
 
     /// Has `waker` woken when the operation is over, or when the worker needs progress.
@@ -150,7 +142,7 @@ impl<M: Mode> State<M> {
         if self.sleepers.exist() && (had_events || !self.engine.is_armed()) {
             self.rouse();
         }
-        self.errands.take()
+        if self.errands.is_some() { self.errands.take() } else { None }
     }
 
     /// Makes every sleeping thread look again, and one task.
@@ -161,30 +153,54 @@ impl<M: Mode> State<M> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub(crate) fn take_events(&mut self) {
-        while let Some(event) = self.engine.next_event() {
-            match event {
-                Event::Done(token, outcome) => self.finish(token, outcome),
-                Event::Arrived(arrival) => self.arrivals.push_back(arrival),
-                Event::PeerLost(..) => {}
+        loop {
+            match self.engine.next_success() {
+                Some((token, envelope)) => self.finish(token, envelope, None),
+                None if self.engine.has_events() => self.take_other_event(),
+                None => return,
             }
         }
     }
 
+    #[inline(never)]
+    fn take_other_event(&mut self) {
+        match self.engine.next_event() {
+            Some(Event::Done(token, Outcome { envelope, error })) => {
+                self.finish(token, envelope, error)
+            }
+            Some(Event::Arrived(arrival)) => self.arrivals.push_back(arrival),
+            Some(Event::PeerLost(..)) | None => {}
+        }
+    }
+
     #[inline(always)]
-    fn finish(&mut self, token: Token, outcome: Outcome) {
-        self.failures += u64::from(outcome.error.is_some());
+    pub(super) fn finish(&mut self, token: Token, envelope: Envelope, error: Option<Error>) {
         let slot = &mut self.slots[token];
-        self.driven -= usize::from(slot.is_driven);
-        let fate = std::mem::replace(&mut slot.fate, Fate::Known(outcome));
-        if slot.is_awaited {
-            self.stop_awaiting(token);
+        slot.fate = Fate::Known(envelope);
+        if error.is_some() || slot.is_driven || slot.is_awaited || slot.orphan.is_some() {
+            self.finish_unusual(token, error);
         }
-        if let Fate::Orphaned(buffer) = fate {
-            self.slots.remove(token);
-            self.errands().garbage.push(buffer);
+    }
+
+    #[inline(never)]
+    fn finish_unusual(&mut self, token: Token, error: Option<Error>) {
+        self.failures += u64::from(error.is_some());
+        self.driven -= usize::from(std::mem::take(&mut self.slots[token].is_driven));
+        self.stop_awaiting(token);
+        match self.slots[token].orphan.take() {
+            None => self.slots[token].error = error,
+            Some(buffer) => {
+                self.slots.vacate(token);
+                self.errands().garbage.push(buffer);
+            }
         }
+    }
+
+    #[cold]
+    pub(super) fn no_message(&self) -> Envelope {
+        Envelope { tag: 0, length: 0, sender: self.engine.address().id() }
     }
 
     /// The task that goes may be the one that was to make progress for the others.

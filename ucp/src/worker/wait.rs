@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tagwire_ucs::sys::wait_readable;
 
-use super::state::Launch;
+use super::state::{Launch, State};
 use super::{Mode, Worker};
 use crate::engine::{Engine, Started, Token};
 use crate::{Envelope, Result};
@@ -31,28 +31,25 @@ pub(crate) struct Borrowed<'w, M: Mode> {
 
 impl<M: Mode> Borrowed<'_, M> {
     #[inline(always)]
-    pub(crate) fn wait(&mut self) -> Result<Envelope> {
-        loop {
-            if let Launch::Landed(outcome) = &mut self.launch {
-                return outcome.error.take().map_or(Ok(outcome.envelope), Err);
-            }
-            self.worker.wait_for(&mut self.launch, None);
+    pub(crate) fn wait(self) -> Result<Envelope> {
+        #[inline(never)]
+        fn in_flight<M: Mode>(worker: &Worker<M>, token: Token) -> Result<Envelope> {
+            worker.outcome(&mut Borrowed { worker, launch: Launch::Flying(token) }.launch)
         }
-    }
-
-    /// Stops the operation if the peer has not matched it.
-    pub(crate) fn withdraw(&self) -> bool {
-        let Launch::Flying(_, handle) = self.launch else { return false };
-        self.worker.enter(|state| state.engine.withdraw(handle))
+        let (worker, launch) = (self.worker, self.launch);
+        std::mem::forget(self);
+        match launch {
+            Launch::Landed(envelope) => Ok(envelope),
+            Launch::Flying(token) => in_flight(worker, token),
+        }
     }
 }
 
 impl<M: Mode> Drop for Borrowed<'_, M> {
     #[inline(always)]
     fn drop(&mut self) {
-        if matches!(self.launch, Launch::Flying(..)) {
-            self.withdraw();
-            self.worker.wait_for(&mut self.launch, None);
+        if let Launch::Flying(token) = self.launch {
+            self.worker.give_up(token);
         }
     }
 }
@@ -63,23 +60,8 @@ impl<M: Mode> Worker<M> {
     /// It sleeps while the worker has nothing to do, so `is_done` should depend only on this
     /// worker: on any of several requests being [complete](crate::Request::is_complete), say.
     pub fn wait_until(&self, timeout: Option<Duration>, mut is_done: impl FnMut() -> bool) -> bool {
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let (mut spins, mut idle_since) = (0, None);
-        while !is_done() {
-            if self.progress() {
-                (spins, idle_since) = (0, None);
-            } else if spins < SPINS {
-                spins += 1;
-            } else if !give_way(*idle_since.get_or_insert_with(Instant::now))
-                && self.sleep(deadline, &mut is_done)
-            {
-                return true;
-            }
-            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                return is_done();
-            }
-        }
-        true
+        is_done()
+            || self.take_turns(timeout, |should_work| (should_work && self.progress(), is_done()))
     }
 
     /// Runs an operation on a borrowed buffer to its end.
@@ -88,21 +70,103 @@ impl<M: Mode> Worker<M> {
         &self,
         start: impl FnOnce(&mut Engine, Token) -> Started,
     ) -> Result<Envelope> {
-        self.enter(|state| Borrowed { worker: self, launch: state.launch(start) }).wait()
+        self.complete_with(|state| state.launch(start))
     }
 
-    /// Returns whether the operation is over.
-    #[inline(never)]
-    pub(crate) fn wait_for(&self, launch: &mut Launch, timeout: Option<Duration>) -> bool {
-        self.wait_until(timeout, || self.enter(|state| state.refresh(launch)))
+    /// As [`complete`](Self::complete), however the operation is launched.
+    #[inline(always)]
+    pub(crate) fn complete_with(
+        &self,
+        launch: impl FnOnce(&mut State<M>) -> Launch,
+    ) -> Result<Envelope> {
+        self.enter(
+            #[inline(always)]
+            |state| Borrowed { worker: self, launch: launch(state) },
+        )
+        .wait()
+    }
+
+    /// Waits until an operation is over, and [concludes](State::conclude) it.
+    #[inline(always)]
+    fn outcome(&self, launch: &mut Launch) -> Result<Envelope> {
+        self.wait_to_get(
+            #[inline(always)]
+            |state| state.conclude(launch),
+        )
+    }
+
+    /// As [`outcome`](Self::outcome), with no progress if the operation is over already.
+    #[inline(always)]
+    pub(crate) fn conclude(&self, launch: &mut Launch) -> Result<Envelope> {
+        #[inline(never)]
+        fn waiting<M: Mode>(worker: &Worker<M>, launch: &mut Launch) -> Result<Envelope> {
+            worker.outcome(launch)
+        }
+        self.enter(
+            #[inline(always)]
+            |state| state.conclude(launch),
+        )
+        .unwrap_or_else(|| waiting(self, launch))
+    }
+
+    /// Stops an operation if the peer has not matched it. Returns whether it did.
+    pub(crate) fn withdraw(&self, launch: Launch) -> bool {
+        self.enter(|state| state.handle(launch).is_some_and(|handle| state.engine.withdraw(handle)))
+    }
+
+    /// Makes progress, at least once, until `look` finds something.
+    #[inline(always)]
+    pub(crate) fn wait_to_get<T>(&self, mut look: impl FnMut(&mut State<M>) -> Option<T>) -> T {
+        let mut found = None;
+        self.take_turns(
+            None,
+            #[inline(always)]
+            |should_work| {
+                let look =
+                    |state: &mut State<M>| look(state).map(|value| found = Some(value)).is_some();
+                if should_work { self.progress_and(look) } else { (false, self.enter(look)) }
+            },
+        );
+        found.expect("a wait with no timeout ends only when it is done")
+    }
+
+    #[cold]
+    fn give_up(&self, token: Token) {
+        self.withdraw(Launch::Flying(token));
+        let _ = self.outcome(&mut Launch::Flying(token));
+    }
+
+    /// Every wait. `turn` makes progress if it is told to, and returns whether anything happened
+    /// and whether the wait is over, after which it is not called again.
+    #[inline(always)]
+    fn take_turns(
+        &self,
+        timeout: Option<Duration>,
+        mut turn: impl FnMut(bool) -> (bool, bool),
+    ) -> bool {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let (mut spins, mut idle_since) = (0, None);
+        loop {
+            match turn(true) {
+                (_, true) => return true,
+                (true, _) => (spins, idle_since) = (0, None),
+                _ if spins < SPINS => spins += 1,
+                _ if give_way(*idle_since.get_or_insert_with(Instant::now)) => {}
+                _ if self.sleep(deadline, &mut || turn(false).1) => return true,
+                _ => {}
+            }
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return turn(false).1;
+            }
+        }
     }
 
     /// Returns whether the operation is over. If not, `waker` is woken when it is time to ask again.
-    pub(crate) fn poll(&self, launch: &mut Launch, waker: &Waker) -> bool {
-        let Launch::Flying(token, _) = *launch else { return true };
+    pub(crate) fn poll(&self, launch: Launch, waker: &Waker) -> bool {
+        let Launch::Flying(token) = launch else { return true };
         let (worked, mut kept) = (self.progress(), Some(waker.clone()));
         let (is_over, is_asleep) = self.enter(|state| {
-            if state.refresh(launch) {
+            if state.is_over(token) {
                 state.sleepers.idle_polls = 0;
                 return (true, false);
             }

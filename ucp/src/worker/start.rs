@@ -1,0 +1,90 @@
+//! Starting an operation: by one of the engine's quick calls if it will have it, else out of line.
+
+use std::mem::ManuallyDrop;
+
+use tagwire_ucs::memory::Region;
+
+use super::Mode;
+use super::slots::Fate;
+use super::state::{Launch, State};
+use crate::engine::{Buffer, Engine, Outcome, PeerId, Quick, SendMode, Started, Token};
+use crate::{Error, Match};
+
+impl<M: Mode> State<M> {
+    #[inline(always)]
+    pub(crate) fn send(
+        &mut self,
+        peer: PeerId,
+        tag: u64,
+        buffer: Buffer,
+        mode: SendMode,
+    ) -> Launch {
+        self.launch_quickly(
+            buffer,
+            #[inline(always)]
+            |engine, region, token| match mode {
+                SendMode::Standard => engine.try_send(peer, tag, region, token),
+                _ => None,
+            },
+            move |engine, buffer, token| engine.send(peer, tag, buffer, mode, token),
+        )
+    }
+
+    #[inline(always)]
+    pub(crate) fn recv(&mut self, pattern: Match, buffer: Buffer) -> Launch {
+        self.launch_quickly(
+            buffer,
+            #[inline(always)]
+            |engine, region, token| engine.try_recv(pattern, region, token),
+            move |engine, buffer, token| engine.recv(pattern, buffer, token),
+        )
+    }
+
+    /// Starts any operation.
+    #[inline(always)]
+    pub(crate) fn launch(&mut self, start: impl FnOnce(&mut Engine, Token) -> Started) -> Launch {
+        Launch::Flying(self.start_in_slot(start))
+    }
+
+    /// An operation that failed before it could start.
+    #[inline(always)]
+    pub(crate) fn failed(&mut self, error: Error) -> Launch {
+        let envelope = self.no_message();
+        self.launch(|_, _| Started::Done(Outcome { envelope, error: Some(error) }))
+    }
+
+    #[inline(always)]
+    fn launch_quickly(
+        &mut self,
+        buffer: Buffer,
+        quick: impl FnOnce(&mut Engine, Region, Token) -> Option<Quick>,
+        slow: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
+    ) -> Launch {
+        // A plain region has nothing to drop, and a destructor would keep it on the stack.
+        let (buffer, token) = (ManuallyDrop::new(buffer), self.slots.next_token());
+        if let Some(region) = buffer.as_region() {
+            match quick(&mut self.engine, region, token) {
+                Some(Quick::Done(envelope)) => return Launch::Landed(envelope),
+                Some(Quick::Pending(handle)) => {
+                    return Launch::Flying(self.slots.occupy(Fate::Open(handle)));
+                }
+                None => {}
+            }
+        }
+        self.launch(move |engine, token| slow(engine, ManuallyDrop::into_inner(buffer), token))
+    }
+
+    /// Even an operation that is over at once gets a slot, so that the result fits a register.
+    #[inline(never)]
+    fn start_in_slot(&mut self, start: impl FnOnce(&mut Engine, Token) -> Started) -> Token {
+        let token = self.slots.next_token();
+        match start(&mut self.engine, token) {
+            Started::Pending(handle) => self.slots.occupy(Fate::Open(handle)),
+            Started::Done(Outcome { envelope, error }) => {
+                self.slots.occupy(Fate::Known(envelope));
+                self.finish(token, envelope, error);
+                token
+            }
+        }
+    }
+}
