@@ -48,7 +48,7 @@ fn matcher(criterion: &mut Criterion) {
                     }
                     for index in order() {
                         assert_eq!(
-                            unexpected.take(&patterns[index as usize]),
+                            unexpected.take(patterns[index as usize]),
                             Some((stamp(index), index))
                         );
                     }
