@@ -39,7 +39,7 @@ fn only_plain_device_memory_is_exported(vendor: Vendor) {
             assert_eq!(relay.to_vec().unwrap(), [0; 100]);
             // SAFETY: the relay outlives the call.
             let relay = export(unsafe { relay.region() }).unwrap();
-            assert!(relay.shares_card_with(&export(region).unwrap()));
+            assert!(relay.shares_card_with(&on_our_card(program)));
         }
     }
 }
@@ -50,7 +50,7 @@ fn imported_memory_is_read_and_written(vendor: Vendor) {
         for &allocator in &program.allocators()[2..] {
             let (theirs, ours) = (peer.allocate(seed, length), program.allocate(allocator, length));
             let imported = import(&theirs, 1, length, ours, NO_LIMIT).unwrap();
-            assert!(theirs.shares_card_with(&export(ours).unwrap()));
+            assert!(theirs.shares_card_with(&on_our_card(program)));
             copy(&mut copier, region(&imported), ours);
             assert_holds(ours, &pattern(seed, length), allocator);
             write(ours, &pattern(99, length));
@@ -134,6 +134,10 @@ fn importing_does_not_wait_for_the_programs_kernels(vendor: Vendor) {
     let imported = import(&theirs, 1, 1000, ours, NO_LIMIT).unwrap();
     copy(&mut copier, region(&imported), ours);
     assert_holds(ours, &pattern(0, 1000), "beside a kernel");
+}
+
+fn on_our_card(program: &dyn Program) -> Export {
+    export(program.allocate(Device, 1)).unwrap()
 }
 
 fn region(imported: &Imported) -> Region {
