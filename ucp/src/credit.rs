@@ -98,7 +98,7 @@ impl Account {
         // Idle senders keep their windows, so together these must stay well under the budget.
         let fair = (pool.budget / 8 / links.max(1)).clamp(ALLOWANCE, LARGEST_WINDOW);
         self.window = (self.window * 2).min(fair);
-        let share = (pool.budget - pool.budget / 8).min(self.drawn + pool.budget - pool.drawn);
+        let share = (pool.budget - pool.budget / 8).min(pool.budget - (pool.drawn - self.drawn));
         let room = (ALLOWANCE + share).saturating_sub(self.granted + self.held);
         let grant = self.window.saturating_sub(self.granted).min(room);
         if grant >= LARGEST_COST {
@@ -158,6 +158,14 @@ mod tests {
             second.release(left, &mut pool);
             [first, second].iter_mut().for_each(|account| account.close(&mut pool));
             assert_eq!(pool.drawn, 0);
+        }
+    }
+
+    #[test]
+    fn the_budget_may_be_unlimited() {
+        let (mut pool, mut account) = (Pool::new(usize::MAX), Account::new());
+        for _ in 0..2 {
+            assert!(matches!(account.refill(&mut pool, 1), Some(Control::Credit(_))));
         }
     }
 
