@@ -20,6 +20,8 @@ mod relay;
 mod send;
 mod statistics;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod transfer;
 mod window;
 
@@ -171,8 +173,6 @@ impl Engine {
         // That progress may have been the first to find a ring full.
         if self.progress() || (self.core.has_chores() && self.io.arm()) {
             self.io.disarm();
-        } else if self.core.needs_polling() {
-            self.io.wake_within(POLL_AGAIN);
         }
         self.is_armed()
     }
@@ -212,6 +212,9 @@ impl Engine {
         }
         if worked {
             io.disarm();
+        } else if io.is_armed() && core.needs_polling() {
+            // Not only in `arm`: this call may have taken the timer that a sleeper was to wake by.
+            io.wake_within(POLL_AGAIN);
         }
         worked
     }
