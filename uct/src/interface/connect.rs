@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use mio::net::UnixStream;
 use nix::errno::Errno;
+use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use tagwire_ucs::config::Transport;
@@ -13,7 +14,7 @@ use tagwire_ucs::{Error, ErrorKind, Result};
 
 use super::{Interface, Source};
 use crate::link::{Fault, State};
-use crate::shm::{self, Dialled, Segment, ShmLink};
+use crate::shm::{self, Dialled, ShmLink};
 use crate::tcp::{Dial, TcpLink};
 use crate::{Address, LinkId, LinkInfo, Sink};
 
@@ -27,8 +28,7 @@ impl Interface {
             allows(Transport::Tcp) && !to.sockets().is_empty(),
         );
         let id = if allows(Transport::Loopback) && to.id() == self.address.id() {
-            let segment = Segment::looped(shm::ring_bytes(0)).map_err(no_memory)?;
-            self.insert(to.id(), State::Shm(ShmLink::new(segment)))
+            self.connect_to_self()?
         } else if tries_shm && let Some(id) = self.connect_shm(to)? {
             id
         } else if tries_tcp {
@@ -113,6 +113,14 @@ impl Interface {
             Err(error) if error.kind() == ErrorKind::Limit => Err(error),
             Err(_) => Ok(None),
         }
+    }
+
+    fn connect_to_self(&mut self) -> Result<LinkId> {
+        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
+            .map_err(|error| Error::system("make an eventfd", error))?;
+        self.poller.watch(&bell, Source::Link(self.next_id()))?;
+        let link = ShmLink::looped(shm::ring_bytes(0), bell).map_err(no_memory)?;
+        Ok(self.insert(self.address.id(), State::Shm(link)))
     }
 
     fn connect_shm(&mut self, to: &Address) -> Result<Option<LinkId>> {

@@ -4,6 +4,7 @@ use std::io::{ErrorKind, Read};
 use std::sync::Arc;
 
 use mio::net::UnixStream;
+use nix::sys::eventfd::EventFd;
 use tagwire_ucs::Result;
 use tagwire_ucs::config::Transport;
 use tagwire_ucs::sys::socket;
@@ -26,6 +27,8 @@ pub(crate) struct ShmLink {
     vital_end: u64,
     wants_room: bool,
     attachment: Arc<Attachment>,
+    /// In place of a socket, on a worker's link to itself: another thread or task may be asleep.
+    own_bell: Option<EventFd>,
 }
 
 impl ShmLink {
@@ -39,7 +42,13 @@ impl ShmLink {
             vital_end: 0,
             wants_room: false,
             attachment: Arc::default(),
+            own_bell: None,
         }
+    }
+
+    /// A worker's link to itself, which wakes the worker through `own_bell`.
+    pub(crate) fn looped(ring_bytes: usize, own_bell: EventFd) -> std::io::Result<Self> {
+        Ok(Self { own_bell: Some(own_bell), ..Self::new(Segment::looped(ring_bytes)?) })
     }
 
     /// A link that `from` has yet to offer to `to`.
@@ -173,5 +182,7 @@ impl ShmLink {
     fn ring_bell(&self) {
         // A full socket already holds a ring, and a closed one reports itself.
         let _ = self.socket().map(|stream| socket::send(stream, &[1]));
+        // Each write is an event, so the count is never read.
+        let _ = self.own_bell.as_ref().map(|bell| bell.write(1));
     }
 }

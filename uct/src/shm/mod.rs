@@ -1,7 +1,7 @@
 //! Links between the workers of one host: two rings in a memfd, and a Unix socket.
 //!
 //! The socket passes the memfd, wakes a sleeping peer, and reports its end. A worker's link to
-//! itself is the same thing with one ring and no socket.
+//! itself is the same thing with one ring, and an eventfd for the socket.
 
 pub mod bell;
 mod handshake;
