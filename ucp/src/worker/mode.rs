@@ -89,6 +89,8 @@ impl Holder for Shared {
                 weak.upgrade().into_iter().for_each(|cell| Worker::<Self> { cell }.drive_once());
             });
         // Without the helper, the operation still moves whenever its owner makes progress.
-        Self::with(cell, |state| state.is_driving = scheduled.is_ok());
+        if scheduled.is_err() {
+            Self::with(cell, |state| state.is_driving = false);
+        }
     }
 }
