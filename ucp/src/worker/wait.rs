@@ -132,8 +132,10 @@ impl<M: Mode> Worker<M> {
 
     #[cold]
     fn give_up(&self, token: Token) {
-        self.withdraw(Launch::Flying(token));
-        let _ = self.outcome(&mut Launch::Flying(token));
+        // A handler or a waker may panic in this wait too. The guard then brings us back here.
+        let mut guard = Borrowed { worker: self, launch: Launch::Flying(token) };
+        self.withdraw(guard.launch);
+        let _ = self.outcome(&mut guard.launch);
     }
 
     /// Every wait. `turn` makes progress if it is told to, and returns whether anything happened
