@@ -5,6 +5,8 @@ mod sleepers;
 mod slots;
 mod start;
 mod state;
+#[cfg(test)]
+mod tests;
 mod wait;
 
 pub use self::mode::{Local, Mode, Shared};

@@ -37,6 +37,8 @@ struct Tasks {
     /// The task that polled last, and so is likeliest to poll again.
     latest: Token,
     is_poll_owed: bool,
+    /// Whether the last poll woke its own task, and left the engine unwatched.
+    is_spinning: bool,
     is_grace_running: bool,
     watch: Option<Watch>,
 }
@@ -79,8 +81,16 @@ impl Sleepers {
     /// Returns the waker that this one replaces.
     pub(super) fn set_waker(&mut self, token: Token, waker: Waker) -> Option<Waker> {
         let mut tasks = lock(self.tasks.get_or_insert_default());
-        (tasks.latest, tasks.is_poll_owed) = (token, false);
+        (tasks.latest, tasks.is_poll_owed, tasks.is_spinning) = (token, false, false);
         tasks.wakers.insert(token, waker)
+    }
+
+    /// Notes that the task which has just polled is to poll again. If it does not, all are woken.
+    pub(super) fn expect_poll(&mut self) {
+        let shared = self.tasks.get_or_insert_default();
+        let mut tasks = lock(shared);
+        tasks.is_spinning = true;
+        start_grace(shared, &mut tasks);
     }
 
     /// Returns the task's waker, and that of another to take over from it.
@@ -125,19 +135,27 @@ fn choose(shared: &Arc<Mutex<Tasks>>) -> Option<Waker> {
     let mut tasks = lock(shared);
     let chosen = tasks.wakers.get(&tasks.latest).or_else(|| tasks.wakers.values().next())?.clone();
     tasks.is_poll_owed = true;
+    start_grace(shared, &mut tasks);
+    Some(chosen)
+}
+
+fn start_grace(shared: &Arc<Mutex<Tasks>>, tasks: &mut Tasks) {
     if tasks.wakers.len() > 1 && !tasks.is_grace_running {
         let weak = Arc::downgrade(shared);
         tasks.is_grace_running =
             helper::after(GRACE, move || weak.upgrade().iter().for_each(end_grace)).is_ok();
     }
-    Some(chosen)
 }
 
 fn end_grace(shared: &Arc<Mutex<Tasks>>) {
     let mut tasks = lock(shared);
     tasks.is_grace_running = false;
-    let wakers: Vec<Waker> =
-        tasks.wakers.values().filter(|_| tasks.is_poll_owed).cloned().collect();
-    drop(tasks);
-    wakers.into_iter().for_each(Waker::wake);
+    if tasks.is_poll_owed {
+        let wakers: Vec<Waker> = tasks.wakers.values().cloned().collect();
+        drop(tasks);
+        wakers.into_iter().for_each(Waker::wake);
+    } else if tasks.is_spinning {
+        tasks.is_poll_owed = true;
+        start_grace(shared, &mut tasks);
+    }
 }

@@ -124,6 +124,13 @@ impl<M: Mode> State<M> {
         }
     }
 
+    /// Whether a waiter has no handler to run, and no GPU copy that is about to end.
+    pub(super) fn may_sleep(&self) -> bool {
+        let has_calls =
+            !self.arrivals.is_empty() && !self.is_dispatching && !std::thread::panicking();
+        !has_calls && !self.engine.is_copying()
+    }
+
     /// Returns whether the helper thread has yet to be asked to drive.
     pub(crate) fn mark_driven(&mut self, token: Token) -> bool {
         let slot = &mut self.slots[token];

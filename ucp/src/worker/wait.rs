@@ -175,9 +175,14 @@ impl<M: Mode> Worker<M> {
             kept.take().into_iter().for_each(|waker| state.await_with(token, waker));
             let idle_polls = &mut state.sleepers.idle_polls;
             *idle_polls = if worked { 0 } else { idle_polls.saturating_add(1) };
-            let is_tired = *idle_polls > TASK_SPINS && !state.engine.is_copying();
+            let is_tired = *idle_polls > TASK_SPINS && state.may_sleep();
             // If the helper cannot start, the task polls without pause, which is slow but right.
-            (false, is_tired && state.sleepers.watch(&state.engine).is_ok() && state.engine.arm())
+            let is_asleep =
+                is_tired && state.sleepers.watch(&state.engine).is_ok() && state.engine.arm();
+            if !is_asleep {
+                state.sleepers.expect_poll();
+            }
+            (false, is_asleep)
         });
         if !is_over && !is_asleep {
             waker.wake_by_ref();
@@ -204,9 +209,7 @@ impl<M: Mode> Worker<M> {
     #[cold]
     fn sleep(&self, deadline: Option<Instant>, is_done: &mut impl FnMut() -> bool) -> bool {
         let armed = self.enter(|state| {
-            let is_handling =
-                !state.arrivals.is_empty() && !state.is_dispatching && !std::thread::panicking();
-            (!is_handling && !state.engine.is_copying() && state.engine.arm()).then(|| {
+            (state.may_sleep() && state.engine.arm()).then(|| {
                 (
                     state.engine.as_fd().as_raw_fd(),
                     M::IS_SHARED.then(|| state.sleepers.add_alarm()).flatten(),
