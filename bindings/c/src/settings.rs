@@ -97,7 +97,11 @@ fn transports(text: &str) -> Transports {
         (Transport::Tcp, &["tcp"]),
         (Transport::GpuIpc, &["cuda_ipc", "rocm_ipc", "gpu_ipc", "cuda", "rocm"]),
     ];
-    let Some(list) = List::parse(text) else { return Transports::ALL };
+    let Some(mut list) = List::parse(text) else { return Transports::ALL };
+    if !list.excludes {
+        // MPI programs expect a message to their own rank within a few polls. Over TCP it takes dozens.
+        list.names.push("self".into());
+    }
     ALIASES
         .iter()
         .filter(|(_, names)| list.allows(names))
@@ -129,16 +133,16 @@ mod tests {
         for (theirs, ours) in [
             ("", "self,shm,cma,tcp,gpu-ipc"),
             (" All ", "self,shm,cma,tcp,gpu-ipc"),
-            ("tcp", "tcp"),
+            ("tcp", "self,tcp"),
             ("sm, SELF", "self,shm,cma"),
-            ("mm", "shm"),
-            ("\\sysv,tcp:aux", "shm"),
+            ("mm", "self,shm"),
+            ("\\sysv,tcp:aux", "self,shm"),
             ("rc_x,ud,self,cuda", "self,gpu-ipc"),
-            ("tcp,cuda_copy", "tcp"),
+            ("tcp,cuda_copy", "self,tcp"),
             ("^tcp", "self,shm,cma,gpu-ipc"),
             ("^posix,xpmem,ib", "self,shm,cma,tcp,gpu-ipc"),
             ("^posix,sysv", "self,cma,tcp,gpu-ipc"),
-            ("^shm,cuda_ipc", "self,tcp"),
+            ("^self,shm,cuda_ipc", "tcp"),
         ] {
             assert_eq!(transports(theirs).to_string(), ours, "UCX_TLS={theirs}");
         }

@@ -180,7 +180,7 @@ TEST(a_key_reaches_its_region_and_nothing_else) {
     CHECK(!memcmp(memory, zeros(48), 48));
 }
 
-TEST(nothing_can_be_mapped_and_moved) {
+TEST(empty_regions_and_puts_are_allowed) {
     start();
     window_t window = register_memory(NULL, 0);
     OK(ucp_put_nbi(ep, NULL, 0, 1234, window.key));

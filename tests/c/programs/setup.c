@@ -45,7 +45,7 @@ TEST(tagwires_variables_come_first) {
 TEST(settings_that_leave_no_transport_are_explained) {
     unsetenv("TAGWIRE_TLS");
     unsetenv("TAGWIRE_NET_DEVICES");
-    setenv("UCX_TLS", "tcp", 1);
+    setenv("UCX_TLS", "^self,sm", 1);
     setenv("UCX_NET_DEVICES", "mlx5_0:1", 1);
     capture_warnings();
     EQUAL(ucp_init(&TAGS, NULL, &context), UCS_ERR_INVALID_PARAM);
@@ -68,10 +68,10 @@ TEST(a_context_lists_what_its_settings_allow_as_open_mpi_reads_it) {
     ucp_config_release(config);
     ucp_context_print_info(context, stream);
     fclose(stream);
-    CHECK(strstr(text, "TAGWIRE_TLS=tcp\nTAGWIRE_NET_DEVICES=lo\n"));
+    CHECK(strstr(text, "TAGWIRE_TLS=self,tcp\nTAGWIRE_NET_DEVICES=lo\n"));
     const char *format = "# resource %*d : md %*d dev %*d flags -- %63[^/ ]/%63s";
-    EQUAL(sscanf(strstr(text, "# resource"), format, transport, device), 2);
-    CHECK(!strcmp(transport, "tcp") && !strcmp(device, "lo") && !strstr(text, "# resource 1"));
+    EQUAL(sscanf(strstr(text, "# resource 1"), format, transport, device), 2);
+    CHECK(!strcmp(transport, "tcp") && !strcmp(device, "lo") && !strstr(text, "# resource 2"));
 }
 
 TEST(an_address_delimits_itself_and_may_be_overread) {
