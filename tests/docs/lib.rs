@@ -1,0 +1,18 @@
+//! Makes a documentation test of each Rust block in the README and the manual.
+
+#![cfg(doctest)]
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)+) => {$(
+        #[doc = include_str!(concat!("../../", $path))]
+        mod $name {}
+    )+};
+}
+
+pages! {
+    readme: "README.md",
+    guide: "docs/guide.md",
+    memory_types: "docs/memory-types.md",
+    mpi: "docs/mpi.md",
+    sycl: "docs/sycl.md",
+}
