@@ -1,9 +1,10 @@
 //! The calls that send to one peer.
 
 use crate::buffer::{Lease, reading};
-use crate::engine::{Buffer, Flush, PeerId, SendMode};
+use crate::engine::{Buffer, Engine, Flush, PeerId, SendMode, Token};
 use crate::{
-    Local, MemoryType, Mode, OwnedBuffer, Request, Result, Route, SendBuffer, Worker, WorkerId,
+    Local, MemoryType, Mode, OwnedBuffer, Request, Result, Route, SendBuffer, Transport, Worker,
+    WorkerId,
 };
 
 /// The way to one other worker.
@@ -33,6 +34,19 @@ impl<M: Mode> Endpoint<M> {
     #[inline]
     pub fn send<B: SendBuffer + ?Sized>(&self, tag: u64, buffer: &B) -> Result<()> {
         self.send_as(SendMode::Standard, tag, buffer)
+    }
+
+    /// Sends `buffer` if that takes no waiting at all: it is small, in host memory, and a ring in
+    /// shared memory has room for it. Returns whether it did. If not, nothing has happened.
+    #[inline(always)]
+    pub fn try_send<B: SendBuffer + ?Sized>(&self, tag: u64, buffer: &B) -> bool {
+        let send = |engine: &mut Engine, buffer: Buffer| {
+            // Only a socket leaves such a send pending, so the token is never used.
+            engine.describe(self.peer).filter(|&(_, transport)| transport != Transport::Tcp)?;
+            engine.try_send(self.peer, tag, buffer.as_region()?, Token::MAX)
+        };
+        let enter = |buffer| self.worker.enter(|state| send(&mut state.engine, buffer).is_some());
+        reading(buffer, |buffer| Ok(enter(buffer))).unwrap_or(false)
     }
 
     /// Sends `buffer`, and waits until the peer has matched it.

@@ -7,7 +7,7 @@ use tagwire::Worker;
 pub(crate) const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// About one round trip, during which reading the clock would cost more than the polling.
-const UNTIMED_POLLS: u32 = 100;
+pub(crate) const UNTIMED_POLLS: u32 = 100;
 
 pub(crate) struct Patience<'w> {
     worker: &'w Worker,

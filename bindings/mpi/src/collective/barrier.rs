@@ -2,7 +2,8 @@
 
 use tagwire::Result;
 
-use super::call::{Kind, Leg};
+use super::call::Kind;
+use super::exchange::Leg;
 use crate::Communicator;
 
 impl Communicator {

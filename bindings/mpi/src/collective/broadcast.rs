@@ -5,7 +5,8 @@ use tagwire::{RecvBuffer, Result};
 
 use super::allgather::ring;
 use super::blocks::Blocks;
-use super::call::{Call, Kind, Leg};
+use super::call::{Call, Kind};
+use super::exchange::Leg;
 use super::tree::Tree;
 use crate::Communicator;
 use crate::memory::ViewMut;

@@ -5,13 +5,11 @@
 //!   waited long therefore asks its partners where they are.
 //! - A rank at which the call fails tells all the others.
 
-use smallvec::SmallVec;
-use tagwire::{Error, ErrorKind, Pending, RecvBuffer, Result, SendBuffer};
+use tagwire::{Error, RecvBuffer, Result, SendBuffer};
 
 use super::Position;
 use crate::memory::{ScratchPool, View, ViewMut};
 use crate::notice::Notice;
-use crate::patience::Patience;
 use crate::{Communicator, tag};
 
 #[derive(Clone, Copy, Debug)]
@@ -31,24 +29,11 @@ pub(super) enum Kind {
 }
 
 pub(super) struct Call<'c> {
-    group: &'c Communicator,
+    pub(super) group: &'c Communicator,
     kind: Kind,
-    hash: u64,
+    pub(super) hash: u64,
     pub(super) rank: usize,
     pub(super) size: usize,
-}
-
-/// One message, to or from a rank.
-pub(super) enum Leg<'a> {
-    To(usize, View<'a>),
-    From(usize, ViewMut<'a>),
-}
-
-/// A leg in flight.
-struct Flight<'scope, 'env> {
-    partner: usize,
-    length: usize,
-    pending: Pending<'scope, 'env>,
 }
 
 impl Communicator {
@@ -119,84 +104,6 @@ impl<'c> Call<'c> {
         (0..self.size.next_power_of_two().ilog2()).map(|power| 1 << power)
     }
 
-    /// Runs `legs` side by side. Each message must fill its buffer exactly.
-    pub(super) fn exchange(&self, legs: &mut [Leg<'_>]) -> Result<()> {
-        self.exchange_while(legs, || Ok(()))
-    }
-
-    /// As [`exchange`](Self::exchange), doing `local_work` once the legs have started.
-    #[inline]
-    pub(super) fn exchange_while(
-        &self,
-        legs: &mut [Leg<'_>],
-        local_work: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        let Communicator { ledger, peers, members, .. } = self.group;
-        let tag = tag::collective(ledger.context, self.hash);
-        ledger.position.set(Position { tag, ..ledger.position.get() });
-        peers.worker.try_scope(|scope| {
-            let mut flights = SmallVec::<[_; 4]>::new();
-            for leg in legs {
-                let (Leg::To(rank, _) | Leg::From(rank, _)) = *leg;
-                let partner = members[rank];
-                let endpoint = peers.endpoint(partner)?;
-                let (length, pending) = match leg {
-                    Leg::To(_, view) => (view.len(), scope.isend(endpoint, tag, view)),
-                    Leg::From(_, view) => {
-                        (view.len(), scope.irecv(tag::collective_pattern(tag).from(endpoint), view))
-                    }
-                };
-                flights.push(Flight { partner, length, pending });
-            }
-            local_work()?;
-            let mut patience = Patience::new(&peers.worker);
-            while !flights.is_empty() {
-                let mut landed = None;
-                let has_news = patience.wait(|| {
-                    landed = flights.iter().position(|flight| flight.pending.is_complete());
-                    landed.is_some() || ledger.check().is_err()
-                });
-                match landed {
-                    Some(index) => self.land(flights.swap_remove(index), tag)?,
-                    None if has_news => ledger.check()?,
-                    None => flights.iter().try_for_each(|flight| self.inquire(flight))?,
-                }
-            }
-            Ok(())
-        })
-    }
-
-    #[inline]
-    fn land(&self, Flight { partner, length, pending }: Flight<'_, '_>, tag: u64) -> Result<()> {
-        let (their_tag, their_length) = match pending.wait() {
-            Ok(envelope) => (envelope.tag, envelope.length),
-            Err(error) => match error.kind() {
-                ErrorKind::Truncated { tag, length } => (tag, length),
-                _ => return Err(self.group.peers.explain(partner, error)),
-            },
-        };
-        match (their_tag == tag, their_length == length) {
-            (true, true) => Ok(()),
-            (true, false) => Err(wrong_length(partner, their_length, length)),
-            (false, _) => Err(different_call(partner)),
-        }
-    }
-
-    /// Judges the partner's last answer, and asks again.
-    #[cold]
-    fn inquire(&self, &Flight { partner, ref pending, .. }: &Flight<'_, '_>) -> Result<()> {
-        let Communicator { ledger, peers, .. } = self.group;
-        let (ours, theirs) = (ledger.position.get(), ledger.last_answer(partner));
-        let is_in_another =
-            theirs.finished == ours.finished && ![0, ours.tag].contains(&theirs.tag);
-        // Its answer came after all its messages, so a leg that is still unmatched will stay so.
-        if is_in_another || theirs.finished > ours.finished && pending.withdraw() {
-            return Err(different_call(partner));
-        }
-        peers.tell(partner, &Notice::Question { context: ledger.context });
-        Ok(())
-    }
-
     #[cold]
     fn fail(&self, error: Error) -> Error {
         let Communicator { ledger, peers, .. } = self.group;
@@ -214,17 +121,4 @@ impl<'c> Call<'c> {
         peers.catch_up();
         error
     }
-}
-
-#[cold]
-fn wrong_length(partner: usize, sent: usize, expected: usize) -> Error {
-    Error::invalid(format!("rank {partner} sent {sent} bytes where {expected} were expected"))
-}
-
-#[cold]
-fn different_call(partner: usize) -> Error {
-    Error::invalid(format!(
-        "the call of rank {partner} differs in its length, type, root or operation, \
-         or is another collective"
-    ))
 }

@@ -4,7 +4,8 @@ use smallvec::SmallVec;
 use tagwire::{RecvBuffer, Result, SendBuffer};
 
 use super::blocks::{Blocks, Counts, expect_length};
-use super::call::{Call, Kind, Leg};
+use super::call::{Call, Kind};
+use super::exchange::Leg;
 use super::tree::{self, Tree};
 use crate::Communicator;
 use crate::memory::{View, ViewMut};

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use tagwire::Result;
 
-use super::call::Leg;
+use super::exchange::Leg;
 use super::partial::Partial;
 
 /// The largest hypercube in a communicator. The first few corners each stand for two ranks.

@@ -8,6 +8,7 @@ mod barrier;
 mod blocks;
 mod broadcast;
 mod call;
+mod exchange;
 mod gather;
 mod halving;
 mod ledger;

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use tagwire::Result;
 
-use super::call::{Call, Leg};
+use super::call::Call;
+use super::exchange::Leg;
 use crate::memory::{View, ViewMut};
 use crate::op::{Reducer, Side};
 

@@ -3,7 +3,8 @@
 use tagwire::{RecvBuffer, Result, SendBuffer};
 
 use super::blocks::expect_length;
-use super::call::{Call, Kind, Leg};
+use super::call::{Call, Kind};
+use super::exchange::Leg;
 use super::partial::Partial;
 use super::tree::Tree;
 use crate::Communicator;
