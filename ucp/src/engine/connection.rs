@@ -1,4 +1,4 @@
-//! The life of a link: connecting, flushing, and its failure.
+//! The life of a link: connecting, and its end by force, failure or shutdown.
 
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -11,21 +11,11 @@ use tagwire_uct::{Address, Interface, LinkId, WorkerId};
 use super::peer::{Peer, Queued};
 use super::relay::Relay;
 use super::transfer::Stage;
-use super::{Buffer, Core, Engine, Event, Handle, PeerId, Started, Token};
-use crate::wire::{Control, Offer, Request, Site};
+use super::{Core, Engine, Event, PeerId};
+use crate::wire::{Offer, Site};
 
 /// How long [`Engine::shut_down`] waits for a peer that is in the middle of a copy.
 const RECALL_LIMIT: Duration = Duration::from_secs(1);
-
-/// What a [flush](Engine::flush) waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flush {
-    /// Every earlier message is with the peer's host, but for the bytes of those that wait for a
-    /// receive; and every earlier one-sided operation has been applied.
-    Departed,
-    /// That, and every send has completed.
-    Completed,
-}
 
 impl Engine {
     /// A reference to the link to `address`, which is made if there is none. It does not wait.
@@ -85,26 +75,6 @@ impl Engine {
             .filter(|&link| self.live_peer(link).is_ok())
             .map(PeerId)
             .collect()
-    }
-
-    /// Starts a flush. If the link fails, it completes once every buffer is back, and fails only if
-    /// something that we sent did not reach the peer.
-    pub fn flush(&mut self, PeerId(link): PeerId, flush: Flush, token: Token) -> Started {
-        let peer =
-            match self.check().and_then(|()| self.core.peers.get_mut(link).ok_or_else(released)) {
-                Ok(peer) => peer,
-                Err(error) => return self.refuse(error),
-            };
-        if peer.failure.is_some() {
-            peer.flushes.push((token, flush));
-        } else {
-            if std::mem::take(&mut peer.has_unconfirmed_puts) {
-                let _ = self.enqueue(link, Buffer::EMPTY, Stage::Unasked(Request::Echo), None);
-            }
-            self.core.peers[link].sends.push_back(Queued::Flush(token, flush));
-        }
-        self.kick(link);
-        Started::Pending(Handle::default())
     }
 
     /// Ends the link now, for both sides and every reference. Its unfinished operations fail, each
@@ -232,39 +202,6 @@ impl Core {
             .then(|| peers().find(is_abrupt)?.failure.clone())?
     }
 
-    /// Returns whether any flush completed.
-    pub(super) fn report_flushes(&mut self, io: &mut Interface, link: LinkId) -> bool {
-        let peer = &self.peers[link];
-        let is_quiet =
-            peer.control.is_empty() && peer.unwritten.is_empty() && peer.counts.accesses == 0;
-        let is_due =
-            |&(_, flush): &(Token, Flush)| flush == Flush::Departed || peer.counts.outgoing == 0;
-        let error = match &peer.failure {
-            _ if peer.flushes.is_empty() => return false,
-            Some(_) if peer.counts.transfers > 0 => return false,
-            Some(failure) => {
-                Some(failure.clone()).filter(|_| peer.lost_sends || !io.is_delivered(link))
-            }
-            None if is_quiet && peer.flushes.iter().any(is_due) => {
-                if !self.is_delivered(io, link) {
-                    return false;
-                }
-                self.peers[link].refused_put.take()
-            }
-            None => return false,
-        };
-        let peer = &mut self.peers[link];
-        let is_all_done = peer.counts.outgoing == 0;
-        let due: Vec<_> = peer
-            .flushes
-            .extract_if(.., |(_, flush)| *flush == Flush::Departed || is_all_done)
-            .collect();
-        for (token, _) in due {
-            self.events.push(Event::Done(token, self.without_message(error.clone())));
-        }
-        true
-    }
-
     /// Frees the descriptors and memory of a link that has ended, and its record if that is unused.
     pub(super) fn free_link(&mut self, io: &mut Interface, link: LinkId) -> bool {
         self.fail_orphaned_receives(io);
@@ -283,18 +220,6 @@ impl Core {
         true
     }
 
-    /// Whether all that we sent is with the peer's host. If not, asks it to say so soon.
-    pub(super) fn is_delivered(&mut self, io: &mut Interface, link: LinkId) -> bool {
-        let is_delivered = io.is_delivered(link);
-        let peer = &mut self.peers[link];
-        peer.needs_polling |= !is_delivered;
-        if !std::mem::replace(&mut peer.was_nudged, !is_delivered) && !is_delivered {
-            self.queue_control(link, Control::Nudge);
-            self.pump_control(io, link);
-        }
-        is_delivered
-    }
-
     fn fail_receives(&mut self, unwanted: impl Fn(crate::Match) -> bool, cause: &Error) {
         for receive in self.posted.cancel_all(unwanted) {
             self.buffer_of(receive);
@@ -303,6 +228,6 @@ impl Core {
     }
 }
 
-fn released() -> Error {
+pub(super) fn released() -> Error {
     Error::invalid("the endpoint has been released")
 }

@@ -5,10 +5,12 @@
 
 mod access;
 mod buffer;
+mod cancel;
 mod connection;
 mod event;
 mod events;
 mod farewell;
+mod flush;
 mod inbox;
 mod lent;
 mod message;
@@ -37,9 +39,9 @@ use tagwire_uct::gpu::{Copied, Copier};
 use tagwire_uct::{Address, Interface, LinkId, WorkerId};
 
 pub use self::buffer::Buffer;
-pub use self::connection::Flush;
 pub use self::event::{Arrival, ClaimId, Envelope, Event, Handle, Outcome, PeerId, Started, Token};
 use self::events::Events;
+pub use self::flush::Flush;
 use self::lent::Issuer;
 use self::message::{Message, Payloads};
 use self::peer::Peers;

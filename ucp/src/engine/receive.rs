@@ -1,12 +1,11 @@
-//! Receiving: posting, probing, claiming and cancelling, and what happens once a message matches.
+//! Receiving: posting, probing and claiming, and what happens once a message matches.
 
 use std::num::NonZeroUsize;
 
 use tagwire_ucs::memory::{Region, Span};
-use tagwire_ucs::{Error, ErrorKind, Result};
+use tagwire_ucs::{Error, Result};
 use tagwire_uct::LinkId;
 
-use super::event::Operation;
 use super::message::Message;
 use super::peer::Inbound;
 use super::transfer::{Stage, Turn};
@@ -117,57 +116,6 @@ impl Engine {
             return Err(super::farewell::closed());
         }
         Ok(self.core.refer_to(link))
-    }
-
-    /// Stops a receive that has no message yet, or a send of which the peer has not heard.
-    ///
-    /// Returns whether it did; the operation then ends as [cancelled](ErrorKind::Cancelled).
-    pub fn cancel(&mut self, handle: Handle) -> bool {
-        self.stop(handle, false)
-    }
-
-    /// As [`cancel`](Self::cancel), but also takes back a send that the peer has heard of and, as
-    /// far as we know, has not matched. A receive that matches it at that very moment fails.
-    pub fn withdraw(&mut self, handle: Handle) -> bool {
-        self.stop(handle, true)
-    }
-
-    fn stop(&mut self, handle: Handle, may_withdraw: bool) -> bool {
-        let cancelled = || Error::new(ErrorKind::Cancelled, "the operation was cancelled");
-        match handle.operation() {
-            _ if !self.origin.is_here() => false,
-            Operation::Committed => false,
-            Operation::Posted(place) => {
-                let Some(receive) = self.core.posted.cancel(place) else { return false };
-                self.core.buffer_of(receive);
-                self.core
-                    .events
-                    .push(Event::Done(receive.token, self.core.without_message(Some(cancelled()))));
-                true
-            }
-            Operation::Send(id) => {
-                let Some(key) = self.core.key_of(id) else { return false };
-                let transfer = &self.core.transfers[key];
-                let link = transfer.link;
-                let can_stop = match transfer.stage {
-                    Stage::Queued(..) | Stage::Unasked(_) => true,
-                    Stage::Offered => {
-                        may_withdraw
-                            && transfer
-                                .lending
-                                .as_ref()
-                                .is_none_or(|lending| lending.loan.revoke_untouched())
-                    }
-                    Stage::Sent => may_withdraw && transfer.moved == 0,
-                    _ => false,
-                };
-                if can_stop {
-                    self.core.give_up(key, cancelled());
-                    self.kick(link);
-                }
-                can_stop
-            }
-        }
     }
 
     fn deliver(&mut self, stamp: Stamp, message: Message, buffer: Buffer, token: Token) -> Started {
