@@ -44,6 +44,8 @@ impl<M: Mode> Claimed<M> {
     }
 
     /// Receives the message into a new vector.
+    ///
+    /// If the message is not a whole number of `T`s or there is no memory for it, it is discarded.
     pub fn recv_vec<T: Pod>(self) -> Result<Vec<T>> {
         let mut values = vector_for(self.envelope)?;
         self.recv(&mut values).map(|_| values)

@@ -177,8 +177,11 @@ impl<M: Mode> Pending<'_, '_, M> {
         }
     }
 
-    /// Stops this operation, unless the peer has matched it. Returns whether it did; the operation
-    /// then ends as [cancelled](crate::ErrorKind::Cancelled).
+    /// Stops this operation, unless the peer is known to have matched it. Returns whether it did;
+    /// the operation then ends as [cancelled](crate::ErrorKind::Cancelled).
+    ///
+    /// The peer may already have matched a send that is stopped. Its receive then fails, except
+    /// that a small synchronous message is received whole.
     pub fn withdraw(&self) -> bool {
         self.operations.worker.withdraw(self.launch())
     }

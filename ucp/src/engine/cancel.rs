@@ -15,7 +15,8 @@ impl Engine {
     }
 
     /// As [`cancel`](Self::cancel), but also takes back a send that the peer has heard of and, as
-    /// far as we know, has not matched. A receive that matches it at that very moment fails.
+    /// far as we know, has not matched. A receive that matches it before the peer hears of this
+    /// fails, unless the bytes came with the header: a small synchronous send may yet be received.
     pub fn withdraw(&mut self, handle: Handle) -> bool {
         self.stop(handle, true)
     }

@@ -28,6 +28,7 @@ pub type SharedWorker = Worker<Shared>;
 ///   message that it accepts. The messages of one sender never overtake each other.
 /// - **Progress.** Nothing runs in the background: transfers move while a thread is inside a call
 ///   that waits, tests or makes [progress](Self::progress), or while a request is being awaited.
+///   Only a shared worker moves by itself, while it has an operation that waits for a GPU stream.
 /// - **Failure.** A peer that dies fails exactly the operations that involve it, after all that it
 ///   had sent is delivered.
 /// - **End.** Clones, endpoints and requests share the worker. When the last is dropped, it waits
