@@ -77,16 +77,21 @@ fn past_the_header_limit_sends_wait_in_order_with_a_warning(_: &Rank) {
         (0..HEADER_LIMIT).for_each(|tag| drop(peer.isend_sync(tag, "")));
         drive(&both, || receiver.try_probe(HEADER_LIMIT - 1).unwrap().is_some());
         assert!(!has_warned());
-        (HEADER_LIMIT..HEADER_LIMIT + 10).for_each(|tag| drop(peer.isend(tag, "")));
+        drop(peer.isend_sync(HEADER_LIMIT, ""));
+        // These need no header of their own, but must not overtake it.
+        (HEADER_LIMIT + 1..HEADER_LIMIT + 10).for_each(|tag| drop(peer.isend(tag, "")));
         drive(&both, has_warned);
-        assert_eq!(receiver.try_probe(HEADER_LIMIT).unwrap(), None);
+        assert_eq!(receiver.try_probe(Match::masked(HEADER_LIMIT, HEADER_LIMIT)).unwrap(), None);
     });
     assert_eq!(warnings.lines().count(), 1, "{warnings}");
     assert!(warnings.contains(&format!("worker {} has", receiver.id())), "{warnings}");
-    for tag in 0..HEADER_LIMIT + 10 {
-        let mut receive = receiver.irecv(Match::ANY, Vec::<u8>::new());
-        drive(&both, || receive.is_complete());
-        assert_eq!(receive.wait().unwrap().envelope.tag, tag);
+    let mut tags = (0..HEADER_LIMIT + 10).peekable();
+    while tags.peek().is_some() {
+        let post = |tag| (tag, receiver.irecv(Match::ANY, Vec::<u8>::new()));
+        for (tag, mut receive) in tags.by_ref().take(1000).map(post).collect::<Vec<_>>() {
+            drive(&both, || receive.is_complete());
+            assert_eq!(receive.wait().unwrap().envelope.tag, tag);
+        }
     }
     finish(&both, peer.iclose()).unwrap();
 }
