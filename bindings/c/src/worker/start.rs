@@ -26,12 +26,19 @@ impl Entered<'_> {
         let quick = operation(&mut self.engine.borrow_mut(), region, request.token())?;
         Some(match quick {
             Quick::Pending(handle) => self.open(request, options, handle).handle(),
-            Quick::Done(Envelope { tag, length, .. }) if !options.wants_request => self.answer(
-                request,
-                options,
-                UCS_OK,
-                ucp_tag_recv_info_t { sender_tag: tag, length },
-            ),
+            Quick::Done(Envelope { tag, length, .. })
+                if !options.wants_request || options.kind == Kind::Receive =>
+            {
+                let info = ucp_tag_recv_info_t { sender_tag: tag, length };
+                if options.wants_request {
+                    // `MPI_Irecv` of a message that is waiting.
+                    options.report(info);
+                    self.open(request, options, Handle::default()).complete(UCS_OK, info);
+                    request.handle()
+                } else {
+                    self.answer(request, options, UCS_OK, info)
+                }
+            }
             done => self.follow(request, Options { ..*options }, done.into(), None),
         })
     }
