@@ -1,5 +1,7 @@
 //! A message that is set aside for one receiver.
 
+use std::cell::Cell;
+
 use crate::buffer::{Lease, filling};
 use crate::engine::ClaimId;
 use crate::{
@@ -8,11 +10,23 @@ use crate::{
 };
 
 /// A message that no other receive can take. Dropping it discards the message.
+///
+/// It can be received once. A call that refuses its buffer, or its type, leaves it claimed:
+///
+/// ```
+/// # let worker = tagwire::Context::new()?.worker()?;
+/// # worker.connect(&worker.address())?.send(1, &[1u8, 2, 3])?;
+/// let message = worker.claim(1)?;
+/// assert!(message.recv_vec::<u16>().is_err());
+/// assert_eq!(message.recv_vec::<u8>()?, [1, 2, 3]);
+/// assert!(message.recv_vec::<u8>().is_err());
+/// # Ok::<(), tagwire::Error>(())
+/// ```
 #[must_use = "dropping a claimed message discards it"]
 pub struct Claimed<M: Mode = Local> {
     worker: Worker<M>,
     /// [`ClaimId::NONE`] once a receive has started.
-    claim: ClaimId,
+    claim: Cell<ClaimId>,
     envelope: Envelope,
 }
 
@@ -24,41 +38,42 @@ impl<M: Mode> Claimed<M> {
 
     /// An endpoint to the message's sender, for which no address is needed.
     pub fn reply_endpoint(&self) -> Result<Endpoint<M>> {
-        let peer = self.worker.enter(|state| state.engine.sender_of(self.claim))?;
+        let peer = self.worker.enter(|state| state.engine.sender_of(self.claim.get()))?;
         Ok(Endpoint::new(self.worker.clone(), peer, self.envelope.sender))
     }
 
     /// Receives the message into `buffer`, as [`Worker::recv`] does.
-    pub fn recv<B: RecvBuffer + ?Sized>(mut self, buffer: &mut B) -> Result<Envelope> {
+    pub fn recv<B: RecvBuffer + ?Sized>(&self, buffer: &mut B) -> Result<Envelope> {
         filling(buffer, |buffer| {
-            self.worker
-                .complete(|engine, token| engine.recv_claimed(take(&mut self.claim), buffer, token))
+            self.worker.complete(|engine, token| engine.recv_claimed(self.end(), buffer, token))
         })
     }
 
     /// Starts receiving the message into `buffer`.
-    pub fn irecv<B: RecvBuffer + OwnedBuffer>(mut self, buffer: B) -> Request<B, M> {
+    pub fn irecv<B: RecvBuffer + OwnedBuffer>(&self, buffer: B) -> Request<B, M> {
         Request::start(&self.worker, Lease::to_fill(buffer), |engine, buffer, token| {
-            engine.recv_claimed(take(&mut self.claim), buffer, token)
+            engine.recv_claimed(self.end(), buffer, token)
         })
     }
 
     /// Receives the message into a new vector.
-    ///
-    /// If the message is not a whole number of `T`s or there is no memory for it, it is discarded.
-    pub fn recv_vec<T: Pod>(self) -> Result<Vec<T>> {
+    pub fn recv_vec<T: Pod>(&self) -> Result<Vec<T>> {
         let mut values = vector_for(self.envelope)?;
         self.recv(&mut values).map(|_| values)
     }
 
     pub(crate) fn new(worker: Worker<M>, claim: ClaimId, envelope: Envelope) -> Self {
-        Self { worker, claim, envelope }
+        Self { worker, claim: Cell::new(claim), envelope }
+    }
+
+    fn end(&self) -> ClaimId {
+        self.claim.replace(ClaimId::NONE)
     }
 }
 
 impl<M: Mode> Drop for Claimed<M> {
     fn drop(&mut self) {
-        self.worker.enter(|state| state.engine.discard(self.claim));
+        self.worker.enter(|state| state.engine.discard(self.end()));
     }
 }
 
@@ -66,10 +81,6 @@ impl<M: Mode> std::fmt::Debug for Claimed<M> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Claimed").field(&self.envelope).finish()
     }
-}
-
-fn take(claim: &mut ClaimId) -> ClaimId {
-    std::mem::replace(claim, ClaimId::NONE)
 }
 
 /// A vector that holds exactly the message. Its length is the peer's word, so this must not abort.

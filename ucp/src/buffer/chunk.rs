@@ -45,7 +45,12 @@ impl<T: Pod> Allocation<T> {
         // SAFETY: the chunks do not overlap, and they keep the allocation borrowed.
         let (whole, bytes) = (unsafe { self.region() }, length.saturating_mul(size_of::<T>()));
         let regions = (0..count).map(|index| whole.skip(index * bytes).take(bytes));
-        Ok(regions.map(|region| Chunk { region, borrow: PhantomData }).collect())
+        let mut chunks = Vec::new();
+        chunks
+            .try_reserve_exact(count)
+            .map_err(|_| Error::invalid(format!("{count} chunks are too many to list")))?;
+        chunks.extend(regions.map(|region| Chunk { region, borrow: PhantomData }));
+        Ok(chunks)
     }
 }
 

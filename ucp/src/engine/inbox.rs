@@ -203,10 +203,14 @@ impl Core {
         if let Some(key) = self.receive_of(link, id) {
             return self.conclude(key, Some(reason.to_error()), None);
         }
-        if let Some(Inbound::Waiting(_, Some(place))) = self.peers[link].offers.remove(&id)
-            && let Some(message) = self.unexpected.remove(place)
-        {
-            self.forget(&message);
+        let offers = &mut self.peers[link].offers;
+        let Some(&Inbound::Waiting(_, place)) = offers.get(&id) else { return };
+        match place.and_then(|place| self.unexpected.remove(place)) {
+            Some(message) => {
+                offers.remove(&id);
+                self.forget(&message);
+            }
+            None => drop(offers.insert(id, Inbound::Withdrawn)),
         }
         self.attend(link);
     }

@@ -98,6 +98,8 @@ pub(super) enum Queued {
 pub(super) enum Inbound {
     /// No receive has it yet. A claimed message has no place.
     Waiting(Offer, Option<Place>),
+    /// Its sender took it back after it was claimed. It counts toward the limit until the claim ends.
+    Withdrawn,
     Moving(usize),
 }
 

@@ -243,9 +243,7 @@ impl Core {
         let offer = match self.peers[message.link].offers.remove(&message.offer) {
             _ if message.offer == 0 => Offer::inline(message.length),
             Some(Inbound::Waiting(offer, _)) => offer,
-            other => {
-                // A peer may not reuse a number while we hold it, but must do no harm if it does.
-                self.peers[message.link].offers.extend(other.map(|other| (message.offer, other)));
+            _ => {
                 return self.conclude(key, Some(Reason::Cancelled.to_error()), None);
             }
         };

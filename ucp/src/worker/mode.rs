@@ -64,18 +64,33 @@ impl Holder for Local {
     }
 }
 
+/// The program's hold on a shared worker. The helper thread may hold the state a moment longer, but
+/// the program must not get past its last drop, and perhaps exit, before the worker has shut down.
+pub struct Hold {
+    state: Arc<Mutex<State<Shared>>>,
+    is_helpers: bool,
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if !self.is_helpers {
+            tagwire_ucs::lock(&self.state).engine.shut_down();
+        }
+    }
+}
+
 impl Holder for Shared {
     const IS_SHARED: bool = true;
-    type Cell = Arc<Mutex<State<Self>>>;
+    type Cell = Arc<Hold>;
     type Handler = dyn FnMut(ActiveMessage<Self>) + Send;
 
     fn hold(state: State<Self>) -> Self::Cell {
-        Arc::new(Mutex::new(state))
+        Arc::new(Hold { state: Arc::new(Mutex::new(state)), is_helpers: false })
     }
 
     #[inline(always)]
     fn with<R>(cell: &Self::Cell, action: impl FnOnce(&mut State<Self>) -> R) -> R {
-        action(&mut tagwire_ucs::lock(cell))
+        action(&mut tagwire_ucs::lock(&cell.state))
     }
 
     fn is_same(cell: &Self::Cell, other: &Self::Cell) -> bool {
@@ -83,10 +98,13 @@ impl Holder for Shared {
     }
 
     fn drive(cell: &Self::Cell) {
-        let weak = Arc::downgrade(cell);
+        let weak = Arc::downgrade(&cell.state);
         let scheduled =
             tagwire_ucs::helper::after(std::time::Duration::from_millis(1), move || {
-                weak.upgrade().into_iter().for_each(|cell| Worker::<Self> { cell }.drive_once());
+                if let Some(state) = weak.upgrade() {
+                    Worker::<Self> { cell: Arc::new(Hold { state, is_helpers: true }) }
+                        .drive_once();
+                }
             });
         // Without the helper, the operation still moves whenever its owner makes progress.
         if scheduled.is_err() {
