@@ -119,7 +119,7 @@ fn communicators_are_kept_apart(world: &World) -> Result<()> {
     let pair = world.split(rank % 2, 10 - rank)?;
     assert_eq!((pair.size(), pair.rank()), (2, 1 - rank / 2));
     // The two pairs have now made different numbers of communicators.
-    let _spare = (rank % 2 == 0).then(|| pair.dup()).transpose()?;
+    let _spare = rank.is_multiple_of(2).then(|| pair.dup()).transpose()?;
     let copy = world.dup()?;
     assert_eq!((copy.rank(), copy.size()), (rank, 4));
 
