@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 
 use mio::Interest;
-use mio::net::{TcpListener, TcpStream, UnixListener};
+use mio::net::{TcpListener, UnixListener};
 use nix::poll::{PollFd, PollFlags, poll};
 use tagwire_ucs::{Error, ErrorKind, Result};
 
@@ -46,8 +46,8 @@ impl Interface {
         match guest.advance(&self.address, self.config.link_timeout, may_welcome) {
             Ok(None) => false,
             Ok(Some(remote)) => {
-                let stream = self.tcp_guests.remove(key).into_stream();
-                self.open_tcp(remote, stream, sink);
+                let guest = self.tcp_guests.remove(key);
+                self.open_tcp(remote, guest, sink);
                 true
             }
             Err(_) => {
@@ -61,6 +61,10 @@ impl Interface {
     pub(super) fn resume_guests(&mut self, remote: WorkerId, sink: &mut impl Sink) {
         let theirs = self.tcp_guests.iter().filter(|(_, guest)| guest.name() == Some(remote));
         for key in theirs.map(|(key, _)| key).collect::<Vec<_>>() {
+            self.tcp_guests
+                .get_mut(key)
+                .into_iter()
+                .for_each(|guest| guest.may_be_abandoned = true);
             self.advance_guest(key, sink);
         }
     }
@@ -128,8 +132,9 @@ impl Interface {
 
     /// When two workers call each other at once, they settle on one connection, so that each
     /// reply carries the acknowledgement of its request. The call of the lower identity wins.
-    fn open_tcp(&mut self, remote: WorkerId, stream: TcpStream, sink: &mut impl Sink) {
+    fn open_tcp(&mut self, remote: WorkerId, guest: Guest, sink: &mut impl Sink) {
         let local = self.address.id();
+        let (may_serve, stream) = (remote != local && !guest.may_be_abandoned, guest.into_stream());
         if remote < local {
             // A call of ours that has been welcomed may be in use.
             self.links_to(remote)
@@ -137,7 +142,7 @@ impl Interface {
                 .into_iter()
                 .for_each(|id| _ = self.advance_dial(id, sink));
         }
-        let yields = |id: &LinkId| remote != local && self.links[id.index()].dial().is_some();
+        let yields = |id: &LinkId| may_serve && self.links[id.index()].dial().is_some();
         let ours = self.links_to(remote).iter().copied().find(yields);
         self.faulty.retain(|&(id, _)| Some(id) != ours);
         let source = Source::Link(ours.unwrap_or(self.next_id()));

@@ -13,13 +13,20 @@ use crate::{Address, WorkerId, random};
 pub(crate) struct Guest {
     exchange: Exchange,
     pub(crate) arrived: Instant,
+    /// Whether its caller may have given it up for a call of ours.
+    pub(crate) may_be_abandoned: bool,
     /// Who it says it is, and the proof that it owes us.
     expected: Option<(WorkerId, Proof)>,
 }
 
 impl Guest {
     pub(crate) fn new(stream: TcpStream) -> Self {
-        Self { exchange: Exchange::new(stream), arrived: Instant::now(), expected: None }
+        Self {
+            exchange: Exchange::new(stream),
+            arrived: Instant::now(),
+            may_be_abandoned: false,
+            expected: None,
+        }
     }
 
     /// Goes as far as it can, but no further than the challenge unless `may_welcome`. Gives the
