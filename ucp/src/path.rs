@@ -11,6 +11,9 @@ use tagwire_uct::Closeness;
 /// From this size the sender is asked to copy its share of a cross-memory transfer.
 pub(crate) const SHARED_COPY_BYTES: usize = 32 << 10;
 
+/// Up to this size a [prompt](crate::engine::SendMode::Prompt) message goes through the ring.
+pub(crate) const PROMPT_BYTES: usize = 128 << 10;
+
 /// How a message's bytes travel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -138,9 +141,9 @@ impl Reach {
             _ if exposures.contains(&Exposure::Indirect) => {
                 Err("a buffer is a list or a registered region")
             }
-            _ if sender.exposure == Exposure::Withheld => {
-                Err("the sender's settings forbid a loan, or it has too many open")
-            }
+            _ if sender.exposure == Exposure::Withheld => Err(
+                "the sender opened no loan: it has too many, or its settings or a hint forbid one",
+            ),
             Path::LocalCopy => Ok(path),
             _ if vendor(sender.memory) != vendor(receiver.memory) => {
                 Err("no copy joins these two memory types across processes")
@@ -190,6 +193,12 @@ pub(crate) fn relay_for(length: usize, backlog: usize, is_managed: bool) -> Path
 /// How much one side claims at a time of a transfer that the CPU copies.
 pub(crate) fn chunk_bytes(length: usize) -> usize {
     if length < SHARED_COPY_BYTES { length } else { length.div_ceil(2).min(1 << 20) }
+}
+
+/// The most that one frame carries of a streamed message. Over a ring even a short one goes in
+/// several, so that the two sides' copies overlap; over TCP each would cost a system call.
+pub(crate) fn piece_bytes(transport: Transport, length: usize) -> usize {
+    if transport == Transport::Tcp { length } else { (length / 8).next_power_of_two().max(8 << 10) }
 }
 
 /// The plain device type of the runtime that owns `memory`.

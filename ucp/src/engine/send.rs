@@ -10,7 +10,7 @@ use super::peer::Queued;
 use super::transfer::Stage;
 use super::{Buffer, Core, Engine, Envelope, Handle, Outcome, PeerId, Started, Token};
 use crate::credit::{self, OFFER_LIMIT};
-use crate::path::{End, Exposure, Reach};
+use crate::path::{End, Exposure, PROMPT_BYTES, Reach};
 use crate::wire::{self, Label, MAX_ACTIVE_HEADER, Offer, Site};
 use crate::{Path, Route};
 
@@ -19,6 +19,9 @@ use crate::{Path, Route};
 pub enum SendMode {
     /// As soon as its buffer is free.
     Standard,
+    /// The same, for a message that was just written and that its sender waits for alone. One of
+    /// middling size then goes through the ring, which is sooner done but takes more copying.
+    Prompt,
     /// Not before the peer has matched it, or applied it.
     Synchronous,
     /// The payload stays here until the peer asks for it, however small it is.
@@ -38,7 +41,8 @@ impl Engine {
         mode: SendMode,
         token: Token,
     ) -> Started {
-        let region = buffer.as_region().filter(|_| mode == SendMode::Standard);
+        let region =
+            buffer.as_region().filter(|_| matches!(mode, SendMode::Standard | SendMode::Prompt));
         match region.and_then(|region| self.try_send(peer, tag, region, token)) {
             Some(quick) => quick.into(),
             None => self.enqueue(peer.0, buffer, Stage::Queued(Label::Tag(tag), mode), Some(token)),
@@ -225,13 +229,14 @@ impl Core {
 
     fn send_offer(&mut self, io: &mut Interface, key: usize) -> bool {
         let transfer = &mut self.transfers[key];
-        let Stage::Queued(label, _) = &transfer.stage else { return true };
+        let Stage::Queued(label, mode) = &transfer.stage else { return true };
         let peer = &mut self.peers[transfer.link];
         let (memory, region) = (transfer.buffer.memory_type(), transfer.buffer.contiguous());
         // That we may not read the peer's memory says nothing of whether it may read ours.
         let reach = Reach { is_cma_denied: false, ..peer.reach(self.context.config().transports) };
         if transfer.lending.is_none()
             && let Some((region, path)) = region.zip(reach.direct(memory).ok())
+            && !(*mode == SendMode::Prompt && path == Path::Cma && transfer.length <= PROMPT_BYTES)
             && let Some(loan) = peer.neighbour.as_mut().and_then(|neighbour| neighbour.open_loan())
         {
             transfer.path = path;

@@ -79,7 +79,9 @@ impl Core {
                 continue;
             };
             let transfer = &mut self.transfers[key];
-            let sent = transfer.next_piece(self.peers[link].max_bulk).map(|body| {
+            let peer = &self.peers[link];
+            let most = crate::path::piece_bytes(peer.transport, transfer.length).min(peer.max_bulk);
+            let sent = transfer.next_piece(most).map(|body| {
                 (body.len(), io.send(link, &[], Frame { kind: Frame::BULK, word: id, body }))
             });
             match self.or_give_up(key, sent) {

@@ -249,7 +249,15 @@ unsafe fn send_with(
     to_pointer(
         #[inline(always)]
         || unsafe {
-            send(ep, (buffer, count), tag, SendMode::Standard, &Options::read(Kind::Send, param)?)
+            let options = Options::read(Kind::Send, param)?;
+            let is_prompt = (*param).op_attr_mask & UCP_OP_ATTR_FLAG_FAST_CMPL != 0;
+            send(
+                ep,
+                (buffer, count),
+                tag,
+                if is_prompt { SendMode::Prompt } else { SendMode::Standard },
+                &options,
+            )
         },
     )
 }
@@ -289,7 +297,7 @@ unsafe fn send(
     // SAFETY: the C contract.
     let ((worker, peer), region) =
         unsafe { (Endpoint::enter(ep)?, Data::contiguous(start, count, options)) };
-    if mode == SendMode::Standard
+    if mode != SendMode::Synchronous
         && let Some(region) = region
         && let Some(started) = worker.transfer_quickly(
             options,

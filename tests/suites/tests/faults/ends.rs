@@ -106,8 +106,14 @@ fn assert_no_named_files() {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
     let is_shared = |line: &&str| line.contains(" rw-s ");
     assert!(maps.lines().filter(is_shared).all(|line| line.contains("/memfd:")), "{maps}");
-    for descriptor in std::fs::read_dir("/proc/self/fd").unwrap().skip(3) {
-        let target = std::fs::read_link(descriptor.unwrap().path()).unwrap();
+    for descriptor in std::fs::read_dir("/proc/self/fd").unwrap().map(Result::unwrap) {
+        let number = descriptor.file_name().to_str().unwrap().parse().unwrap();
+        // SAFETY: it only reads a descriptor's flags.
+        if unsafe { libc::fcntl(number, libc::F_GETFD) } & libc::FD_CLOEXEC == 0 {
+            // Whoever started the test passed this one down. All of ours close on exec.
+            continue;
+        }
+        let target = std::fs::read_link(descriptor.path()).unwrap();
         assert!(!target.starts_with("/dev/shm") && !target.starts_with("/tmp"), "{target:?}");
     }
     let sockets = std::fs::read_to_string("/proc/net/unix").unwrap();
