@@ -7,7 +7,7 @@ use mio::net::TcpStream;
 use tagwire_ucs::memory::Span;
 use tagwire_ucs::sys::socket;
 
-use super::framing::{Deframer, header};
+use super::framing::{Deframer, HEADER, header};
 use super::silence::Silence;
 use crate::link::Fault;
 use crate::{Frame, LinkId, Sent, Sink};
@@ -21,6 +21,11 @@ const PROMPT_SENDS: u8 = 2;
 const GATHER_BYTES: usize = 128 << 10;
 /// From this size a body is written from, or read into, its own buffer.
 const DIRECT_BYTES: usize = 32 << 10;
+
+/// Such a body starts this far into a write, after a frame that only fills the gap, and reads start
+/// on such a boundary. Some processors' kernels copy several times slower between offsets that differ.
+const ALIGNMENT: usize = 64;
+const FILLER: u8 = 0;
 
 pub(crate) struct TcpLink {
     pub(crate) stream: TcpStream,
@@ -60,6 +65,11 @@ impl TcpLink {
         let is_direct = frame.body.len() >= DIRECT_BYTES;
         if !self.may_write && (is_direct || self.gathered.len() >= GATHER_BYTES) {
             return Sent::Full;
+        }
+        if is_direct {
+            let filler = (self.gathered.len() + 2 * HEADER + head.len()).wrapping_neg() % ALIGNMENT;
+            self.gathered.extend(header(FILLER, 0, filler));
+            self.gathered.extend(&[0; ALIGNMENT][..filler]);
         }
         self.gathered.extend(header(frame.kind, frame.word, head.len() + frame.body.len()));
         self.gathered.extend(head);
@@ -108,11 +118,15 @@ impl TcpLink {
             }
             None => {
                 // One bulk frame is usually followed by another, whose body should not pass through here.
+                let scratch =
+                    scratch.split_at_mut(scratch.as_ptr().addr().wrapping_neg() % ALIGNMENT).1;
                 let wanted =
                     if std::mem::take(&mut self.expects_bulk) { 256 } else { scratch.len() };
                 let read = caught_up(self.stream.read(&mut scratch[..wanted]))?;
                 self.deframer
-                    .feed(&scratch[..read], |frame| sink.frame(id, frame))
+                    .feed(&scratch[..read], |frame| {
+                        if frame.kind == FILLER { Ok(()) } else { sink.frame(id, frame) }
+                    })
                     .map_err(Fault::Refused)?;
                 (wanted, read)
             }
