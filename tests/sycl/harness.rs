@@ -3,13 +3,14 @@
 use std::fmt::Debug;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::Duration;
-use std::{env, process, thread};
+use std::{process, thread};
 
 use libtest_mimic::Trial;
 use tagwire::{Config, SharedWorker};
 use tagwire_sycl::{
     Accessor, Context, Data, Device, Error, ErrorKind, Event, Kernel, Program, Queue, Result, Write,
 };
+use tagwire_tests::is_required;
 
 use crate::native::Native;
 
@@ -136,11 +137,6 @@ impl<B: Native> Rig<B> {
         };
         Ok((open, self.queue.handler().require(accessor).host_task(wait)?))
     }
-}
-
-pub(crate) fn is_required(back_end: &str) -> bool {
-    let required = env::var("TAGWIRE_TEST_REQUIRE").unwrap_or_default();
-    required.split(',').any(|name| name.trim().eq_ignore_ascii_case(back_end))
 }
 
 /// A worker whose traffic stays on this host.

@@ -8,11 +8,11 @@ mod native_types;
 mod opencl;
 
 pub(crate) use native_types::trials as native_types;
+pub(crate) use opencl::add as add_opencl;
 use tagwire_sycl::Cuda;
 
 use crate::harness::Suite;
 use crate::native::Native;
-pub(crate) use opencl::add as add_opencl;
 
 pub(crate) fn add<B: Native>(suite: &mut Suite<'_, B>) {
     application::add(suite);

@@ -9,10 +9,11 @@ mod peer;
 pub(crate) use peer::act_as_peer;
 use tagwire::{Match, MemoryType, memory};
 use tagwire_sycl::{Buffer, Cuda, ErrorKind, OpenCl, Result};
+use tagwire_tests::is_required;
 
 use self::holder::{Holder, Shape};
 use self::peer::Peer;
-use crate::harness::{Rig, Slot, Suite, churned, is_required, tests, worker};
+use crate::harness::{Rig, Slot, Suite, churned, tests, worker};
 use crate::native::Native;
 
 /// The words in each message, and the rounds of `churn` that come before it.
