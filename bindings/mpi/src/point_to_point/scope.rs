@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::time::Instant;
 
 use smallvec::SmallVec;
-use tagwire::{Error, RecvBuffer, Result, SendBuffer};
+use tagwire::{RecvBuffer, Result, SendBuffer};
 
 use super::{Status, Transfer};
 use crate::Communicator;
@@ -15,20 +15,22 @@ pub struct Scope<'scope, 'env: 'scope> {
     group: &'env Communicator,
     inner: &'scope tagwire::Scope<'scope, 'env>,
     operations: RefCell<SmallVec<[Operation<'scope, 'env>; 2]>>,
-    /// When a test last looked for dead ranks.
-    last_review: Cell<Option<Instant>>,
 }
 
 /// One operation of a [`Scope`]. Dropping this changes nothing.
 pub struct Pending<'a, 'scope, 'env> {
     scope: &'a Scope<'scope, 'env>,
     index: usize,
+    /// When a test last looked for dead ranks.
+    last_review: Cell<Option<Instant>>,
 }
 
-enum Operation<'scope, 'env> {
-    Open(Transfer, tagwire::Pending<'scope, 'env>),
-    Succeeded(Status),
-    Failed,
+struct Operation<'scope, 'env> {
+    transfer: Transfer,
+    /// Absent once the operation is concluded.
+    inner: Option<tagwire::Pending<'scope, 'env>>,
+    /// A failure here has been reported, and so no longer fails the scope.
+    outcome: Option<Result<Status>>,
 }
 
 impl Communicator {
@@ -54,8 +56,7 @@ impl Communicator {
         body: impl for<'scope> FnOnce(&Scope<'scope, 'env>) -> Result<R>,
     ) -> Result<R> {
         self.worker().try_scope(|inner| {
-            let (operations, last_review) = Default::default();
-            let scope = Scope { group: self, inner, operations, last_review };
+            let scope = Scope { group: self, inner, operations: RefCell::default() };
             let result = body(&scope)?;
             let count = scope.operations.borrow().len();
             (0..count).try_for_each(|index| scope.wait_for(index))?;
@@ -97,8 +98,8 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         inner: tagwire::Pending<'scope, 'env>,
     ) -> Pending<'_, 'scope, 'env> {
         let mut operations = self.operations.borrow_mut();
-        operations.push(Operation::Open(transfer, inner));
-        Pending { scope: self, index: operations.len() - 1 }
+        operations.push(Operation { transfer, inner: Some(inner), outcome: None });
+        Pending { scope: self, index: operations.len() - 1, last_review: Cell::new(None) }
     }
 
     /// Waits until operation `index` is over, or until any is found to have failed.
@@ -117,52 +118,56 @@ impl Pending<'_, '_, '_> {
     #[inline]
     pub fn wait(self) -> Result<Status> {
         self.scope.wait_for(self.index)?;
-        match self.scope.operations.borrow()[self.index] {
-            Operation::Succeeded(status) => Ok(status),
-            _ => Err(Error::invalid("the operation has failed, as an earlier wait reported")),
-        }
+        self.scope.operations.borrow_mut()[self.index]
+            .outcome
+            .take()
+            .expect("the wait has concluded it")
     }
 
     /// Makes progress once. Returns whether the operation has succeeded, or why it has failed.
     pub fn test(&self) -> Result<bool> {
-        let Scope { group, operations, last_review, .. } = self.scope;
+        let Scope { group, operations, .. } = self.scope;
         let (operation, now) = (&mut operations.borrow_mut()[self.index], Instant::now());
         group.worker().progress();
-        if operation.is_over() || last_review.get().is_none_or(|last| now - last > FIRST_PAUSE) {
-            last_review.set(Some(now));
+        let is_due = self.last_review.get().is_none_or(|last| now - last > FIRST_PAUSE);
+        if is_due || operation.is_over() {
+            self.last_review.set(Some(now));
             operation.review(group, false)?;
         }
-        Ok(!matches!(operation, Operation::Open(..)))
+        Ok(operation.outcome.clone().transpose()?.is_some())
     }
 }
 
 impl Operation<'_, '_> {
     #[inline]
     fn is_over(&self) -> bool {
-        !matches!(self, Self::Open(_, inner) if !inner.is_complete())
+        self.inner.as_ref().is_none_or(tagwire::Pending::is_complete)
     }
 
-    /// Takes the outcome of an operation that is over.
+    /// Takes the outcome of an operation that is over. Only the first call reports a failure.
     #[inline]
     fn conclude(&mut self, group: &Communicator) -> Result<()> {
-        *self = match std::mem::replace(self, Self::Failed) {
-            Self::Open(transfer, inner) => Self::Succeeded(transfer.status(group, inner.wait())?),
-            concluded => concluded,
-        };
-        Ok(())
+        let Some(inner) = self.inner.take() else { return Ok(()) };
+        self.record(self.transfer.status(group, inner.wait()))
     }
 
     /// Concludes an operation that is over, or a receive from any source that should give up.
     fn review(&mut self, group: &Communicator, is_blocked: bool) -> Result<()> {
-        match self {
-            _ if self.is_over() => self.conclude(group),
-            Self::Open(Transfer { partner: None, .. }, inner) => {
-                match group.check_sources(is_blocked) {
-                    Err(error) if inner.withdraw() => self.conclude(group).map_err(|_| error),
-                    _ => Ok(()),
-                }
-            }
-            _ => Ok(()),
+        if self.is_over() {
+            return self.conclude(group);
         }
+        if self.transfer.partner.is_none()
+            && let Err(cause) = group.check_sources(is_blocked)
+            && self.inner.as_ref().is_some_and(tagwire::Pending::withdraw)
+        {
+            // By itself it would say only that it was cancelled.
+            return self.conclude(group).or_else(|_| self.record(Err(cause)));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn record(&mut self, outcome: Result<Status>) -> Result<()> {
+        self.outcome.insert(outcome).clone().map(drop)
     }
 }

@@ -1,6 +1,6 @@
 //! The outcome of a transfer, in ranks and elements.
 
-use tagwire::{Envelope, Error, Result};
+use tagwire::{Envelope, Error, ErrorKind, Result};
 
 use crate::{Communicator, tag};
 
@@ -55,9 +55,10 @@ impl Transfer {
 
     #[cold]
     fn explain(self, group: &Communicator, error: Error) -> Error {
-        match self.partner {
-            Some(partner) => group.peers.explain(group.members[partner], error),
-            None => error,
+        match (error.kind(), self.partner) {
+            (ErrorKind::Truncated { tag, length }, _) => too_long(tag::user_part(tag), length),
+            (_, Some(partner)) => group.peers.explain(group.members[partner], error),
+            (_, None) => error,
         }
     }
 
@@ -68,4 +69,11 @@ impl Transfer {
             "rank {sender} sent {length} bytes, which are no whole number of {size}-byte elements"
         ))
     }
+}
+
+fn too_long(tag: u32, length: usize) -> Error {
+    Error::new(
+        ErrorKind::Truncated { tag: tag.into(), length },
+        format!("a message of {length} bytes with tag {tag} is longer than its receive's buffer"),
+    )
 }

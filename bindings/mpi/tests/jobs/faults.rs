@@ -139,8 +139,10 @@ fn a_rank_is_killed(world: &World) -> Result<()> {
     assert_lost(polled.wait(), "rank 3 has died");
     let mut buffer = [0];
     let polled = world.scope(|scope| {
+        // Testing another operation in between must not put off the look for dead ranks.
+        let other = scope.isend(world.rank(), 2, "")?;
         let pending = scope.irecv(ANY_SOURCE, 0, &mut buffer)?;
-        while !pending.test()? {}
+        while !(other.test()? & pending.test()?) {}
         Ok(())
     });
     assert_lost(polled, "rank 3 has died");

@@ -11,6 +11,7 @@ roles!(
     messages_keep_their_order,
     a_ring_of_large_messages,
     lengths_that_differ,
+    a_failure_in_a_scope_stays_a_failure,
     waiting_for_all_and_any,
     requests_are_futures,
     communicators_are_kept_apart,
@@ -83,6 +84,21 @@ fn lengths_that_differ(world: &World) -> Result<()> {
     assert_eq!(world.isend(4, 0, vec![5u8]).unwrap_err().buffer, [5]);
     assert!(world.send(4, 0, "x").unwrap_err().to_string().contains("no rank 4"));
     Ok(())
+}
+
+fn a_failure_in_a_scope_stays_a_failure(world: &World) -> Result<()> {
+    let ((next, previous), copy, mut short) = (neighbours(world), world.dup()?, [0u8]);
+    copy.send(next, 9, "long")?;
+    copy.probe::<u8>(previous, 9)?;
+    copy.scope(|scope| {
+        let pending = scope.irecv(previous, 9, &mut short)?;
+        while matches!(pending.test(), Ok(false)) {}
+        for error in [pending.test().unwrap_err(), pending.wait().unwrap_err()] {
+            // The tag is the user's, without the communicator's own bits.
+            assert_eq!(error.kind(), ErrorKind::Truncated { tag: 9, length: 4 }, "{error}");
+        }
+        Ok(())
+    })
 }
 
 fn waiting_for_all_and_any(world: &World) -> Result<()> {
