@@ -1,7 +1,10 @@
 //! Sends and receives as commands, between two workers of one process.
 
+use std::cell::Cell;
+use std::ops::Deref;
+
 use tagwire::{Endpoint, Match, Shared, SharedWorker};
-use tagwire_sycl::{Buffer, ErrorKind, Result, Svm, Vector, get_native};
+use tagwire_sycl::{Buffer, ErrorKind, Result, Span, Svm, Vector, get_native};
 
 use crate::harness::{Rig, SLOW, Suite, assert_refused, churned, tests, worker};
 use crate::native::Native;
@@ -16,6 +19,7 @@ pub(crate) fn add<B: Native>(suite: &mut Suite<'_, B>) {
         short_empty_and_long_messages,
         a_cancelled_receive_loses_no_message,
         more_receives_than_threads,
+        a_message_uses_the_memory_that_it_is_ordered_by,
         vectors_are_message_elements,
     );
     tests!(suite.add_with_svm: svm_ranges_at_odd_bytes);
@@ -161,6 +165,33 @@ fn more_receives_than_threads<B: Native>(rig: &Rig<B>) -> Result<()> {
         sender.send(*tag, &[tag + 1])?;
         assert_eq!(*buffer.host_read()?, [tag + 1]);
     }
+    rig.queue.wait()
+}
+
+fn a_message_uses_the_memory_that_it_is_ordered_by<B: Native>(rig: &Rig<B>) -> Result<()> {
+    /// Is the first span once, and the second from then on.
+    struct Fickle<'a, B: Native>(Cell<&'a Span<u32, B>>, &'a Span<u32, B>);
+
+    impl<B: Native> Deref for Fickle<'_, B> {
+        type Target = Span<u32, B>;
+
+        fn deref(&self) -> &Span<u32, B> {
+            self.0.replace(self.1)
+        }
+    }
+
+    let (sender, receiver) = link()?;
+    let [held, free] = [(); 2].map(|()| Buffer::from_slice(&rig.context, &[0_u32]).unwrap());
+    let mut host = held.host_write()?;
+    let send = rig.queue.send(&sender, 0, &Fickle(Cell::new(&held), &free))?;
+    let receive = rig.queue.recv(&receiver, 1, &Fickle(Cell::new(&held), &free))?;
+    assert_refused(send.wait(), "wait for ever");
+    assert_refused(receive.wait(), "wait for ever");
+    host[0] = 7;
+    drop(host);
+    assert_eq!(receiver.recv_vec::<u32>(0)?.0, [7]);
+    sender.send(1, &[8_u32])?;
+    assert_eq!([held.host_read()?[0], free.host_read()?[0]], [8, 0]);
     rig.queue.wait()
 }
 

@@ -42,8 +42,9 @@ impl<B: Backend> Handler<'_, B> {
         data: &impl Deref<Target = Span<T, B>>,
     ) -> Result<Event<B>> {
         let lane = Lane::Send { from: peer.worker().id(), to: peer.id(), tag };
-        let (peer, view) = (peer.clone(), data.view().clone());
-        self.require(&data.read()).submit_in_lane(lane, move |node| async move {
+        let accessor = data.read();
+        let (peer, view) = (peer.clone(), accessor.view.clone());
+        self.require(&accessor).submit_in_lane(lane, move |node| async move {
             // SAFETY: the command has the turn to read until it ends.
             if let Some(direct) = unsafe { in_place(&view) } {
                 return Ok(complete(&node, peer.isend(tag, direct)).await.map(drop)?);
@@ -73,8 +74,10 @@ impl<B: Backend> Handler<'_, B> {
     ) -> Result<Receive<B>> {
         let (pattern, envelope) = (pattern.into(), Arc::new(OnceLock::new()));
         let lane = Lane::Receive { at: worker.id(), pattern };
-        let (worker, view, report) = (worker.clone(), data.view().clone(), envelope.clone());
-        let event = self.require(&data.write()).submit_in_lane(lane, move |node| async move {
+        // Safe code may make `data` another span each time that it is dereferenced.
+        let accessor = data.write();
+        let (worker, view, report) = (worker.clone(), accessor.view.clone(), envelope.clone());
+        let event = self.require(&accessor).submit_in_lane(lane, move |node| async move {
             // SAFETY: the command has the turn to write until it ends, and any bytes are valid.
             let envelope = unsafe { receive(&node, &worker, pattern, &view) }.await?;
             report.get_or_init(|| envelope);
