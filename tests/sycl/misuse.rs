@@ -1,6 +1,6 @@
 //! Misuse is an error that names its cause, and changes nothing.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use tagwire_sycl::{
     Buffer, Context, ErrorKind, LocalAccessor, NdRange, Program, Queue, Result, get_native,
@@ -21,6 +21,7 @@ pub(crate) fn add<B: Native>(suite: &mut Suite<'_, B>) {
         an_accessor_that_was_not_required,
         waiting_for_oneself,
         a_host_task_that_panics,
+        a_skipped_host_task_that_owns_its_queue,
         use_in_a_forked_child,
     );
 }
@@ -175,6 +176,23 @@ fn a_host_task_that_panics<B: Native>(rig: &Rig<B>) -> Result<()> {
     rig.queue.handler().host_task(|_| std::panic::resume_unwind(Box::new("the reason")))?;
     assert_refused(rig.queue.wait(), "a host task panicked: the reason");
     rig.queue.handler().host_task(|_| Ok(()))?.wait()
+}
+
+fn a_skipped_host_task_that_owns_its_queue<B: Native>(rig: &Rig<B>) -> Result<()> {
+    let buffer = Buffer::<u32, B>::zeroed(&rig.context, 1)?;
+    let (queue, (alive, dropped)) = (Arc::new(Queue::new(&rig.context)?), mpsc::channel::<()>());
+    let (gate, _) = rig.gate(&buffer.write())?;
+    // The parts are dropped in order, so the channel closes only if the queue's drop returns.
+    let owned = (queue.clone(), alive);
+    let task = queue.handler().require(&buffer.read()).host_task(move |_| {
+        drop(owned);
+        Ok(())
+    })?;
+    task.cancel();
+    drop((queue, gate));
+    assert_refused(task.wait(), "cancelled");
+    assert_eq!(dropped.try_recv(), Err(mpsc::TryRecvError::Disconnected));
+    Ok(())
 }
 
 fn use_in_a_forked_child<B: Native>(rig: &Rig<B>) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Gathering what one command depends on.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::Queue;
@@ -77,7 +78,12 @@ impl<'q, B: Backend> Handler<'q, B> {
                 drop(after);
                 let outcome = match ready {
                     Ok(()) => work(command.clone()).await,
-                    Err(error) => Err(error),
+                    Err(error) => {
+                        // It may own the user's values, whose drop can wait or panic as a task can.
+                        command.hold_on_this_thread();
+                        let _ = catch_unwind(AssertUnwindSafe(|| drop(work)));
+                        Err(error)
+                    }
                 };
                 command.end(outcome);
             });
