@@ -1,6 +1,6 @@
 //! A whole run: each memory type, each case, each round, each library.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tagwire::config::format_size;
 use tagwire::internals::uct::tcp::local_addresses;
@@ -18,6 +18,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let tables = options.tables()?;
     let placement = place(options)?;
     let memories = memories(options, placement.remote.as_ref());
+    ensure!(!memories.is_empty(), "the server has none of this host's memory types");
     let mut output = Output::start(options, &placement)?;
     let cases = || tables.iter().flatten();
     let bytes = cases().map(Case::bytes).max().unwrap_or(0);

@@ -89,6 +89,15 @@ fn the_death_of_either_end_fails_the_other() {
 }
 
 #[test]
+fn a_client_that_has_nothing_to_measure_says_so() {
+    let mock = TcpListener::bind("127.0.0.1:0").unwrap();
+    let run = Running::start(&mut client(mock.local_addr().unwrap(), ""));
+    let (mut stream, _) = mock.accept().unwrap();
+    writeln!(stream, "{}", json!({"Ok": {"ticket": vec![0; 16], "memories": []}})).unwrap();
+    assert_fails(run.finish(), "none of this host's memory types");
+}
+
+#[test]
 fn a_client_says_when_something_else_has_the_port() {
     let impostor = TcpListener::bind("127.0.0.1:0").unwrap();
     let run = Running::start(&mut client(impostor.local_addr().unwrap(), ""));
