@@ -8,7 +8,8 @@ use tagwire::{
 };
 
 use crate::collective::Ledger;
-use crate::peers::{Peers, lost};
+use crate::error::lost;
+use crate::peers::Peers;
 use crate::tag;
 
 /// A group of ranks whose messages no other communicator receives. Clones are the same communicator.

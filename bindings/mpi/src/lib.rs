@@ -16,6 +16,7 @@
 
 mod collective;
 mod communicator;
+mod error;
 mod launcher;
 mod memory;
 mod notice;
@@ -24,6 +25,7 @@ mod patience;
 mod peers;
 mod point_to_point;
 mod tag;
+mod threads;
 mod world;
 
 pub use communicator::Communicator;
@@ -32,4 +34,5 @@ pub use point_to_point::{
 };
 pub use tagwire::buffer::Part;
 pub use tagwire::{self, Allocation, Error, ErrorKind, Failed, MemoryType, Pod, Result};
-pub use world::{World, run_ranks};
+pub use threads::run_ranks;
+pub use world::World;

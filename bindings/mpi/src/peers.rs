@@ -6,13 +6,17 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use tagwire::{ActiveMessage, Endpoint, Error, ErrorKind, Request, Result, Worker, WorkerId};
+use tagwire::{ActiveMessage, Endpoint, Error, Request, Result, Worker, WorkerId};
 
 use crate::collective::Ledgers;
+use crate::error::{is_loss, lost};
 use crate::launcher::{Launcher, Seat};
 use crate::memory::ScratchPool;
 use crate::notice::{self, Notice};
 use crate::tag;
+
+/// Enough to take in what has come, and few because a peer may never stop sending.
+const CATCH_UP_POLLS: usize = 8;
 
 /// What all the communicators of one rank share.
 pub(crate) struct Peers {
@@ -25,6 +29,7 @@ pub(crate) struct Peers {
     pub(crate) has_failed: Cell<bool>,
     all: Box<[Peer]>,
     ranks: RefCell<FxHashMap<WorkerId, usize>>,
+    /// Tells us from a forked child.
     process: u32,
 }
 
@@ -32,6 +37,7 @@ pub(crate) struct Peers {
 struct Peer {
     /// The only endpoint used for this peer, so that notices and messages stay in order.
     endpoint: OnceCell<Endpoint>,
+    /// Our greeting. It is boxed because most peers of a large job are never greeted.
     hello: Cell<Option<Box<Sent>>>,
     standing: Cell<Standing>,
 }
@@ -83,12 +89,19 @@ impl Peers {
     /// The rank of a worker from which a message has come, and so its greeting before that.
     pub(crate) fn rank_of(&self, sender: WorkerId) -> Option<usize> {
         let known = || self.ranks.borrow().get(&sender).copied();
-        known().or_else(|| (self.catch_up(), known()).1)
+        known().or_else(|| {
+            self.catch_up();
+            known()
+        })
     }
 
-    /// Takes in the notices that have come. It is bounded, as a peer may never stop sending.
+    /// Takes in the notices that have come.
     pub(crate) fn catch_up(&self) {
-        (0..8).take_while(|_| self.worker.progress()).for_each(drop);
+        for _ in 0..CATCH_UP_POLLS {
+            if !self.worker.progress() {
+                break;
+            }
+        }
     }
 
     /// Sends `notice` without waiting. A peer that it cannot reach needs none.
@@ -124,7 +137,10 @@ impl Peers {
     #[cold]
     fn connect(&self, rank: usize) -> Result<&Endpoint> {
         // The peer may have called first, and then left messages behind and gone.
-        let its_call = || (self.catch_up(), self.all[rank].endpoint.get()).1;
+        let its_call = || {
+            self.catch_up();
+            self.all[rank].endpoint.get()
+        };
         if let Some(endpoint) = its_call() {
             return Ok(endpoint);
         }
@@ -194,12 +210,4 @@ impl Drop for Peers {
             }
         }
     }
-}
-
-pub(crate) fn lost(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::PeerLost, message)
-}
-
-fn is_loss(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::PeerLost | ErrorKind::Unreachable)
 }

@@ -7,9 +7,10 @@ mod table;
 use std::env;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use tagwire::{Address, Error, ErrorKind, Result};
+use tagwire::{Address, Error, Result};
 
 pub(crate) use self::table::Table;
+use crate::error::unsupported;
 
 /// A rank's connection to its launcher. Dropping it says that the rank has left.
 pub(crate) trait Launcher: Send {
@@ -65,8 +66,4 @@ fn allow_reads_from(launcher: libc::pid_t) {
 fn number<T: std::str::FromStr>(name: &str) -> Result<T> {
     let text = env::var(name).unwrap_or_default();
     text.trim().parse().map_err(|_| Error::invalid(format!("{name} is {text:?}, not a number")))
-}
-
-fn unsupported(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Unsupported, message)
 }

@@ -11,7 +11,7 @@ use nix::sys::socket::{getsockopt, sockopt};
 use tagwire::{Address, Error, Result};
 
 use super::{Launcher, Seat, allow_reads_from, number};
-use crate::peers::lost;
+use crate::error::lost;
 
 /// An address goes in pieces, since a value has a limit. No launcher's is known to be below 256.
 const PIECE: usize = 250;

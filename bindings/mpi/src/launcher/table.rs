@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use tagwire::{Address, Result};
 
 use super::{Launcher, Seat};
-use crate::peers::lost;
+use crate::error::lost;
 
 /// One rank's hold on the addresses of all. A rank that left without giving one has `None`.
 pub(crate) struct Table {

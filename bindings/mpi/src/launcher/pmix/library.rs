@@ -10,7 +10,7 @@ use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use tagwire::{Error, ErrorKind, Result};
 
 use super::types::{GLOBAL, Info, Process, STRING, UINT32, Value, WILDCARD};
-use crate::launcher::unsupported;
+use crate::error::unsupported;
 
 const LIBRARY: &str = "libpmix.so.2";
 const SETTING: &str = "TAGWIRE_PMIX_LIBRARY";
