@@ -33,21 +33,29 @@ struct Head {
     words: [u64; 2],
 }
 
+const HELLO: u32 = 0;
+const GOODBYE: u32 = 1;
+const QUESTION: u32 = 2;
+const ANSWER: u32 = 3;
+const FAILURE: u32 = 4;
+
 /// The kinds of error that keep their kind on the way. Any other is its sender's loss to the rest.
-const KINDS: [ErrorKind; 2] = [ErrorKind::PeerLost, ErrorKind::InvalidInput];
+const ERROR_KINDS: [ErrorKind; 2] = [ErrorKind::PeerLost, ErrorKind::InvalidInput];
 
 impl Notice {
     pub(crate) fn encode(&self, sender: usize) -> Vec<u8> {
         let mut text = String::new();
         let (kind, context, words) = match *self {
-            Self::Hello => (0, 0, [0, 0]),
-            Self::Goodbye { has_failed } => (1, 0, [has_failed.into(), 0]),
-            Self::Question { context } => (2, context, [0, 0]),
-            Self::Answer { context, position } => (3, context, [position.finished, position.tag]),
+            Self::Hello => (HELLO, 0, [0, 0]),
+            Self::Goodbye { has_failed } => (GOODBYE, 0, [has_failed.into(), 0]),
+            Self::Question { context } => (QUESTION, context, [0, 0]),
+            Self::Answer { context, position } => {
+                (ANSWER, context, [position.finished, position.tag])
+            }
             Self::Failure { context, sequence, ref error } => {
                 text = error.to_string();
-                let kind = KINDS.iter().position(|&kind| kind == error.kind()).unwrap_or(0);
-                (4, context, [sequence, kind as u64])
+                let kind = ERROR_KINDS.iter().position(|&kind| kind == error.kind()).unwrap_or(0);
+                (FAILURE, context, [sequence, kind as u64])
             }
         };
         let head = Head { kind, context, sender: sender as u64, words };
@@ -59,12 +67,14 @@ impl Notice {
         let (head, text) = bytes.split_at_checked(size_of::<Head>())?;
         let Head { kind, context, sender, words } = bytemuck::pod_read_unaligned(head);
         let notice = match (kind, words) {
-            (0, _) => Self::Hello,
-            (1, [has_failed, _]) => Self::Goodbye { has_failed: has_failed != 0 },
-            (2, _) => Self::Question { context },
-            (3, [finished, tag]) => Self::Answer { context, position: Position { finished, tag } },
-            (4, [sequence, kind]) => {
-                let kind = *KINDS.get(usize::try_from(kind).ok()?)?;
+            (HELLO, _) => Self::Hello,
+            (GOODBYE, [has_failed, _]) => Self::Goodbye { has_failed: has_failed != 0 },
+            (QUESTION, _) => Self::Question { context },
+            (ANSWER, [finished, tag]) => {
+                Self::Answer { context, position: Position { finished, tag } }
+            }
+            (FAILURE, [sequence, kind]) => {
+                let kind = *ERROR_KINDS.get(usize::try_from(kind).ok()?)?;
                 let error = Error::new(kind, String::from_utf8_lossy(text));
                 Self::Failure { context, sequence, error }
             }

@@ -46,7 +46,7 @@ pub(crate) fn collective_pattern(tag: u64) -> Match {
 /// A hash whose high bits depend on every word, and which is the same in every build.
 #[inline]
 pub(crate) fn hash(seed: u64, words: &[usize]) -> u64 {
-    let mix = |hash: u64, &word| (hash.rotate_left(26) ^ word as u64).wrapping_mul(GOLDEN_RATIO);
     const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    let mix = |hash: u64, &word| (hash.rotate_left(26) ^ word as u64).wrapping_mul(GOLDEN_RATIO);
     words.iter().fold(seed.wrapping_mul(GOLDEN_RATIO), mix)
 }

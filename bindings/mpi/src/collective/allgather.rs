@@ -62,10 +62,13 @@ pub(super) fn ring(
     has_all: Option<usize>,
 ) -> Result<()> {
     let (to, from) = (call.below(1), call.above(1));
-    let wanted = usize::from(has_all == Some(to))..2 - usize::from(has_all == Some(call.rank));
+    let (sends, receives) = (has_all != Some(to), has_all != Some(call.rank));
     (1..call.size).try_for_each(|step| {
         let [held, next] = buffer.parts([step - 1, step].map(|it| blocks.one(call.above(it))));
-        call.exchange(&mut [Leg::To(to, held.into_view()), Leg::From(from, next)][wanted.clone()])
+        let mut legs = SmallVec::<[_; 2]>::new();
+        legs.extend(sends.then(|| Leg::To(to, held.into_view())));
+        legs.extend(receives.then_some(Leg::From(from, next)));
+        call.exchange(&mut legs)
     })
 }
 

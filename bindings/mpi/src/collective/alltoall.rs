@@ -9,7 +9,9 @@ use super::exchange::Leg;
 use crate::Communicator;
 use crate::memory::{View, ViewMut};
 
+/// Bruck's algorithm saves messages but forwards blocks, which pays up to this size of block.
 const BRUCK_BLOCK: usize = 256;
+/// With fewer ranks it saves too few.
 const BRUCK_RANKS: usize = 8;
 /// Partners at a time: enough that one slow rank stalls nobody, too few to flood a network.
 const WINDOW: usize = 8;
@@ -101,7 +103,9 @@ fn bruck(call: &Call<'_>, send: View<'_>, mut recv: ViewMut<'_>, block: usize) -
     for distance in call.doubling_distances() {
         let moving = (0..call.size).filter(|index| index & distance != 0);
         outgoing.clear();
-        moving.clone().for_each(|index| outgoing.extend_from_slice(&held[place(index)]));
+        for index in moving.clone() {
+            outgoing.extend_from_slice(&held[place(index)]);
+        }
         incoming.resize(outgoing.len(), 0);
         call.exchange(&mut [
             Leg::To(call.above(distance), call.input(&outgoing)?),

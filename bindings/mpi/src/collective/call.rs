@@ -117,7 +117,9 @@ impl<'c> Call<'c> {
         let (context, sequence) = (ledger.context, ledger.position.get().finished);
         ledger.fail(sequence, error.clone());
         let notice = Notice::Failure { context, sequence, error: error.clone() };
-        self.group.others().for_each(|member| drop(peers.tell(member, &notice)));
+        for member in self.group.others() {
+            peers.tell(member, &notice);
+        }
         peers.catch_up();
         error
     }

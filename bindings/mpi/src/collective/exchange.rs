@@ -54,29 +54,30 @@ impl Call<'_> {
             [] => local_work(),
             [Leg::From(rank, view)] if view.len() <= SMALL => {
                 local_work()?;
-                if self.catch(members[*rank], view, tag)? {
+                if self.receive_if_prompt(members[*rank], view, tag)? {
                     return Ok(());
                 }
-                self.fly(&mut legs[sent..], tag, || Ok(()))
+                self.run_in_scope(&mut legs[sent..], tag, || Ok(()))
             }
-            rest => self.fly(rest, tag, local_work),
+            rest => self.run_in_scope(rest, tag, local_work),
         }
     }
 
-    /// Receives the partner's message if it comes within about a round trip.
+    /// Receives the partner's message if it comes within about a round trip. Says whether it did.
     #[inline(always)]
-    fn catch(&self, partner: usize, view: &mut ViewMut<'_>, tag: u64) -> Result<bool> {
+    fn receive_if_prompt(&self, partner: usize, view: &mut ViewMut<'_>, tag: u64) -> Result<bool> {
         let peers = &self.group.peers;
         let pattern = tag::collective_pattern(tag).from(peers.endpoint(partner)?);
         if (0..UNTIMED_POLLS).all(|_| matches!(peers.worker.try_probe(pattern), Ok(None))) {
             return Ok(false);
         }
         let length = view.len();
-        self.judge(partner, peers.worker.recv(pattern, view), tag, length).map(|()| true)
+        self.check_leg(partner, peers.worker.recv(pattern, view), tag, length).map(|()| true)
     }
 
+    /// Starts every leg, and waits for them while watching for a failure elsewhere.
     #[inline(never)]
-    fn fly(
+    fn run_in_scope(
         &self,
         legs: &mut [Leg<'_>],
         tag: u64,
@@ -109,10 +110,10 @@ impl Call<'_> {
                 match landed {
                     Some(index) => {
                         let Flight { partner, length, pending } = flights.swap_remove(index);
-                        self.judge(partner, pending.wait(), tag, length)?;
+                        self.check_leg(partner, pending.wait(), tag, length)?;
                     }
                     None if has_news => ledger.check()?,
-                    None => flights.iter().try_for_each(|flight| self.inquire(flight))?,
+                    None => flights.iter().try_for_each(|flight| self.check_partner(flight))?,
                 }
             }
             Ok(())
@@ -121,7 +122,7 @@ impl Call<'_> {
 
     /// Fails unless a leg has carried exactly the message that was expected.
     #[inline(always)]
-    fn judge(
+    fn check_leg(
         &self,
         partner: usize,
         outcome: Result<Envelope>,
@@ -142,9 +143,9 @@ impl Call<'_> {
         }
     }
 
-    /// Judges the partner's last answer, and asks again.
+    /// Fails if the partner's last answer shows that the leg cannot end, and otherwise asks again.
     #[cold]
-    fn inquire(&self, &Flight { partner, ref pending, .. }: &Flight<'_, '_>) -> Result<()> {
+    fn check_partner(&self, &Flight { partner, ref pending, .. }: &Flight<'_, '_>) -> Result<()> {
         let Communicator { ledger, peers, .. } = self.group;
         let (ours, theirs) = (ledger.position.get(), ledger.last_answer(partner));
         let is_in_another =

@@ -99,7 +99,7 @@ impl Partial<'_> {
 
     /// The bytes that `corner` answers for after that many halvings.
     fn share(&self, corner: usize, halvings: u32) -> Range<usize> {
-        let element = self.reducer.element;
+        let element = self.reducer.element_size;
         (0..halvings).fold(self.everything(), |share, dimension| {
             let middle = share.start + share.len() / element / 2 * element;
             if corner & 1 << dimension == 0 { share.start..middle } else { middle..share.end }

@@ -48,12 +48,12 @@ impl Partial<'_> {
         let side_of = |is_lower| if is_lower { Side::Left } else { Side::Right };
         if let Some(input) = self.input.take() {
             let mut target = self.output.part(kept.clone());
-            swap(input, target.all())?;
+            swap(input, target.reborrow())?;
             let side = side_of(call.rank < partner);
             return reducer.combine(&mut target, input.part(kept), side, scratch);
         }
         scratch.like(self.output.view().part(kept.clone()).region(), |mut theirs| {
-            swap(self.output.view(), theirs.all())?;
+            swap(self.output.view(), theirs.reborrow())?;
             let side = side_of(partner < call.rank);
             reducer.combine(&mut self.output.part(kept), theirs.view(), side, scratch)
         })

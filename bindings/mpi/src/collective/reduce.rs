@@ -73,7 +73,7 @@ fn allreduce(
     input: Option<View<'_>>,
     output: ViewMut<'_>,
 ) -> Result<()> {
-    call.agree_on(&[output.len(), reducer.element, reducer.identity()]);
+    call.agree_on(&[output.len(), reducer.element_size, reducer.identity()]);
     let is_large = output.len() >= LARGE;
     Partial { call, reducer, input, output }.allreduce(is_large)
 }
@@ -85,7 +85,7 @@ fn reduce(
     recv: Option<ViewMut<'_>>,
     root: usize,
 ) -> Result<()> {
-    call.agree_on(&[send.len(), reducer.element, reducer.identity()]);
+    call.agree_on(&[send.len(), reducer.element_size, reducer.identity()]);
     let (call, tree) = (&*call, Tree::new(call.rank, call.size, root));
     let is_large = send.len() >= LARGE && call.size > 2;
     if let Some(parent) = tree.parent.filter(|_| tree.children.is_empty() && !is_large) {

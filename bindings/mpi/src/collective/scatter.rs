@@ -103,7 +103,7 @@ fn down_the_tree(
     };
     let Some(parent) = tree.parent else { return send.map_or(Ok(()), hand_out) };
     call.scratch().on_host(tree.ranks.len() * block, |mut held| {
-        call.exchange(&mut [Leg::From(parent, held.all())])?;
+        call.exchange(&mut [Leg::From(parent, held.reborrow())])?;
         hand_out(held.view())
     })
 }

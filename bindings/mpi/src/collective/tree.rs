@@ -7,6 +7,10 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+/// The limits within which a tree [suits blocks](suits_blocks).
+const FEWEST_RANKS: usize = 5;
+const LARGEST_BLOCK: usize = 1 << 10;
+
 /// One rank's place in the tree.
 pub(super) struct Tree {
     pub(super) parent: Option<usize>,
@@ -42,5 +46,5 @@ impl Tree {
 
 /// Whether blocks of this size should go by the tree: it saves messages, but copies them again.
 pub(super) fn suits_blocks(block: usize, size: usize) -> bool {
-    size > 4 && block <= 1 << 10
+    size >= FEWEST_RANKS && block <= LARGEST_BLOCK
 }

@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::fd::{BorrowedFd, FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::socket::{getsockopt, sockopt};
 use tagwire::{Address, Error, Result};
@@ -27,7 +28,7 @@ struct Client {
 
 pub(super) fn connect() -> Result<Seat> {
     let (rank, size) = (number("PMI_RANK")?, number("PMI_SIZE")?);
-    let socket = BufReader::new(take_socket(number::<u32>("PMI_FD")?.min(RawFd::MAX as _) as _)?);
+    let socket = BufReader::new(take_socket(number("PMI_FD")?)?);
     let mut client = Client { socket, store: String::new(), rank };
     client.ask("init pmi_version=1 pmi_subversion=1")?;
     client.store = client.ask_for("get_my_kvsname", "kvsname")?;
@@ -35,13 +36,16 @@ pub(super) fn connect() -> Result<Seat> {
 }
 
 fn take_socket(descriptor: RawFd) -> Result<UnixStream> {
-    // SAFETY: it is not negative, and the one call that uses it checks that it is open.
-    let borrowed = unsafe { BorrowedFd::borrow_raw(descriptor) };
-    let launcher = getsockopt(&borrowed, sockopt::PeerCredentials).map_err(|error| {
+    let no_socket = |error: Errno| {
         Error::invalid(format!(
             "PMI_FD={descriptor} is no socket ({error}); unset it in a program that is not a rank"
         ))
-    })?;
+    };
+    // SAFETY: it only reads flags, and takes any number.
+    Errno::result(unsafe { libc::fcntl(descriptor, libc::F_GETFD) }).map_err(no_socket)?;
+    // SAFETY: it is open, and by the protocol nothing else in this process closes it.
+    let borrowed = unsafe { BorrowedFd::borrow_raw(descriptor) };
+    let launcher = getsockopt(&borrowed, sockopt::PeerCredentials).map_err(no_socket)?;
     allow_reads_from(launcher.pid());
     // SAFETY: the launcher opened it for this purpose, and `find` lets us come here only once.
     let socket = unsafe { UnixStream::from_raw_fd(descriptor) };

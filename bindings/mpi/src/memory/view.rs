@@ -81,7 +81,7 @@ impl<'a> ViewMut<'a> {
     }
 
     #[inline]
-    pub(crate) fn all(&mut self) -> ViewMut<'_> {
+    pub(crate) fn reborrow(&mut self) -> ViewMut<'_> {
         ViewMut(self.0, PhantomData)
     }
 

@@ -18,19 +18,19 @@ pub(crate) enum Side {
 pub(crate) struct Reducer<'a> {
     on_host: &'a dyn OnHost,
     kernel: Option<Kernel>,
-    /// The size of an element.
-    pub(crate) element: usize,
+    pub(crate) element_size: usize,
 }
 
 trait OnHost {
+    /// `None` if a buffer is not aligned for the elements.
     fn combine(&self, target: &mut [u8], other: &[u8], side: Side) -> Option<()>;
 }
 
 impl Reducer<'_> {
     #[inline]
     pub(crate) fn with<T: Pod, R>(op: impl Op<T>, action: impl FnOnce(&Reducer<'_>) -> R) -> R {
-        let (kernel, element) = (op.kernel(), size_of::<T>().max(1));
-        action(&Reducer { on_host: &(op, PhantomData::<T>), kernel, element })
+        let (kernel, element_size) = (op.kernel(), size_of::<T>().max(1));
+        action(&Reducer { on_host: &(op, PhantomData::<T>), kernel, element_size })
     }
 
     /// The same at ranks that use the same built-in operation, and zero for any other.

@@ -21,7 +21,7 @@ pub(super) struct Transfer {
     /// Absent for a receive from any source.
     pub(super) partner: Option<usize>,
     is_send: bool,
-    element: usize,
+    element_size: usize,
 }
 
 impl Transfer {
@@ -32,7 +32,7 @@ impl Transfer {
 
     #[inline]
     pub(super) fn receive<T>(from: Option<usize>) -> Self {
-        Self { partner: from, is_send: false, element: size_of::<T>().max(1) }
+        Self { partner: from, is_send: false, element_size: size_of::<T>().max(1) }
     }
 
     #[inline]
@@ -43,13 +43,13 @@ impl Transfer {
             Some(source) => source,
             None => group.rank_of(envelope.sender)?,
         };
-        if !envelope.length.is_multiple_of(self.element) {
+        if !envelope.length.is_multiple_of(self.element_size) {
             return Err(self.misfit(group.members[source], envelope.length));
         }
         Ok(Status {
             source,
             tag: tag::user_part(envelope.tag),
-            count: envelope.length / self.element,
+            count: envelope.length / self.element_size,
         })
     }
 
@@ -64,7 +64,7 @@ impl Transfer {
 
     #[cold]
     fn misfit(self, sender: usize, length: usize) -> Error {
-        let size = self.element;
+        let size = self.element_size;
         Error::invalid(format!(
             "rank {sender} sent {length} bytes, which are no whole number of {size}-byte elements"
         ))

@@ -15,15 +15,15 @@ mod roster;
 
 use std::process::ExitCode;
 
-use options::{Options, Wish};
+use options::{Action, Options};
 
 /// The launcher itself failed, as `env` and `timeout` report it.
 const LAUNCHER_FAILED: u8 = 125;
 
 fn main() -> ExitCode {
     let outcome = match Options::parse() {
-        Ok(Wish::Run(options)) => front::run(|front| job::run(&options, front)),
-        Ok(Wish::Print(text)) => output::print(&text).map(|()| 0),
+        Ok(Action::Run(options)) => front::run(|front| job::run(&options, front)),
+        Ok(Action::Print(text)) => output::print(&text).map(|()| 0),
         Err(error) => {
             output::report(format_args!("{error}\n{}", options::USAGE));
             Ok(2)

@@ -24,28 +24,31 @@ pub(crate) struct Options {
     pub(crate) arguments: Vec<OsString>,
 }
 
-pub(crate) enum Wish {
+pub(crate) enum Action {
     Run(Options),
     Print(String),
 }
 
 impl Options {
-    pub(crate) fn parse() -> Result<Wish, lexopt::Error> {
+    pub(crate) fn parse() -> Result<Action, lexopt::Error> {
         let (mut parser, mut ranks, mut binds) = (lexopt::Parser::from_env(), None, true);
         loop {
             match parser.next()?.ok_or("no program is named")? {
                 Short('n') | Long("ranks") => ranks = Some(count(&parser.value()?.string()?)?),
                 Long("no-bind") => binds = false,
                 Short('h') | Long("help") => {
-                    return Ok(Wish::Print(format!("{USAGE}\n\n{HELP}\n")));
+                    return Ok(Action::Print(format!("{USAGE}\n\n{HELP}\n")));
                 }
                 Short('V') | Long("version") => {
-                    return Ok(Wish::Print(format!("tagwire-run {}\n", env!("CARGO_PKG_VERSION"))));
+                    return Ok(Action::Print(format!(
+                        "tagwire-run {}\n",
+                        env!("CARGO_PKG_VERSION")
+                    )));
                 }
                 Value(program) => {
                     let ranks = ranks.ok_or("give the number of ranks before the program")?;
                     let arguments = parser.raw_args()?.collect();
-                    return Ok(Wish::Run(Self { ranks, binds, program, arguments }));
+                    return Ok(Action::Run(Self { ranks, binds, program, arguments }));
                 }
                 other => return Err(other.unexpected()),
             }
