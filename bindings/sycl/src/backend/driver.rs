@@ -7,10 +7,8 @@ use std::ffi::{CStr, CString};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use tagwire_ucs::{Error, Result};
-
 use super::{Handle, NativeTypes};
-use crate::NdRange;
+use crate::{NdRange, Result};
 
 pub(crate) trait Devices: NativeTypes {
     fn platforms() -> Result<Vec<Handle<Self::Platform>>>;
@@ -207,15 +205,4 @@ pub(crate) struct Launch<'a, B: NativeTypes> {
     pub(crate) kernel: &'a Handle<B::Kernel>,
     pub(crate) range: NdRange,
     pub(crate) arguments: &'a [Argument<B>],
-}
-
-/// The error for using `what` outside its own context.
-pub(crate) fn foreign(what: &str) -> Error {
-    Error::invalid(format!("the {what} belongs to another context"))
-}
-
-/// The error for a program that the compiler refused, given its log as a C string.
-pub(crate) fn build_failure(cause: Error, log: &[u8]) -> Error {
-    let log = String::from_utf8_lossy(log.split(|&byte| byte == 0).next().unwrap_or_default());
-    Error::invalid(format!("the program does not build ({cause}):\n{}", log.trim_end()))
 }

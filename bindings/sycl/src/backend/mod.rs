@@ -1,14 +1,15 @@
 //! What a back end is: native types for users, and driver calls for this crate.
 
 mod driver;
+mod error;
 mod handle;
 
 use std::fmt::Debug;
 
 pub(crate) use driver::{
     Argument, DeviceInfo, Devices, Launch, Memories, Place, Programs, Queues, Session,
-    build_failure, foreign,
 };
+pub(crate) use error::{build_failure, c_string, foreign};
 pub(crate) use handle::Handle;
 
 /// A native API that queues run on: [`Cuda`](crate::Cuda) or [`OpenCl`](crate::OpenCl).

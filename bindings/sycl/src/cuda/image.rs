@@ -7,8 +7,8 @@ use super::array::Array;
 use super::{Cuda, Sampler, Surface, Texel, Texture};
 use crate::backend::{Argument, Handle};
 use crate::kernel::Bind;
-use crate::memory::{Effects, HostTurn, Needs};
-use crate::order::{Claim, Mode, Resource};
+use crate::memory::{Effects, Needs};
+use crate::order::{Claim, HostTurn, Mode, Resource};
 use crate::{AccessMode, Context, Interop, Read, ReadWrite, Result, Write};
 
 /// An image of `D` dimensions that kernels read through a [`Sampler`]. It never changes.

@@ -5,8 +5,7 @@ use std::ptr;
 
 use super::HEADER;
 use super::library::status;
-use crate::backend::{Handle, build_failure};
-use crate::kernel::c_string;
+use crate::backend::{Handle, build_failure, c_string};
 use crate::{Error, ErrorKind, Result};
 
 /// Calls NVRTC, and gives a `Result<()>`. Unsafe.

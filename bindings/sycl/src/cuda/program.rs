@@ -19,8 +19,9 @@ use super::library::{DRIVER, Signature, call, check, obtain, status};
 use super::memory::address;
 use super::queue::enqueue;
 use super::{CUevent, CUfunction, CUmodule, Cuda, nvrtc};
-use crate::backend::{Argument, Devices, Handle, Launch, Programs, Session, build_failure};
-use crate::kernel::c_string;
+use crate::backend::{
+    Argument, Devices, Handle, Launch, Programs, Session, build_failure, c_string,
+};
 use crate::{Context, Error, Program, Result};
 
 /// The most threads in a block whose size is left to us.

@@ -6,6 +6,5 @@ mod range;
 
 pub(crate) use argument::Bind;
 pub use argument::{KernelArg, LocalAccessor, Value};
-pub(crate) use program::c_string;
 pub use program::{Kernel, Program};
 pub use range::NdRange;

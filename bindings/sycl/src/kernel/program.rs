@@ -1,12 +1,11 @@
 //! Handing source to the back end's compiler, and picking kernels out of the result.
 
-use std::ffi::CString;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use tagwire_ucs::lock;
 
-use crate::backend::{Argument, Handle, Launch};
+use crate::backend::{Argument, Handle, Launch, c_string};
 use crate::queue::Target;
 use crate::{Backend, Context, Error, NdRange, Result};
 
@@ -99,8 +98,4 @@ impl<B: Backend> fmt::Debug for Kernel<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Kernel").field(&self.raw()).finish()
     }
-}
-
-pub(crate) fn c_string(what: &str, text: &str) -> Result<CString> {
-    CString::new(text).map_err(|_| Error::invalid(format!("{what} holds a NUL character")))
 }

@@ -7,7 +7,8 @@ use std::{fmt, slice, thread};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Data, Effects, HostTurn, Read, Span, Svm, View};
+use super::{Data, Effects, Read, Span, Svm, View};
+use crate::order::HostTurn;
 use crate::{Backend, Context, Error, Result};
 
 /// An array in a context's device memory. See [`Span`] for access to it.

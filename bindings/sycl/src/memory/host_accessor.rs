@@ -1,15 +1,12 @@
-//! The host's turn at some memory.
+//! Device memory as a slice on the host.
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
 use std::{fmt, slice};
 
-use futures_lite::future::block_on;
-
 use super::{AccessMode, Data, Span, WriteMode};
-use crate::order::{Claim, Dependencies, Node, register};
-use crate::{Backend, Error, ErrorKind, Result};
+use crate::order::HostTurn;
+use crate::{Backend, Result};
 
 /// The elements of a buffer or of SVM as a slice. Conflicting commands are held until it is gone.
 ///
@@ -110,57 +107,7 @@ impl<T: Data> Elements<T> {
         if let Some(start) = unsafe { view.map(writable) }? {
             return Ok(Self::Mapped(start.cast()));
         }
-        let mut copy = staging::<T>(span.len())?;
-        // SAFETY: the caller's promise; there is room, and a span's elements are valid.
-        unsafe {
-            view.download(copy.as_mut_ptr().cast())?;
-            copy.set_len(span.len());
-        }
-        Ok(Self::Copied(copy))
-    }
-}
-
-/// Room for a host copy of device memory, which may well be larger than the host's.
-pub(crate) fn staging<T>(length: usize) -> Result<Vec<T>> {
-    let mut room = Vec::new();
-    room.try_reserve_exact(length).map_err(|error| {
-        Error::new(ErrorKind::Limit, format!("cannot make a host copy of a buffer: {error}"))
-    })?;
-    Ok(room)
-}
-
-/// A claim that the calling thread holds as if it were a command.
-pub(crate) struct HostTurn<B: Backend> {
-    node: Arc<Node<B>>,
-    // The node names this thread, so that waiting on it here is an error and not a hang.
-    not_send: PhantomData<*const ()>,
-}
-
-impl<B: Backend> HostTurn<B> {
-    /// Waits for conflicting commands. Also says whether the writers of what is read succeeded.
-    pub(crate) fn take(claim: Claim<B>) -> Result<(Self, Result<()>)> {
-        let context = claim.resource.context.clone();
-        context.session()?;
-        let (node, after) = register(&[claim], Dependencies::default(), |after| {
-            let node = Node::held(&context, &after);
-            node.check_waitable()?;
-            node.hold_on_this_thread();
-            Ok((node, after))
-        })?;
-        let inputs = block_on(after.ended());
-        Ok((Self { node, not_send: PhantomData }, inputs))
-    }
-
-    fn end(&self, outcome: Result<()>) {
-        // In a forked child, ending it would start the parent's commands.
-        if self.node.context.session().is_ok() {
-            self.node.end(outcome);
-        }
-    }
-}
-
-impl<B: Backend> Drop for HostTurn<B> {
-    fn drop(&mut self) {
-        self.end(Ok(()));
+        // SAFETY: the caller's promise, and a span's elements are valid.
+        unsafe { view.to_vec() }.map(Self::Copied)
     }
 }

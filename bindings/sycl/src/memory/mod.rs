@@ -5,6 +5,7 @@ mod allocation;
 mod buffer;
 mod host_accessor;
 mod span;
+mod staging;
 mod sub_buffers;
 mod svm;
 mod view;
@@ -13,8 +14,8 @@ pub use accessor::{AccessMode, Accessor, ConstantAccessor, Read, ReadWrite, Writ
 pub(crate) use accessor::{Effects, Needs};
 pub use buffer::Buffer;
 pub use host_accessor::HostAccessor;
-pub(crate) use host_accessor::{HostTurn, staging};
 pub use span::Span;
+pub(crate) use staging::staging;
 pub use svm::Svm;
 pub(crate) use view::View;
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::allocation::Allocation;
+use super::staging;
 use crate::backend::Place;
 use crate::order::{Claim, Mode};
 use crate::{Backend, Context, Error, ErrorKind, Result};
@@ -122,12 +123,27 @@ impl<B: Backend> View<B> {
     ///
     /// # Safety
     /// The caller has the turn to read, and `to` has room.
-    pub(crate) unsafe fn download(&self, to: *mut u8) -> Result<()> {
+    pub(super) unsafe fn download(&self, to: *mut u8) -> Result<()> {
         match self.size() {
             0 => Ok(()),
             // SAFETY: the caller's promise.
             size => unsafe { B::download(self.context().session()?, &self.place, to, size) },
         }
+    }
+
+    /// A host copy of the bytes, as elements.
+    ///
+    /// # Safety
+    /// The caller has the turn to read, and the bytes are a whole number of valid `T`s.
+    pub(crate) unsafe fn to_vec<T>(&self) -> Result<Vec<T>> {
+        let length = self.size() / size_of::<T>();
+        let mut copy = staging::<T>(length)?;
+        // SAFETY: the caller's promise, and there is room.
+        unsafe {
+            self.download(copy.as_mut_ptr().cast())?;
+            copy.set_len(length);
+        }
+        Ok(copy)
     }
 
     /// Overwrites the first bytes with `from`.

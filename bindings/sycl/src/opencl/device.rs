@@ -9,10 +9,8 @@ use cl3::error_codes::{CL_PLATFORM_NOT_FOUND_KHR, DLOPEN_RUNTIME_LOAD_FAILED};
 use cl3::platform::{self, CL_PLATFORM_NAME};
 use tagwire_ucs::lock;
 
-use super::{
-    OpenCl, adopt, cannot, cl_context, cl_device_id, cl_platform_id, list, number, object, share,
-    text,
-};
+use super::library::{adopt, cannot, list, number, object, share, text};
+use super::{OpenCl, cl_context, cl_device_id, cl_platform_id};
 use crate::backend::{DeviceInfo, Devices, Handle};
 use crate::{Error, ErrorKind, Result};
 
@@ -33,7 +31,6 @@ impl Devices for OpenCl {
             Err(&status) => Err(cannot("list its platforms")(status)),
             Ok(platforms) => {
                 // SAFETY: a platform is valid for the life of the process.
-
                 Ok(platforms.iter().map(|&raw| unsafe { Handle::lent(raw) }).collect())
             }
         }

@@ -7,8 +7,9 @@ use cl3::command_queue as commands;
 use cl3::memory::{self, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_READ_WRITE, CL_MEM_USE_HOST_PTR};
 use cl3::types::{CL_BLOCKING, cl_buffer_region};
 
+use super::library::{adopt, cannot};
 use super::queue::enqueue;
-use super::{OpenCl, adopt, cannot, cl_command_queue, cl_event, cl_mem};
+use super::{OpenCl, cl_command_queue, cl_event, cl_mem};
 use crate::backend::{Handle, Memories, Place, Queues, Session};
 use crate::{Error, ErrorKind, Result};
 

@@ -9,12 +9,12 @@ use cl3::error_codes::CL_INVALID_KERNEL_NAME;
 use cl3::kernel::{self, CL_KERNEL_CONTEXT, CL_KERNEL_NUM_ARGS, set_kernel_arg};
 use cl3::program::{self, CL_PROGRAM_BUILD_LOG, get_program_build_data};
 
+use super::library::{adopt, cannot, number, object, share};
 use super::queue::enqueue;
-use super::{OpenCl, adopt, cannot, cl_event, cl_kernel, cl_program, number, object, share};
+use super::{OpenCl, cl_event, cl_kernel, cl_program};
 use crate::backend::{
-    Argument, Devices, Handle, Launch, Place, Programs, Session, build_failure, foreign,
+    Argument, Devices, Handle, Launch, Place, Programs, Session, build_failure, c_string, foreign,
 };
-use crate::kernel::c_string;
 use crate::{Error, Result};
 
 impl Programs for OpenCl {

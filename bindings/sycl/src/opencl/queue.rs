@@ -5,10 +5,8 @@ use std::ptr;
 use cl3::command_queue::{self, CL_QUEUE_CONTEXT, CL_QUEUE_DEVICE, get_command_queue_data};
 use cl3::event::{self, CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, CL_EVENT_CONTEXT};
 
-use super::{
-    OpenCl, adopt, cannot, cl_command_queue, cl_context, cl_device_id, cl_event, number, object,
-    share,
-};
+use super::library::{adopt, cannot, number, object, share};
+use super::{OpenCl, cl_command_queue, cl_context, cl_device_id, cl_event};
 use crate::Result;
 use crate::backend::{Handle, Queues, Session, foreign};
 

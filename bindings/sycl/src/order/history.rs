@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::Sweeps;
+
 /// What an access does to its range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Mode {
@@ -57,24 +59,8 @@ impl<C: Clone> History<C> {
         if self.sweeps.is_due(self.entries.len()) {
             self.entries
                 .retain(|entry| succeeded(&entry.command).is_none_or(|ok| !ok && entry.wrote));
-            self.sweeps.left(self.entries.len());
+            self.sweeps.note_left(self.entries.len());
         }
-    }
-}
-
-/// Spaces out the sweeps of a list, so that each addition costs a constant number of queries.
-#[derive(Default)]
-pub(crate) struct Sweeps {
-    left_by_last: usize,
-}
-
-impl Sweeps {
-    pub(crate) fn is_due(&self, length: usize) -> bool {
-        length > 2 * self.left_by_last
-    }
-
-    pub(crate) fn left(&mut self, length: usize) {
-        self.left_by_last = length;
     }
 }
 

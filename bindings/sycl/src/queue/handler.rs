@@ -3,10 +3,13 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use async_task::Task;
+
 use super::Queue;
 use super::pending::Command;
+use super::pool::spawn;
 use crate::memory::Needs;
-use crate::order::{Dependencies, Need, Node, Task, register, spawn};
+use crate::order::{Dependencies, Need, Node, register};
 use crate::{AccessMode, Accessor, Backend, Data, Event, Result};
 
 /// One command in the making. Declare what it needs, then submit it by saying what it does.

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::Handler;
-use crate::order::{Dependencies, Node, spawn};
+use super::pool::spawn;
+use crate::order::{Dependencies, Node};
 use crate::{Backend, Event, Kernel, KernelArg, NdRange, Result};
 
 impl<B: Backend> Handler<'_, B> {

@@ -49,12 +49,8 @@ impl<B: Backend> Handler<'_, B> {
             if let Some(direct) = unsafe { in_place(&view) } {
                 return Ok(complete(&node, peer.isend(tag, direct)).await.map(drop)?);
             }
-            let mut copy = staging::<u8>(view.size())?;
-            // SAFETY: as above. There is room, and plain data has no uninitialised byte.
-            unsafe {
-                view.download(copy.as_mut_ptr())?;
-                copy.set_len(view.size());
-            }
+            // SAFETY: as above, and plain data has no uninitialised byte.
+            let copy = unsafe { view.to_vec::<u8>() }?;
             Ok(complete(&node, peer.isend(tag, copy)).await.map(drop)?)
         })
     }

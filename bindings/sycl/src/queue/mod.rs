@@ -6,6 +6,7 @@ mod lanes;
 mod launch;
 mod message;
 mod pending;
+mod pool;
 
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};

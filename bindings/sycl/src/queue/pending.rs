@@ -3,10 +3,12 @@
 use std::mem;
 use std::sync::{Arc, Mutex};
 
+use async_task::Task;
 use futures_lite::future::block_on;
 use tagwire_ucs::lock;
 
-use crate::order::{Node, Sweeps, Task, spawn};
+use super::pool::spawn;
+use crate::order::{Node, Sweeps};
 use crate::{Backend, Error, Result};
 
 pub(super) struct Pending<B: Backend>(Mutex<List<B>>);
@@ -87,7 +89,7 @@ impl<B: Backend> List<B> {
             true
         };
         let ended = self.commands.extract_if(.., has_ended).collect();
-        self.sweeps.left(self.commands.len());
+        self.sweeps.note_left(self.commands.len());
         ended
     }
 }
