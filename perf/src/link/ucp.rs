@@ -45,7 +45,8 @@ impl Ucp {
         };
         let [major, minor, release] = api.version();
         let theirs = exchange(format!("libucp {major}.{minor}.{release}"), ours)?;
-        // SAFETY: the bytes are the address of the other side's worker.
+        // SAFETY: UCP takes an address without its length, so whoever gives the orders is trusted
+        // to pass on that of the other side's worker.
         let status =
             unsafe { (api.ucp_ep_create)(worker, &Fields::first(theirs.as_ptr()), &mut endpoint) };
         api.check(status, "connect")?;
@@ -66,18 +67,17 @@ impl Ucp {
         unsafe { (self.api.ucp_tag_recv_nbx)(self.worker, start, length, tag, mask, &PLAIN) }
     }
 
-    /// Takes what a start returned, once.
+    /// Takes what a start returned, once: a request, or a status in place of one.
     #[inline(always)]
     fn finish(&self, request: Handle) -> Result<()> {
         let mut status = request.addr() as Status;
         if (1..FIRST_ERROR).contains(&request.addr()) {
             // SAFETY: the request is live until it is freed here.
             unsafe {
-                while {
-                    status = (self.api.ucp_request_check_status)(request);
-                    status == IN_PROGRESS
-                } {
+                status = (self.api.ucp_request_check_status)(request);
+                while status == IN_PROGRESS {
                     (self.api.ucp_worker_progress)(self.worker);
+                    status = (self.api.ucp_request_check_status)(request);
                 }
                 (self.api.ucp_request_free)(request);
             }

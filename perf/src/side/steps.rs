@@ -26,7 +26,8 @@ pub(super) struct Steps<'a, L> {
 }
 
 impl<L: Link> Steps<'_, L> {
-    /// Starts the clock when both sides are ready. For `tag_match`, the count is a whole number of queues.
+    /// Starts the clock when both sides are ready. For `tag_match`, `iterations` must make whole
+    /// queues.
     pub(super) fn run(&mut self, iterations: u64, clock: &mut Clock) -> Result<()> {
         self.meet()?;
         clock.start();

@@ -1,0 +1,59 @@
+//! Finding out whether a direct copy works, by trying one with a second process.
+
+use std::io::{self, Write};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use tagwire::{Address, Allocation, Context, Match, MemoryType, Path};
+
+/// Too long to be sent eagerly, and too short for its sender to help with the copy.
+const BYTES: usize = 16 << 10;
+/// Long enough for a second process to start a GPU runtime.
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Sends a message to a second process, and succeeds if it arrives there by a direct copy.
+///
+/// The child does the reading, since Yama lets a parent read its child but no rank read another.
+pub(crate) fn direct_copy(context: &Context, kind: MemoryType) -> Result<()> {
+    let worker = context.worker()?;
+    let mut child = Command::new(std::env::current_exe()?)
+        .args(["--receive", kind.name()])
+        .env("TAGWIRE_TLS", context.config().transports.to_string())
+        .stdin(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .context("cannot start a second process")?;
+    // It is not an argument, where other users could read its secret.
+    writeln!(child.stdin.take().context("no pipe")?, "{}", worker.address())?;
+    let (buffer, start) = (Allocation::<u8>::zeroed(kind, BYTES)?, Instant::now());
+    let (mut buffer, mut _send) = (Some(buffer), None);
+    while child.try_wait()?.is_none() && start.elapsed() < TIMEOUT {
+        worker.wait_until(Some(Duration::from_millis(5)), || false);
+        if let Some(greeting) = worker.try_claim(0)?
+            && let Some(buffer) = buffer.take()
+        {
+            _send = Some(greeting.reply_endpoint()?.isend(0, buffer));
+        }
+    }
+    child.kill()?;
+    let output = child.wait_with_output()?;
+    match String::from_utf8_lossy(&output.stderr).trim().trim_start_matches("tagwire-info: ") {
+        _ if output.status.success() => Ok(()),
+        "" => bail!("a trial with a second process ended with {}", output.status),
+        why => bail!("{why}"),
+    }
+}
+
+/// The second process's part.
+pub(crate) fn receive(kind: MemoryType) -> Result<()> {
+    let address: Address = io::read_to_string(io::stdin())?.trim().parse()?;
+    let worker = Context::new()?.worker()?;
+    let peer = worker.connect(&address)?;
+    peer.send(0, "")?;
+    worker.recv(Match::ANY.from(&peer), &mut Allocation::<u8>::zeroed(kind, BYTES)?)?;
+    let statistics = worker.statistics();
+    let is_direct = statistics.received(Path::Cma) + statistics.received(Path::GpuIpc) > 0;
+    ensure!(is_direct, statistics.last_refusal().unwrap_or("a trial message took another path"));
+    Ok(())
+}
