@@ -26,7 +26,7 @@ fn main() -> Result<()> {
         std::array::from_fn(|it| unsafe { kept[it].region() });
     let _pinned = Pinned::new(pinned, a)?;
     let (mut copier, began) = (Copier::default(), Instant::now());
-    copier.warm_up(a)?;
+    copier.warm_up(Device::near(a)?)?;
     println!("load the kernel,,,{:.0},", began.elapsed().as_secs_f64() * 1e6);
 
     time("detect host", 1, 0, || Ok(detect(black_box(pageable.as_ptr()))))?;

@@ -20,6 +20,6 @@ pub use address::{Address, WIRE_VERSION, WorkerId, random};
 pub use frame::{Frame, Sent, Sink};
 pub use interface::Interface;
 pub use link::{LinkId, LinkInfo};
-pub use loan::Loan;
+pub use loan::{Loan, Loans};
 pub use neighbour::{Closeness, Neighbour};
 pub use shm::Side;

@@ -7,17 +7,17 @@ use std::sync::atomic::fence;
 
 use tagwire_ucs::memory::Region;
 
-use crate::Loan;
 use crate::cma::Attachment;
-use crate::loan::Slots;
 use crate::shm::{Segment, Side};
+use crate::{Loan, Loans};
 
 /// A peer that shares memory with us. It stays usable after its link has ended.
 #[derive(Debug)]
 pub struct Neighbour {
+    /// The buffers that either side has lent to the other.
+    pub loans: Loans,
     segment: Segment,
     attachment: Arc<Attachment>,
-    slots: Slots,
 }
 
 /// How close a neighbour's process is.
@@ -38,6 +38,7 @@ impl Neighbour {
     pub const RELAY_BYTES: usize = crate::shm::RELAY_BYTES;
 
     /// How close its process is.
+    #[inline]
     pub fn closeness(&self) -> Closeness {
         match self.attachment.process() {
             _ if self.segment.is_looped() => Closeness::SameProcess,
@@ -48,23 +49,13 @@ impl Neighbour {
         }
     }
 
-    /// Starts a loan as the sender, unless too many are open.
-    pub fn open_loan(&mut self) -> Option<Loan> {
-        self.slots.open(&self.segment)
-    }
-
-    /// Joins the sender's loan as the receiver.
-    pub fn join_loan(&self, ticket: u64) -> Loan {
-        Loan::join(self.segment.clone(), ticket)
-    }
-
     /// Revokes `loan`. Returns whether our buffer is back; if not, ask again later.
+    #[inline]
     pub fn recall(&mut self, loan: &Loan) -> bool {
-        loan.revoke();
-        let is_back = !loan.peer_is_copying()
+        let is_back = !self.loans.revoke(loan)
             || self.attachment.process().is_some_and(|process| process.has_exited());
         if is_back {
-            self.slots.close(loan);
+            self.loans.close(loan);
         }
         is_back
     }
@@ -101,6 +92,6 @@ impl Neighbour {
     }
 
     pub(crate) fn new(segment: Segment, attachment: Arc<Attachment>) -> Self {
-        Self { segment, attachment, slots: Slots::default() }
+        Self { loans: Loans::new(segment.clone()), segment, attachment }
     }
 }

@@ -87,7 +87,11 @@ impl Buffer {
     }
 
     /// Where the bytes live; for a list, where its first part on a GPU does.
+    #[inline]
     pub fn memory_type(&self) -> MemoryType {
+        if let Layout::Plain(region) = self.0 {
+            return region.memory_type();
+        }
         self.gpu_regions().next().map_or(MemoryType::Host, Region::memory_type)
     }
 

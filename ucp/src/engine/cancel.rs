@@ -37,15 +37,14 @@ impl Engine {
             Operation::Send(id) => {
                 let Some(key) = self.core.key_of(id) else { return false };
                 let transfer = &self.core.transfers[key];
-                let link = transfer.link;
+                let (link, neighbour) = (transfer.link, &self.core.peers[transfer.link].neighbour);
                 let can_stop = match transfer.stage {
                     Stage::Queued(..) | Stage::Unasked(_) => true,
-                    Stage::Offered => {
-                        may_withdraw
-                            && transfer
-                                .lending
-                                .as_ref()
-                                .is_none_or(|lending| lending.loan.revoke_untouched())
+                    Stage::Offered if may_withdraw => {
+                        let lent = transfer.lending.as_ref().zip(neighbour.as_ref());
+                        lent.is_none_or(|(it, neighbour)| {
+                            neighbour.loans.revoke_untouched(&it.loan)
+                        })
                     }
                     Stage::Sent => may_withdraw && transfer.moved == 0,
                     _ => false,

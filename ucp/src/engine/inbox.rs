@@ -2,10 +2,10 @@
 
 use tagwire_ucs::memory::{Region, Span};
 use tagwire_ucs::{Error, Result};
-use tagwire_uct::{Frame, LinkId, LinkInfo, Sink};
+use tagwire_uct::{Frame, LinkId, LinkInfo, Loan, Sink};
 
+use super::issuer::Issuer;
 use super::peer::{Inbound, Peer};
-
 use super::transfer::Stage;
 use super::{Arrival, Core, Envelope, Event};
 use crate::Path;
@@ -91,7 +91,10 @@ impl Core {
         let is_low = peer.account.spend(cost)? || peer.account.is_dry();
         self.statistics.received[Path::Eager as usize] += u64::from(is_inline);
         let is_withdrawn = offer.loan != 0
-            && peer.neighbour.as_ref().is_some_and(|it| it.join_loan(offer.loan).is_revoked());
+            && peer
+                .neighbour
+                .as_ref()
+                .is_some_and(|it| it.loans.is_revoked(&Loan::join(offer.loan)));
         let sender = peer.remote;
         match label {
             _ if is_withdrawn => {}
@@ -104,18 +107,23 @@ impl Core {
             ),
             Label::Reply(get) => self.on_reply(link, id, get, offer, payload)?,
             Label::Tag(tag) => {
-                let (stamp, message) =
-                    (Stamp { tag, sender }, self.hold(link, id, offer.length, payload, cost));
-                match self.posted.take(stamp) {
-                    Some(receive) => {
-                        self.note_offer(link, id, Inbound::Waiting(offer, None));
-                        let buffer = self.buffer_of(receive);
-                        self.start_receive(stamp, message, buffer, Some(receive.token));
-                    }
-                    None => {
-                        let (place, _) = self.unexpected.push(stamp, message);
-                        self.note_offer(link, id, Inbound::Waiting(offer, Some(place)));
-                    }
+                let stamp = Stamp { tag, sender };
+                if let Some(receive) = self.posted.take(stamp) {
+                    let (envelope, buffer) =
+                        (Envelope::new(stamp, offer.length), self.buffer_of(receive));
+                    let key = self.start_transfer(
+                        link,
+                        Some(receive.token),
+                        buffer,
+                        envelope,
+                        Stage::Offered,
+                    );
+                    let bytes = if is_inline { self.payloads.copy_of(payload) } else { Vec::new() };
+                    self.match_up(key, id, offer, bytes);
+                } else {
+                    let message = self.hold(link, id, offer.length, payload, cost);
+                    let (place, _) = self.unexpected.push(stamp, message);
+                    self.note_offer(link, id, Inbound::Waiting(offer, Some(place)));
                 }
             }
             Label::Active { id: handler, flags, header } => {
@@ -173,7 +181,7 @@ impl Core {
                 }
             }
             Control::HandBack(id) => {
-                self.receive_of(link, id).into_iter().for_each(|key| self.take_over(key))
+                self.receive_of(link, id).into_iter().for_each(|key| self.make_runnable(key))
             }
             Control::Withdraw(id, reason) => self.on_withdraw(link, id, reason),
             Control::Staged(id, piece) => return self.on_staged(link, id, piece),
@@ -184,7 +192,7 @@ impl Core {
                 (peer.credit, peer.is_dry) = (peer.credit.saturating_add(bytes as usize), false);
             }
             Control::Dry => self.peers[link].is_dry = true,
-            Control::YourTurn => self.issuer(link).take_role(),
+            Control::YourTurn => *self.issuer(link) = Issuer::new(true),
             Control::Nudge => self.queue_control(link, Control::Nod),
             Control::Nod => {}
             Control::Bye => {

@@ -3,6 +3,7 @@
 //! It never blocks and never calls its user's code. An operation either finishes at once or is
 //! reported later as an [`Event`], which the caller acts on after letting go of the engine.
 
+mod accept;
 mod access;
 mod buffer;
 mod cancel;
@@ -11,7 +12,9 @@ mod event;
 mod events;
 mod farewell;
 mod flush;
+mod homes;
 mod inbox;
+mod issuer;
 mod lent;
 mod message;
 mod outbox;
@@ -29,11 +32,12 @@ mod window;
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
 use tagwire_ucs::Result;
+use tagwire_ucs::gpu::Device;
 use tagwire_ucs::sys::fork::Origin;
 use tagwire_uct::gpu::{Copied, Copier};
 use tagwire_uct::{Address, Interface, LinkId, WorkerId};
@@ -42,7 +46,8 @@ pub use self::buffer::Buffer;
 pub use self::event::{Arrival, ClaimId, Envelope, Event, Handle, Outcome, PeerId, Started, Token};
 use self::events::Events;
 pub use self::flush::Flush;
-use self::lent::Issuer;
+use self::homes::Homes;
+use self::issuer::Issuer;
 use self::message::{Message, Payloads};
 use self::peer::Peers;
 pub use self::quick::Quick;
@@ -83,17 +88,18 @@ struct Core {
     attention: Vec<LinkId>,
     /// Transfers with something to copy or to poll, by number.
     runnable: VecDeque<u64>,
+    /// GPU receives that their senders are to copy, by number, and when we stop waiting for that.
+    left_to_senders: VecDeque<(Instant, u64)>,
     /// Links that have ended since the last progress call.
     ended: Vec<WorkerId>,
     events: Events,
     pool: Pool,
     payloads: Payloads,
-    /// The buffers of posted receives that are more than one piece of host memory.
+    /// The buffers of posted receives that are more than a plain region.
     stashed: Slab<Buffer>,
     gpu_copies: Slab<GpuCopy>,
     copied: Vec<Copied>,
-    /// Roughly where the last GPU buffer was, whose context the copier has met.
-    warmed: usize,
+    homes: Homes,
     issuers: FxHashMap<WorkerId, Issuer>,
     /// Where the head of a frame is put together.
     head: Vec<u8>,
@@ -116,6 +122,7 @@ impl Engine {
             peers: Peers::default(),
             attention: Vec::new(),
             runnable: VecDeque::new(),
+            left_to_senders: VecDeque::new(),
             ended: Vec::new(),
             events: Events::default(),
             pool: Pool::new(context.config().unmatched_budget),
@@ -123,7 +130,7 @@ impl Engine {
             stashed: Slab::new(),
             gpu_copies: Slab::new(),
             copied: Vec::new(),
-            warmed: 0,
+            homes: Homes::default(),
             issuers: FxHashMap::default(),
             head: Vec::new(),
             serial: 0,
@@ -195,7 +202,7 @@ impl Engine {
     /// there, so doing it early spares the first transfer.
     pub fn warm_up(&mut self, near: &Buffer) -> Result<()> {
         self.check()?;
-        near.gpu_regions().try_for_each(|region| self.core.copier.warm_up(region))
+        near.gpu_regions().try_for_each(|region| self.core.copier.warm_up(Device::near(region)?))
     }
 
     #[inline(never)]
@@ -204,7 +211,8 @@ impl Engine {
         core.fail_orphaned_receives(io);
         // Peers first, so that they can start on their share of a copy while we do ours.
         let mut worked = core.pump_links(io);
-        if !core.runnable.is_empty() || !core.copier.is_idle() {
+        if core.has_copies() {
+            core.claim_overdue();
             let copied = core.run_transfers() | core.run_copier();
             worked |= copied && (core.pump_links(io) | true);
         }
@@ -232,12 +240,17 @@ impl Engine {
 impl Core {
     #[inline(always)]
     fn has_chores(&self) -> bool {
-        !(self.attention.is_empty() && self.runnable.is_empty() && self.copier.is_idle())
+        !self.attention.is_empty() || self.has_copies()
+    }
+
+    #[inline(always)]
+    fn has_copies(&self) -> bool {
+        !(self.runnable.is_empty() && self.left_to_senders.is_empty() && self.copier.is_idle())
     }
 
     fn needs_polling(&self) -> bool {
         let is_polled = |&link| self.peers.get(link).is_some_and(|peer| peer.needs_polling);
-        !self.runnable.is_empty() || !self.copier.is_idle() || self.attention.iter().any(is_polled)
+        self.has_copies() || self.attention.iter().any(is_polled)
     }
 }
 

@@ -64,7 +64,8 @@ impl Core {
         while let Some((control, parked)) = peer.control.front_mut() {
             self.head.clear();
             let (kind, word) = control.encode(&mut self.head);
-            match io.send(link, &self.head, Frame { kind, word, body: Span::EMPTY }) {
+            let frame = Frame { kind, word, body: Span::new(&self.head) };
+            match if io.send_tiny(link, frame) { Sent::Done } else { io.send(link, &[], frame) } {
                 Sent::Full => break,
                 Sent::Done => self
                     .events

@@ -68,7 +68,7 @@ impl Engine {
     #[inline(always)]
     pub fn try_recv(&mut self, pattern: Match, region: Region, token: Token) -> Option<Quick> {
         let core = &mut self.core;
-        if !region.memory_type().is_host() || !self.origin.is_here() {
+        if !self.origin.is_here() {
             return None;
         }
         let Some((place, stamp, message)) = core.unexpected.find(pattern) else {
@@ -79,7 +79,7 @@ impl Engine {
                 ))
             });
         };
-        if message.offer != 0 || message.length > region.len() {
+        if message.offer != 0 || message.length > region.len() || !region.memory_type().is_host() {
             return None;
         }
         core.payloads.bytes_of(message).copy_to_host(region);
@@ -127,7 +127,9 @@ impl Core {
         let (stamp, is_low) = (Stamp { tag, sender: peer.remote }, peer.account.spend(cost)?);
         self.statistics.received[Path::Eager as usize] += 1;
         match self.posted.take(stamp) {
-            Some(Receive { region, token, stash: None }) if length <= region.len() => {
+            Some(Receive { region, token, stash: None })
+                if length <= region.len() && region.memory_type().is_host() =>
+            {
                 payload.copy_to_host(region);
                 self.events.push_success(token, Envelope::new(stamp, length));
             }

@@ -19,7 +19,7 @@ use crate::wire::{Control, Offer, Reason, Site};
 /// A receive that has no message yet.
 #[derive(Clone, Copy)]
 pub(super) struct Receive {
-    /// Its host memory, unless its buffer is stashed.
+    /// Its memory, unless its buffer is stashed.
     pub(super) region: Region,
     pub(super) token: Token,
     /// One more than its buffer's key in the stash.
@@ -45,7 +45,7 @@ impl Engine {
         if let Err(error) = self.check_sender(pattern) {
             return self.refuse(error);
         }
-        let receive = match buffer.as_region().filter(|region| region.memory_type().is_host()) {
+        let receive = match buffer.as_region() {
             Some(region) => Receive::plain(region, token),
             None => Receive {
                 region: Region::EMPTY,

@@ -1,11 +1,11 @@
 //! Sending: at once if the message is small and nothing is in its way, and otherwise in its turn.
 
-use tagwire_ucs::memory::{MemoryType, Region, Span};
+use tagwire_ucs::memory::{MemoryType, Span};
 use tagwire_ucs::{Error, Result};
 use tagwire_uct::local::Shown;
-use tagwire_uct::{Frame, Interface, LinkId, Sent};
+use tagwire_uct::{Frame, Interface, LinkId, Sent, gpu};
 
-use super::lent::{self, Lending};
+use super::lent::Lending;
 use super::peer::Queued;
 use super::transfer::Stage;
 use super::{Buffer, Core, Engine, Envelope, Handle, Outcome, PeerId, Started, Token};
@@ -83,9 +83,9 @@ impl Engine {
         if memory.is_host() && buffer.len() <= peer.eager_limit {
             return Ok(Route { transport: peer.transport, path: Path::Eager, refusal: None });
         }
-        let exposure = buffer
-            .contiguous()
-            .map_or(Exposure::Indirect, |region| lent::site_of(region).exposure());
+        let exposure = buffer.contiguous().map_or(Exposure::Indirect, |region| {
+            Site::of(region, || gpu::export(region).ok()).exposure()
+        });
         let theirs = if target.is_managed() { Exposure::Private } else { Exposure::Open };
         let mut route =
             reach.rendezvous(End { memory, exposure }, End { memory: target, exposure: theirs });
@@ -229,7 +229,7 @@ impl Core {
 
     fn send_offer(&mut self, io: &mut Interface, key: usize) -> bool {
         let transfer = &mut self.transfers[key];
-        let Stage::Queued(label, mode) = &transfer.stage else { return true };
+        let Stage::Queued(_, mode) = &transfer.stage else { return true };
         let peer = &mut self.peers[transfer.link];
         let (memory, region) = (transfer.buffer.memory_type(), transfer.buffer.contiguous());
         // That we may not read the peer's memory says nothing of whether it may read ours.
@@ -237,23 +237,23 @@ impl Core {
         if transfer.lending.is_none()
             && let Some((region, path)) = region.zip(reach.direct(memory).ok())
             && !(*mode == SendMode::Prompt && path == Path::Cma && transfer.length <= PROMPT_BYTES)
-            && let Some(loan) = peer.neighbour.as_mut().and_then(|neighbour| neighbour.open_loan())
+            && let Some(loan) = peer.neighbour.as_mut().and_then(|neighbour| neighbour.loans.open())
         {
             transfer.path = path;
-            transfer.lending = Some(Box::new(Lending::new(
-                loan,
-                (path == Path::LocalCopy).then(|| Shown::new(region)),
-            )));
+            let shown = (path == Path::LocalCopy).then(|| Shown::new(region));
+            transfer.lending = Some(Lending::offered(loan, shown));
         }
-        let site = |region: Region| match transfer.lending.as_deref() {
-            Some(Lending { shown: Some(shown), .. }) => Site::Local(shown.key()),
-            Some(_) => lent::site_of(region),
-            None => Site::Private,
-        };
         let loan = transfer.lending.as_ref().map_or(0, |lending| lending.loan.ticket());
+        let site = match (region, &transfer.lending) {
+            (None, _) => Site::Indirect,
+            (Some(_), None) => Site::Private,
+            (Some(_), Some(Lending { shown: Some(shown), .. })) => Site::Local(shown.key()),
+            (Some(region), Some(_)) => self.site_of(key, region),
+        };
+        let transfer = &self.transfers[key];
+        let Stage::Queued(label, _) = &transfer.stage else { return true };
         self.head.clear();
-        Offer { length: transfer.length, memory, site: region.map_or(Site::Indirect, site), loan }
-            .encode(label, &mut self.head);
+        Offer { length: transfer.length, memory, site, loan }.encode(label, &mut self.head);
         let is_sent = io.send(
             transfer.link,
             &self.head,

@@ -1,11 +1,11 @@
 //! Any operation that does not finish in one step: its state, its turn to run, and its one way out.
 
+use tagwire_ucs::memory::Region;
 use tagwire_ucs::{Error, Result};
 use tagwire_uct::LinkId;
 use tagwire_uct::gpu::Imported;
 
 use super::lent::Lending;
-
 use super::peer::{Inbound, Parked};
 use super::stream::Staging;
 use super::{Buffer, Core, Envelope, Event, Outcome, SendMode, Token};
@@ -35,7 +35,7 @@ pub(super) struct Transfer {
     /// The mark that the link must have written before the completion is reported.
     pub(super) mark: u64,
     pub(super) traits: Traits,
-    pub(super) lending: Option<Box<Lending>>,
+    pub(super) lending: Option<Lending>,
     pub(super) imported: Option<Imported>,
     pub(super) staging: Staging,
 }
@@ -78,9 +78,9 @@ pub(super) enum Stage {
 
 /// What one of our GPU copies is for.
 pub(super) struct GpuCopy {
-    pub(super) key: usize,
+    key: usize,
     /// Absent for the chunk of a loan.
-    pub(super) piece: Option<Piece>,
+    piece: Option<Piece>,
 }
 
 /// What a transfer did with its turn.
@@ -94,6 +94,7 @@ pub(super) enum Turn {
 }
 
 impl Core {
+    #[inline]
     pub(super) fn start_transfer(
         &mut self,
         link: LinkId,
@@ -139,25 +140,6 @@ impl Core {
         }
     }
 
-    /// Whether the buffer may be touched yet. A GPU context's first transfer loads our kernel,
-    /// whether or not it needs it, so that no later one has to wait for that.
-    pub(super) fn prepare(&mut self, key: usize) -> Result<bool> {
-        let buffer = &mut self.transfers[key].buffer;
-        if buffer.is_immediate() {
-            return Ok(true);
-        }
-        if !buffer.is_ready()? {
-            return Ok(false);
-        }
-        // Asking for the context costs as much as a small transfer. A wrong guess only delays the load.
-        let Some(region) = buffer.gpu_regions().next() else { return Ok(true) };
-        let neighbourhood = region.as_ptr().addr() >> 26;
-        if std::mem::replace(&mut self.warmed, neighbourhood) != neighbourhood {
-            self.copier.warm_up(region)?;
-        }
-        Ok(true)
-    }
-
     pub(super) fn make_runnable(&mut self, key: usize) {
         let transfer = &mut self.transfers[key];
         if !std::mem::replace(&mut transfer.traits.is_runnable, true) {
@@ -195,6 +177,18 @@ impl Core {
             }
         }
         worked
+    }
+
+    /// Has the GPU copy a relay's `piece` of a transfer, or else the chunk of its loan.
+    pub(super) fn copy_on_gpu(
+        &mut self,
+        key: usize,
+        piece: Option<Piece>,
+        from: Region,
+        to: Region,
+    ) {
+        self.transfers[key].copies += 1;
+        self.copier.submit(from, to, self.gpu_copies.insert(GpuCopy { key, piece }) as u64);
     }
 
     /// Launches the GPU copies that have been submitted, and acts on those that are done.

@@ -129,10 +129,10 @@ impl Copier {
         }
     }
 
-    /// Prepares for copies in the context of the GPU memory `near`. The first time in a context it
+    /// Prepares for copies by `device`. The first time in a context it
     /// loads the copy kernel, which waits for the kernels running there; later copies do not.
-    pub fn warm_up(&mut self, near: Region) -> Result<()> {
-        self.lane_for(Device::near(near)?).map(drop)
+    pub fn warm_up(&mut self, device: &'static Device) -> Result<()> {
+        self.lane_for(device).map(drop)
     }
 
     fn launch_queued(&mut self) {

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use tagwire_ucs::gpu::{Block, Card, IpcHandle};
+use tagwire_ucs::gpu::{Block, Card, Device, IpcHandle};
 use tagwire_ucs::lock;
 use tagwire_ucs::memory::{MemoryType, Region};
 
@@ -33,16 +33,67 @@ impl Export {
     }
 }
 
+/// One of our GPU allocations. While it is known to live, one query of the runtime serves every
+/// region in it.
+pub struct Home {
+    block: Block,
+    device: &'static Device,
+    /// The export of its first byte, once that has been asked for.
+    whole: Option<Result<Export, &'static str>>,
+}
+
+impl Home {
+    /// The allocation in which the GPU memory `region` starts.
+    pub fn of(region: Region) -> tagwire_ucs::Result<Self> {
+        let block = Block::of(region)?;
+        Ok(Self { block, device: block.device()?, whole: None })
+    }
+
+    /// Whether `region` starts in it.
+    #[inline]
+    pub fn holds(&self, region: Region) -> bool {
+        self.block.contains(region.take(1))
+    }
+
+    /// The device that works on it.
+    #[inline]
+    pub fn device(&self) -> &'static Device {
+        self.device
+    }
+
+    /// As [`export`], for a region that it holds.
+    #[inline]
+    pub fn export(&mut self, region: Region) -> Result<Export, &'static str> {
+        let whole = (*self.whole.get_or_insert_with(|| export_whole(&self.block)))?;
+        if !self.block.contains(region) {
+            return Err("it is not all in one allocation");
+        }
+        Ok(Export { offset: (region.as_ptr() as usize - self.block.start) as u64, ..whole })
+    }
+}
+
 /// Describes `region` for [`import`](super::import()), or says why it cannot be exported.
 pub fn export(region: Region) -> Result<Export, &'static str> {
+    Home::of(region).map_err(|_| "no GPU runtime knows this memory")?.export(region)
+}
+
+fn export_whole(block: &Block) -> Result<Export, &'static str> {
     type Known = FxHashMap<(MemoryType, u64, usize), Option<Export>>;
     static KNOWN: Mutex<Known> = Mutex::new(Known::with_hasher(FxBuildHasher));
 
-    let block = exportable_block(region)?;
+    if block.memory_type.is_managed() {
+        return Err("managed memory cannot be exported");
+    }
+    if !block.has_context() {
+        return Err("memory from a pool or a virtual range cannot be exported");
+    }
+    if block.id == 0 {
+        return Err("the GPU runtime cannot tell one allocation from the next");
+    }
     let key = (block.memory_type, block.id, block.start);
     let known = lock(&KNOWN).get(&key).copied();
     let whole = known.unwrap_or_else(|| {
-        let whole = describe(&block).ok();
+        let whole = describe(block).ok();
         let mut known = lock(&KNOWN);
         if known.len() >= MOST_REMEMBERED {
             known.clear();
@@ -50,26 +101,7 @@ pub fn export(region: Region) -> Result<Export, &'static str> {
         known.insert(key, whole);
         whole
     });
-    let whole = whole.ok_or("the GPU runtime does not export this allocation")?;
-    Ok(Export { offset: (region.as_ptr() as usize - block.start) as u64, ..whole })
-}
-
-fn exportable_block(region: Region) -> Result<Block, &'static str> {
-    if region.memory_type().is_host() {
-        return Err("it is host memory");
-    }
-    match Block::of(region) {
-        Err(_) => Err("the GPU runtime does not know this memory"),
-        Ok(block) if block.memory_type.is_managed() => Err("managed memory cannot be exported"),
-        Ok(block) if !block.has_context() => {
-            Err("memory from a pool or a virtual range cannot be exported")
-        }
-        Ok(block) if !block.contains(region) => Err("it is not all in one allocation"),
-        Ok(block) if block.id == 0 => {
-            Err("the GPU runtime cannot tell one allocation from the next")
-        }
-        Ok(block) => Ok(block),
-    }
+    whole.ok_or("the GPU runtime does not export this allocation")
 }
 
 #[cold]

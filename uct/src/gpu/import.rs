@@ -44,7 +44,7 @@ impl Imported {
     }
 }
 
-/// Maps `length` bytes at `export`, for copies to and from our GPU memory `near`.
+/// Maps `length` bytes at `export`, for copies by `device`.
 ///
 /// `exporter` is any number that no other process, past or present, exports under.
 /// To make room within `limit` bytes for a new mapping, idle ones are dropped, the oldest first.
@@ -53,10 +53,9 @@ pub fn import(
     export: &Export,
     exporter: u64,
     length: usize,
-    near: Region,
+    device: &'static Device,
     limit: usize,
 ) -> Result<Imported> {
-    let device = Device::near(near)?;
     if export.memory_type != device.memory_type() as u64 {
         return Err(Error::new(
             ErrorKind::Unsupported,

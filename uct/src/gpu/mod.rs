@@ -9,7 +9,7 @@ mod lane;
 mod scratch;
 
 pub use copier::{Copied, Copier};
-pub use export::{Export, export};
+pub use export::{Export, Home, export};
 pub use import::{Imported, import};
 use tagwire_ucs::Result;
 pub use tagwire_ucs::gpu::Pinned;

@@ -93,6 +93,7 @@ impl Segment {
     }
 
     /// One of `side`'s loan words.
+    #[inline]
     pub(crate) fn loan(&self, side: Side, slot: u16) -> &AtomicU64 {
         let word = self.index(side) * LOAN_SLOTS + usize::from(slot) % LOAN_SLOTS;
         // SAFETY: as in `ticket`.

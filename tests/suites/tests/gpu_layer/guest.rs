@@ -99,7 +99,7 @@ fn a_forked_child_leaves_the_runtime_alone(vendor: Vendor) {
     let (from, to) = (program.allocate_with(Device, &bytes), program.allocate(Device, 4096));
     let (own, stream) = (allocate_near(from, 64).unwrap(), program.new_stream());
     let mut copier = Copier::default();
-    copier.warm_up(from).unwrap();
+    copier.warm_up(tagwire_ucs::gpu::Device::near(from).unwrap()).unwrap();
     let gate = program.hold(stream);
     let fence = program.fence_of_stream(stream);
     copier.submit(from, to, 0);

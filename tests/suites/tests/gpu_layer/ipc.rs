@@ -5,6 +5,7 @@ use std::process::{Child, Command, Stdio};
 
 use bytemuck::{Pod, Zeroable};
 use tagwire_ucs::ErrorKind;
+use tagwire_ucs::gpu;
 use tagwire_ucs::gpu::Block;
 use tagwire_ucs::memory::Region;
 use tagwire_uct::gpu::{Copier, Export, Imported, allocate_near, export, import};
@@ -49,7 +50,7 @@ fn imported_memory_is_read_and_written(vendor: Vendor) {
     for (seed, length) in [1, 1000, 3 << 20].into_iter().enumerate() {
         for &allocator in &program.allocators()[2..] {
             let (theirs, ours) = (peer.allocate(seed, length), program.allocate(allocator, length));
-            let imported = import(&theirs, 1, length, ours, NO_LIMIT).unwrap();
+            let imported = import(&theirs, 1, length, device(ours), NO_LIMIT).unwrap();
             assert!(theirs.shares_card_with(&on_our_card(program)));
             copy(&mut copier, region(&imported), ours);
             assert_holds(ours, &pattern(seed, length), allocator);
@@ -66,7 +67,8 @@ fn a_reused_address_gives_the_new_bytes(vendor: Vendor) {
     for (seed, length) in
         [1000, 1000, 4 << 20, 4 << 20, 4 << 20, 8 << 20, 4 << 20].into_iter().enumerate()
     {
-        let imported = import(&peer.allocate(seed, length), 1, length, near, NO_LIMIT).unwrap();
+        let imported =
+            import(&peer.allocate(seed, length), 1, length, device(near), NO_LIMIT).unwrap();
         assert_holds(region(&imported), &pattern(seed, length), seed);
         drop(imported);
         peer.ask(FREE, 0, 0);
@@ -77,8 +79,9 @@ fn a_false_export_is_refused(vendor: Vendor) {
     const LENGTH: usize = (4 << 20) - OFFSET;
     let (program, mut peer) = (vendor.start(), Peer::start());
     let (near, theirs) = (program.allocate(Device, 1), peer.allocate(0, LENGTH));
-    let failure =
-        |export, length| import(&export, 1, length, near, NO_LIMIT).err().map(|it| it.kind());
+    let failure = |export, length| {
+        import(&export, 1, length, device(near), NO_LIMIT).err().map(|it| it.kind())
+    };
     let with_word = |index: usize, value| {
         let mut words: [u64; 13] = bytemuck::cast(theirs);
         words[index] = value;
@@ -100,7 +103,7 @@ fn idle_mappings_make_way_within_the_limit(vendor: Vendor) {
     let (program, mut peer) = (vendor.start(), Peer::start());
     let near = program.allocate(Device, 1);
     let exports = [0, 1, 2].map(|seed| peer.allocate(seed, LENGTH));
-    let import = |index: usize| import(&exports[index], 1, LENGTH, near, 8 << 20).unwrap();
+    let import = |index: usize| import(&exports[index], 1, LENGTH, device(near), 8 << 20).unwrap();
     let (held, idle) = (import(0), import(1));
     assert_eq!(region(&import(0)), region(&held));
     let is_idle_mapped = watch(idle);
@@ -115,7 +118,7 @@ fn idle_mappings_make_way_within_the_limit(vendor: Vendor) {
 fn only_large_idle_mappings_are_dropped_without_progress(vendor: Vendor) {
     let (program, mut peer) = (vendor.start(), Peer::start());
     let near = program.allocate(Device, 1);
-    let import = |export: Export| import(&export, 1, 1000, near, NO_LIMIT).unwrap();
+    let import = |export: Export| import(&export, 1, 1000, device(near), NO_LIMIT).unwrap();
     let [small, held, large] =
         [1000, 257 << 20, 257 << 20].map(|size| peer.ask(ALLOCATE_SPARSE, 0, size)).map(import);
     let (is_small_mapped, is_large_mapped) = (watch(small), watch(large));
@@ -129,15 +132,19 @@ fn only_large_idle_mappings_are_dropped_without_progress(vendor: Vendor) {
 fn importing_does_not_wait_for_the_programs_kernels(vendor: Vendor) {
     let (program, mut peer, mut copier) = (vendor.start(), Peer::start(), Copier::default());
     let (ours, theirs) = (program.allocate(Device, 1000), peer.allocate(0, 1000));
-    copier.warm_up(ours).unwrap();
+    copier.warm_up(device(ours)).unwrap();
     let _gate = program.hold(program.new_stream());
-    let imported = import(&theirs, 1, 1000, ours, NO_LIMIT).unwrap();
+    let imported = import(&theirs, 1, 1000, device(ours), NO_LIMIT).unwrap();
     copy(&mut copier, region(&imported), ours);
     assert_holds(ours, &pattern(0, 1000), "beside a kernel");
 }
 
 fn on_our_card(program: &dyn Program) -> Export {
     export(program.allocate(Device, 1)).unwrap()
+}
+
+fn device(near: Region) -> &'static gpu::Device {
+    gpu::Device::near(near).unwrap()
 }
 
 fn region(imported: &Imported) -> Region {

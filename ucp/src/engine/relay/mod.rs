@@ -15,7 +15,7 @@ use tagwire_uct::{LinkId, Neighbour, Side};
 use self::arena::Arena;
 use super::Core;
 use super::peer::Peer;
-use super::transfer::{GpuCopy, Stage};
+use super::transfer::Stage;
 use crate::Path;
 use crate::path::relay_for;
 use crate::wire::{Area, Control, Piece, Site};
@@ -161,13 +161,16 @@ impl Core {
             self.queue_control(link, Control::Unstaged(piece.area, piece.offset));
             return Ok(());
         };
-        let (transfer, peer) = (&mut self.transfers[key], &mut self.peers[link]);
+        let transfer = &self.transfers[key];
         let outside = || Error::protocol("a piece outside its message or its area");
         let whole = transfer.buffer.contiguous().map(|whole| whole.take(transfer.length));
         let target = whole
             .and_then(|whole| whole.part(piece.position, piece.length))
             .filter(|_| piece.length > 0)
             .ok_or_else(outside)?;
+        let home = (piece.area == Area::Device).then(|| self.home(key, target).ok()).flatten();
+        let device = home.map(|home| home.device());
+        let (transfer, peer) = (&mut self.transfers[key], &mut self.peers[link]);
         let area = if piece.area == Area::Host {
             transfer.path = Path::HostRelay;
             peer.host_area(Side::Theirs, target)
@@ -177,7 +180,7 @@ impl Core {
                     (peer.remote.to_bits(), self.context.config().gpu_import_limit);
                 let export = peer.relay.their_device_area.as_deref();
                 transfer.imported = export.and_then(|export| {
-                    gpu::import(export, exporter, DEVICE_AREA_BYTES, target, limit).ok()
+                    gpu::import(export, exporter, DEVICE_AREA_BYTES, device?, limit).ok()
                 });
             }
             // SAFETY: the transfer keeps the mapping, and outlives its copies.
@@ -237,12 +240,7 @@ impl Core {
         if from.memory_type().is_host() && to.memory_type().is_host() {
             return self.piece_copied(key, piece, memory::copy(from, to));
         }
-        self.transfers[key].copies += 1;
-        self.copier.submit(
-            from,
-            to,
-            self.gpu_copies.insert(GpuCopy { key, piece: Some(piece) }) as u64,
-        );
+        self.copy_on_gpu(key, Some(piece), from, to);
         // A batch completes as one, so a full piece goes alone, and the other side can start on it.
         if piece.area == Area::Host && piece.length == HOST_PIECE_BYTES {
             self.copier.launch();

@@ -1,0 +1,65 @@
+//! Sparing the GPU runtime the same questions for each message of a burst.
+//!
+//! Nothing about the program's addresses may be remembered for long. But an allocation cannot be
+//! freed while a transfer uses it, so what was learnt of it holds until then.
+
+use tagwire_ucs::Result;
+use tagwire_ucs::gpu::Device;
+use tagwire_ucs::memory::Region;
+use tagwire_uct::gpu::Home;
+
+use super::Core;
+use crate::wire::Site;
+
+/// The allocations of the latest send and the latest receive, each with that transfer's number.
+pub(super) type Homes = [Option<(u64, Home)>; 2];
+
+impl Core {
+    /// Whether a transfer's buffer may be touched yet. A GPU context's first transfer loads our
+    /// kernel, whether or not it needs it, so that no later one has to wait for that.
+    pub(super) fn prepare(&mut self, key: usize) -> Result<bool> {
+        let buffer = &mut self.transfers[key].buffer;
+        if buffer.is_immediate() {
+            return Ok(true);
+        }
+        if !buffer.is_ready()? {
+            return Ok(false);
+        }
+        match buffer.contiguous() {
+            Some(region) if region.memory_type().is_host() => {}
+            Some(region) => _ = self.home(key, region)?,
+            None => {
+                if let Some(region) = buffer.gpu_regions().next() {
+                    self.copier.warm_up(Device::near(region)?)?;
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// How another process can get at `region`, which is the buffer of a transfer.
+    pub(super) fn site_of(&mut self, key: usize, region: Region) -> Site {
+        Site::of(region, || self.home(key, region).ok()?.export(region).ok())
+    }
+
+    /// The allocation of the GPU memory `region`, which is in the buffer of a transfer.
+    #[inline]
+    pub(super) fn home(&mut self, key: usize, region: Region) -> Result<&mut Home> {
+        let transfer = &self.transfers[key];
+        let (id, way) = (transfer.id, usize::from(transfer.traits.is_receive));
+        let is_known = self.homes[way]
+            .as_ref()
+            .is_some_and(|(user, home)| home.holds(region) && self.key_of(*user).is_some());
+        match (is_known, &mut self.homes[way]) {
+            (true, Some((user, home))) => {
+                *user = id;
+                Ok(home)
+            }
+            (_, latest) => {
+                let home = Home::of(region)?;
+                self.copier.warm_up(home.device())?;
+                Ok(&mut latest.insert((id, home)).1)
+            }
+        }
+    }
+}
