@@ -31,7 +31,7 @@ fn ring(criterion: &mut Criterion) {
                     frame.body.copy_to_slice(black_box(&mut incoming));
                     Ok(())
                 };
-                reader.drain(deliver).unwrap();
+                reader.read(u64::MAX, deliver).unwrap();
             });
         });
     }

@@ -60,7 +60,7 @@ pub fn ring(bytes: &[u8]) {
         stores.clone().try_for_each(|(word, header)| {
             word.set(header, order);
             let mut count = 0;
-            reader.drain(|Frame { kind, body, .. }| {
+            reader.read(u64::MAX, |Frame { kind, body, .. }| {
                 let start = body.as_ptr().addr();
                 assert!(
                     body.is_empty()

@@ -179,13 +179,7 @@ impl<M: Memory> Reader<M> {
         self.memory.header(cell).get(Relaxed) as u32 == stamp(self.position)
     }
 
-    /// Hands over every frame that was waiting, and at most one ring's worth in all.
-    #[inline(always)]
-    pub fn drain(&mut self, deliver: impl FnMut(Frame<'_>) -> Result<()>) -> Result<()> {
-        self.read(u64::MAX, deliver)
-    }
-
-    /// As [`Reader::drain`], but only the records that start within the next `cells`.
+    /// Hands over the waiting frames that start within the next `cells`, at most one ring's worth.
     #[inline(always)]
     pub fn read(
         &mut self,

@@ -83,7 +83,7 @@ pub(crate) fn drain(reader: &mut Reader<Model>, words: &mut Vec<u64>) {
         words.push(frame.word);
         Ok(())
     };
-    reader.drain(deliver).unwrap();
+    reader.read(u64::MAX, deliver).unwrap();
 }
 
 impl Model {
