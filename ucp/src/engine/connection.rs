@@ -51,7 +51,9 @@ impl Engine {
             peer.counts.endpoints = peer.counts.endpoints.saturating_sub(1);
             self.kick(link);
             // The farewell goes now, as our user may never make progress again.
-            self.core.pump_links(&mut self.io);
+            if let Some(index) = self.core.attention.iter().rposition(|&other| other == link) {
+                self.core.pump_attended(&mut self.io, index);
+            }
             self.io.flush();
         }
     }
@@ -159,7 +161,7 @@ impl Core {
         peer.replies.clear();
         for queued in peer.sends.drain(..) {
             if let Queued::Flush(token, flush) = queued {
-                peer.flushes.push((token, flush));
+                peer.flushes.push(token, flush);
             }
         }
         // No link writes that far, so `report_written` fails these.

@@ -1,12 +1,12 @@
 //! Closing a link that neither side needs, and choosing one on which nothing is overtaken.
 //!
 //! A side says `Bye` when it has no use for the link, and `Gone` when it has also heard the other's.
-//! So the peer's `Gone` shows that it has read our messages, and until ours we may still reply.
+//! Until its `Gone` it may still reply on the link.
 
-use tagwire_ucs::{Error, ErrorKind};
+use tagwire_ucs::{Error, ErrorKind, Result};
 use tagwire_uct::{Interface, LinkId, WorkerId};
 
-use super::peer::Peer;
+use super::peer::{Peer, Queued};
 use super::{Core, PeerId};
 use crate::wire::Control;
 
@@ -17,6 +17,8 @@ pub(super) struct Farewell {
     pub(super) is_ours_to_start: bool,
     /// Whether our messages to this worker have gone by this link, so that later ones must too.
     is_route: bool,
+    /// How many nudges the peer must answer to show that it has read our messages on this link.
+    read_at: u64,
     pub(super) said: bool,
     pub(super) heard: bool,
     pub(super) said_gone: bool,
@@ -33,6 +35,13 @@ impl Farewell {
     }
 }
 
+impl Peer {
+    /// Whether our messages have left this link for another, and the last here may be unread.
+    fn may_be_unread(&self) -> bool {
+        self.failure.is_none() && self.nudges.answered < self.farewell.read_at
+    }
+}
+
 impl Core {
     /// Takes a link that nobody here needs one step toward its end. Returns whether it moved.
     pub(super) fn wind_down(&mut self, io: &mut Interface, link: LinkId) -> bool {
@@ -46,6 +55,7 @@ impl Core {
         let word = peer.farewell.next_word();
         let is_over = peer.farewell.said_gone
             && peer.farewell.heard_gone
+            && !peer.may_be_unread()
             && peer.counts.transfers == 0
             && peer.offers.is_empty();
         // Until our bytes are with the peer, a new link could overtake them.
@@ -53,8 +63,12 @@ impl Core {
             return false;
         }
         if let Some(word) = word {
+            if std::mem::take(&mut self.peers[link].farewell.is_route) {
+                self.nudge(io, link);
+                self.peers[link].farewell.read_at = self.peers[link].nudges.sent;
+            }
             let farewell = &mut self.peers[link].farewell;
-            (farewell.said_gone, farewell.said, farewell.is_route) = (farewell.said, true, false);
+            (farewell.said_gone, farewell.said) = (farewell.said, true);
             self.queue_control(link, word);
             self.pump_control(io, link);
         } else {
@@ -74,6 +88,29 @@ impl Core {
         PeerId(link)
     }
 
+    /// A reference for replying to a message that came by `link`.
+    pub(super) fn refer_back(&mut self, io: &Interface, link: LinkId) -> Result<PeerId> {
+        if let Some(usable) = self.usable_link(io, self.peers[link].remote) {
+            return Ok(self.refer_to(usable));
+        }
+        // The peer may be ending such a link at this moment.
+        if self.peers[link].farewell.said_gone {
+            return Err(closed());
+        }
+        // With no address, we cannot make a new link, which the peer would read last.
+        if self.peers[link].failure.is_none() && self.could_overtake(io, link) {
+            self.peers[link].sends.push_back(Queued::Handover);
+            self.attend(link);
+        }
+        Ok(self.refer_to(link))
+    }
+
+    /// Whether a message sent on `link` now could be read before one that went by another link.
+    pub(super) fn could_overtake(&self, io: &Interface, link: LinkId) -> bool {
+        let others = io.links_to(self.peers[link].remote).iter().filter(|&&other| other != link);
+        others.map(|&other| &self.peers[other]).any(Peer::may_be_unread)
+    }
+
     /// The link on which messages to `remote` can go without overtaking earlier ones.
     pub(super) fn usable_link(&self, io: &Interface, remote: WorkerId) -> Option<LinkId> {
         let links = || {
@@ -82,8 +119,7 @@ impl Core {
                 .map(|&link| (link, &self.peers[link]))
                 .filter(|(_, peer)| peer.failure.is_none())
         };
-        let may_be_unread =
-            links().any(|(_, peer)| peer.farewell.said && !peer.farewell.heard_gone);
+        let may_be_unread = links().any(|(_, peer)| peer.may_be_unread());
         let is_fresh = |peer: &Peer| !may_be_unread && !peer.farewell.said && !peer.farewell.heard;
         links()
             .find(|(_, peer)| peer.farewell.is_route)
@@ -92,6 +128,6 @@ impl Core {
     }
 }
 
-pub(super) fn closed() -> Error {
+fn closed() -> Error {
     Error::new(ErrorKind::PeerLost, "both sides have closed the link")
 }

@@ -1,5 +1,7 @@
 //! Waiting until what was sent is with the peer's host.
 
+use std::collections::VecDeque;
+
 use tagwire_uct::{Interface, LinkId};
 
 use super::connection::released;
@@ -18,6 +20,69 @@ pub enum Flush {
     Completed,
 }
 
+/// The flushes of one link that have had their turn in its queue. None but a close waits for what
+/// was started after it, or a busy thread could hold up another's for ever.
+#[derive(Default)]
+pub(super) struct Flushes {
+    /// Each with the unanswered accesses that came between it and the flush before it.
+    accessing: VecDeque<(Token, usize)>,
+    /// The number of the first of those, counting from the link's first flush.
+    first: u32,
+    /// The unanswered accesses that came after them all.
+    later_accesses: usize,
+    /// Each with the mark that must be with the peer's host.
+    departing: VecDeque<(Token, u64)>,
+    closes: Vec<Token>,
+}
+
+impl Flushes {
+    pub(super) fn is_empty(&self) -> bool {
+        self.accessing.is_empty() && self.departing.is_empty() && self.closes.is_empty()
+    }
+
+    pub(super) fn push(&mut self, token: Token, flush: Flush) {
+        match flush {
+            Flush::Departed => {
+                self.accessing.push_back((token, std::mem::take(&mut self.later_accesses)))
+            }
+            Flush::Completed => self.closes.push(token),
+        }
+    }
+
+    /// Books an access that the peer has heard of. Returns the number of the flush after it.
+    pub(super) fn begin_access(&mut self) -> u32 {
+        self.later_accesses += 1;
+        self.first.wrapping_add(self.accessing.len() as u32)
+    }
+
+    pub(super) fn end_access(&mut self, flush: u32) {
+        let waiting = self.accessing.get_mut(flush.wrapping_sub(self.first) as usize);
+        *waiting.map_or(&mut self.later_accesses, |(_, accesses)| accesses) -= 1;
+    }
+
+    /// Has those whose accesses have all been answered wait for `mark`.
+    fn depart(&mut self, mark: u64) {
+        while let Some((token, _)) = self.accessing.pop_front_if(|(_, accesses)| *accesses == 0) {
+            self.first = self.first.wrapping_add(1);
+            self.departing.push_back((token, mark));
+        }
+    }
+
+    fn take_all(&mut self) -> Vec<Token> {
+        self.depart(0);
+        self.departing.drain(..).map(|(token, _)| token).chain(self.closes.drain(..)).collect()
+    }
+}
+
+/// Our requests that the peer say something at once, and its answers.
+#[derive(Default)]
+pub(super) struct Nudges {
+    pub(super) sent: u64,
+    pub(super) answered: u64,
+    /// The link's mark when the last was sent.
+    mark: u64,
+}
+
 impl Engine {
     /// Starts a flush. If the link fails, it completes once every buffer is back, and fails only if
     /// something that we sent did not reach the peer.
@@ -28,7 +93,7 @@ impl Engine {
                 Err(error) => return self.refuse(error),
             };
         if peer.failure.is_some() {
-            peer.flushes.push((token, flush));
+            peer.flushes.push(token, flush);
         } else {
             if std::mem::take(&mut peer.has_unconfirmed_puts) {
                 let _ = self.enqueue(link, Buffer::EMPTY, Stage::Unasked(Request::Echo), None);
@@ -42,46 +107,68 @@ impl Engine {
 
 impl Core {
     /// Returns whether any flush completed.
+    #[inline]
     pub(super) fn report_flushes(&mut self, io: &mut Interface, link: LinkId) -> bool {
-        let peer = &self.peers[link];
-        let is_quiet =
-            peer.control.is_empty() && peer.unwritten.is_empty() && peer.counts.accesses == 0;
-        let is_due =
-            |&(_, flush): &(Token, Flush)| flush == Flush::Departed || peer.counts.outgoing == 0;
-        let error = match &peer.failure {
+        let peer = &mut self.peers[link];
+        let (due, error) = match &peer.failure {
             _ if peer.flushes.is_empty() => return false,
             Some(_) if peer.counts.transfers > 0 => return false,
             Some(failure) => {
-                Some(failure.clone()).filter(|_| peer.lost_sends || !io.is_delivered(link))
+                let has_lost = peer.lost_sends || !io.is_delivered(link);
+                (peer.flushes.take_all(), has_lost.then(|| failure.clone()))
             }
-            None if is_quiet && peer.flushes.iter().any(is_due) => {
-                if !self.is_delivered(io, link) {
-                    return false;
-                }
-                self.peers[link].refused_put.take()
+            None => {
+                let due = self.due_flushes(io, link);
+                let refusal = self.peers[link].refused_put.take_if(|_| !due.is_empty());
+                (due, refusal)
             }
-            None => return false,
         };
-        let peer = &mut self.peers[link];
-        let is_all_done = peer.counts.outgoing == 0;
-        let due: Vec<_> = peer
-            .flushes
-            .extract_if(.., |(_, flush)| *flush == Flush::Departed || is_all_done)
-            .collect();
-        for (token, _) in due {
+        for &token in &due {
             self.events.push(Event::Done(token, self.without_message(error.clone())));
         }
-        true
+        !due.is_empty()
     }
 
     /// Whether all that we sent is with the peer's host. If not, asks it to say so soon.
     pub(super) fn is_delivered(&mut self, io: &mut Interface, link: LinkId) -> bool {
-        let is_delivered = io.is_delivered(link);
+        self.is_delivered_until(io, link, io.mark(link))
+    }
+
+    /// Asks the peer for a frame, which also shows that it has read all before this one.
+    pub(super) fn nudge(&mut self, io: &mut Interface, link: LinkId) {
+        let nudges = &mut self.peers[link].nudges;
+        (nudges.sent, nudges.mark) = (nudges.sent + 1, io.mark(link));
+        self.queue_control(link, Control::Nudge);
+        self.pump_control(io, link);
+    }
+
+    fn due_flushes(&mut self, io: &mut Interface, link: LinkId) -> Vec<Token> {
+        let peer = &mut self.peers[link];
+        if peer.control.is_empty() {
+            peer.flushes.depart(io.mark(link));
+        }
+        let mut due = Vec::new();
+        while let Some(&(token, mark)) = self.peers[link].flushes.departing.front()
+            && self.is_delivered_until(io, link, mark)
+        {
+            self.peers[link].flushes.departing.pop_front();
+            due.push(token);
+        }
+        let peer = &self.peers[link];
+        let is_quiet =
+            peer.counts.outgoing == 0 && peer.control.is_empty() && peer.unwritten.is_empty();
+        if is_quiet && !peer.flushes.closes.is_empty() && self.is_delivered(io, link) {
+            due.append(&mut self.peers[link].flushes.closes);
+        }
+        due
+    }
+
+    fn is_delivered_until(&mut self, io: &mut Interface, link: LinkId, mark: u64) -> bool {
+        let is_delivered = io.is_delivered_until(link, mark);
         let peer = &mut self.peers[link];
         peer.needs_polling |= !is_delivered;
-        if !std::mem::replace(&mut peer.was_nudged, !is_delivered) && !is_delivered {
-            self.queue_control(link, Control::Nudge);
-            self.pump_control(io, link);
+        if !is_delivered && peer.nudges.mark < mark {
+            self.nudge(io, link);
         }
         is_delivered
     }

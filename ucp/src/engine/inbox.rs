@@ -194,7 +194,10 @@ impl Core {
             Control::Dry => self.peers[link].is_dry = true,
             Control::YourTurn => *self.issuer(link) = Issuer::new(true),
             Control::Nudge => self.queue_control(link, Control::Nod),
-            Control::Nod => {}
+            Control::Nod => {
+                self.peers[link].nudges.answered += 1;
+                self.attend(link);
+            }
             Control::Bye => {
                 self.peers[link].farewell.heard = true;
                 self.attend(link);

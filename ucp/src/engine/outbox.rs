@@ -31,13 +31,22 @@ impl Core {
     pub(super) fn pump_links(&mut self, io: &mut Interface) -> bool {
         let (mut worked, mut index) = (false, 0);
         while let Some(&link) = self.attention.get(index) {
-            worked |= self.pump(io, link) | self.wind_down(io, link);
-            match self.peers.get_mut(link) {
-                Some(peer) if peer.has_output() || peer.needs_polling => index += 1,
-                peer => {
-                    peer.into_iter().for_each(|peer| peer.is_attended = false);
-                    self.attention.swap_remove(index);
-                }
+            worked |= self.pump_attended(io, index);
+            index += usize::from(self.attention.get(index) == Some(&link));
+        }
+        worked
+    }
+
+    /// Does all that is due for the link at `index` of the list, and drops it from there if nothing
+    /// is left. Returns whether anything moved.
+    pub(super) fn pump_attended(&mut self, io: &mut Interface, index: usize) -> bool {
+        let link = self.attention[index];
+        let worked = self.pump(io, link) | self.wind_down(io, link);
+        match self.peers.get_mut(link) {
+            Some(peer) if peer.has_output() || peer.needs_polling => {}
+            peer => {
+                peer.into_iter().for_each(|peer| peer.is_attended = false);
+                self.attention.swap_remove(index);
             }
         }
         worked
@@ -88,9 +97,10 @@ impl Core {
         let mut worked = false;
         while let Some(&head) = queue(&mut self.peers[link]).front() {
             match head {
-                Queued::Flush(token, flush) => self.peers[link].flushes.push((token, flush)),
+                Queued::Flush(token, flush) => self.peers[link].flushes.push(token, flush),
                 Queued::Fence if self.peers[link].counts.accesses > 0 => break,
-                Queued::Fence => {}
+                Queued::Handover if self.could_overtake(io, link) => break,
+                Queued::Fence | Queued::Handover => {}
                 Queued::Transfer(id) => {
                     // One that was cancelled has left only its number here.
                     let is_queued = |&key: &usize| {

@@ -9,6 +9,7 @@ use tagwire_ucs::config::{Transport, Transports};
 use tagwire_uct::{LinkId, LinkInfo, Neighbour, WorkerId};
 
 use super::farewell::Farewell;
+use super::flush::{Flushes, Nudges};
 use super::relay::Relay;
 use super::{Flush, Outcome, Token};
 use crate::credit::{ALLOWANCE, Account};
@@ -39,11 +40,12 @@ pub(super) struct Peer {
     pub(super) streams: VecDeque<u64>,
     /// Completions that wait for the link to write up to a mark.
     pub(super) unwritten: VecDeque<(u64, Parked)>,
-    pub(super) flushes: Vec<(Token, Flush)>,
+    pub(super) flushes: Flushes,
     /// The peer's transfers, by its numbers.
     pub(super) offers: FxHashMap<u64, Inbound>,
 
     pub(super) counts: Counts,
+    pub(super) nudges: Nudges,
     pub(super) farewell: Farewell,
     pub(super) failure: Option<Error>,
     /// Whether the failure took any send with it.
@@ -58,7 +60,6 @@ pub(super) struct Peer {
     pub(super) is_attended: bool,
     /// Whether it waits for something that no descriptor reports.
     pub(super) needs_polling: bool,
-    pub(super) was_nudged: bool,
     pub(super) has_warned: bool,
     pub(super) is_read_denied: bool,
     pub(super) is_write_denied: bool,
@@ -93,6 +94,8 @@ pub(super) enum Queued {
     Flush(Token, Flush),
     /// What follows waits for the accesses before it.
     Fence,
+    /// What follows waits until the peer has read what we sent it on other links.
+    Handover,
 }
 
 pub(super) enum Inbound {
@@ -126,9 +129,10 @@ impl Peer {
             control: VecDeque::new(),
             streams: VecDeque::new(),
             unwritten: VecDeque::new(),
-            flushes: Vec::new(),
+            flushes: Flushes::default(),
             offers: FxHashMap::default(),
             counts: Counts::default(),
+            nudges: Nudges::default(),
             farewell: Farewell::default(),
             failure: None,
             lost_sends: false,
@@ -137,7 +141,6 @@ impl Peer {
             is_fenced: false,
             is_attended: false,
             needs_polling: false,
-            was_nudged: false,
             has_warned: false,
             is_read_denied: false,
             is_write_denied: false,

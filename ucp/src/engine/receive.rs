@@ -109,13 +109,7 @@ impl Engine {
     /// A new reference to the link to the sender of a claimed message, for replying on.
     pub fn sender_of(&mut self, claim: ClaimId) -> Result<PeerId> {
         let (_, message) = self.core.claimed.get(claim.0).ok_or_else(no_such_claim)?;
-        let route = self.core.usable_link(&self.io, self.core.peers[message.link].remote);
-        let link = route.unwrap_or(message.link);
-        // The peer may be ending such a link at this moment.
-        if self.core.peers[link].farewell.said_gone {
-            return Err(super::farewell::closed());
-        }
-        Ok(self.core.refer_to(link))
+        self.core.refer_back(&self.io, message.link)
     }
 
     fn deliver(&mut self, stamp: Stamp, message: Message, buffer: Buffer, token: Token) -> Started {

@@ -6,7 +6,7 @@ use tagwire_uct::local::Shown;
 use tagwire_uct::{Frame, Interface, LinkId, Sent, gpu};
 
 use super::lent::Lending;
-use super::peer::Queued;
+use super::peer::{Peer, Queued};
 use super::transfer::Stage;
 use super::{Buffer, Core, Engine, Envelope, Handle, Outcome, PeerId, Started, Token};
 use crate::credit::{self, OFFER_LIMIT};
@@ -178,7 +178,7 @@ impl Core {
     /// Books that the peer has heard of a transfer, which now waits for its answer.
     pub(super) fn await_answer(&mut self, key: usize, stage: Stage) {
         let transfer = &mut self.transfers[key];
-        let counts = &mut self.peers[transfer.link].counts;
+        let Peer { counts, flushes, .. } = &mut self.peers[transfer.link];
         let header = match std::mem::replace(&mut transfer.stage, stage) {
             Stage::Queued(label, _) => label.header_length(),
             _ => 0,
@@ -186,7 +186,10 @@ impl Core {
         transfer.traits.announced =
             if transfer.traits.is_outgoing { credit::weight(header) } else { 0 };
         counts.announced += usize::from(transfer.traits.announced);
-        counts.accesses += usize::from(transfer.traits.is_access);
+        if transfer.traits.is_access {
+            counts.accesses += 1;
+            transfer.next_flush = flushes.begin_access();
+        }
     }
 
     fn send_inline(&mut self, io: &mut Interface, key: usize, cost: usize) -> bool {

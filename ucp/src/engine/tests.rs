@@ -1,5 +1,6 @@
 use nix::poll::{PollFd, PollFlags, poll};
 use tagwire_ucs::memory::{MemoryType, Region};
+use tagwire_uct::{Loan, Loans};
 
 use super::*;
 use crate::Config;
@@ -19,8 +20,8 @@ fn progress_that_takes_a_sleepers_timer_sets_it_again() {
 
     // No descriptor reports the end of a receiver's copy, so the failed send has to be polled.
     let ticket = engine.core.transfers[0].lending.as_ref().unwrap().loan.ticket();
-    let mut loan = engine.core.peers[peer.0].neighbour.as_ref().unwrap().join_loan(ticket);
-    loan.claim(MESSAGE.len(), 1).unwrap();
+    let mut loan = Loan::join(ticket);
+    loans(&engine, peer).claim(&mut loan, MESSAGE.len(), 1).unwrap();
     engine.abort(peer);
     while !engine.arm() {
         engine.next_event();
@@ -31,5 +32,9 @@ fn progress_that_takes_a_sleepers_timer_sets_it_again() {
         assert_eq!(poll(&mut descriptor, WATCHDOG_MS), Ok(1), "the sleeper was never woken");
         assert!(!engine.progress() && engine.is_armed());
     }
-    loan.give_back();
+    loans(&engine, peer).give_back(&mut loan);
+}
+
+fn loans(engine: &Engine, PeerId(link): PeerId) -> &Loans {
+    &engine.core.peers[link].neighbour.as_ref().unwrap().loans
 }

@@ -34,6 +34,8 @@ pub(super) struct Transfer {
     pub(super) copies: u32,
     /// The mark that the link must have written before the completion is reported.
     pub(super) mark: u64,
+    /// For an access that the peer has heard of: the number of the flush that waits for it.
+    pub(super) next_flush: u32,
     pub(super) traits: Traits,
     pub(super) lending: Option<Lending>,
     pub(super) imported: Option<Imported>,
@@ -118,6 +120,7 @@ impl Core {
             moved: 0,
             copies: 0,
             mark: 0,
+            next_flush: 0,
             traits: Traits::default(),
             lending: None,
             imported: None,
@@ -269,13 +272,16 @@ impl Core {
         {
             return false;
         }
-        let Transfer { token, buffer, envelope, stage, offer, mark, traits, .. } =
+        let Transfer { token, buffer, envelope, stage, offer, mark, next_flush, traits, .. } =
             self.transfers.remove(key);
         peer.counts.transfers -= 1;
         peer.counts.outgoing -= usize::from(traits.is_outgoing);
         peer.counts.outgoing_bytes -= if traits.is_outgoing { buffer.len() } else { 0 };
         peer.counts.announced -= usize::from(traits.announced);
-        peer.counts.accesses -= usize::from(traits.announced > 0 && traits.is_access);
+        if traits.announced > 0 && traits.is_access {
+            peer.counts.accesses -= 1;
+            peer.flushes.end_access(next_flush);
+        }
         if offer != 0 {
             peer.offers.remove(&offer);
         }

@@ -36,7 +36,8 @@ pub(crate) enum Control {
     Dry,
     /// The GPU keeps turning to you, so you should issue our copies.
     YourTurn,
-    /// Send anything, so that your kernel acknowledges my bytes now rather than in 40 ms.
+    /// Answer, so that I know that you have read this far, and so that your kernel acknowledges my
+    /// bytes now rather than in 40 ms.
     Nudge,
     /// That answer.
     Nod,

@@ -2,8 +2,11 @@
 
 mod accept;
 mod connect;
-mod events;
+mod loss;
+mod news;
+mod poller;
 mod progress;
+mod sleep;
 
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -17,7 +20,9 @@ use tagwire_ucs::Result;
 use tagwire_ucs::config::{Config, Transport};
 use tagwire_ucs::sys::Process;
 
-use self::events::{Poller, Source};
+use self::poller::{Event, Poller, Source};
+use self::progress::Pace;
+use self::sleep::Sleep;
 use crate::link::{Fault, Link, State};
 use crate::{Address, Frame, LinkId, Sent, WorkerId, shm, tcp};
 
@@ -38,7 +43,9 @@ pub struct Interface {
     /// Links that are to end, once their peers' other links have been read.
     faulty: Vec<(LinkId, Fault)>,
     tcp_links: usize,
-    pace: progress::Pace,
+    pace: Pace,
+    sleep: Sleep,
+    events: Vec<Event>,
     scratch: Vec<u8>,
     poller: Poller,
     address: Address,
@@ -80,7 +87,9 @@ impl Interface {
             by_remote: FxHashMap::default(),
             faulty: Vec::new(),
             tcp_links: 0,
-            pace: progress::Pace::default(),
+            pace: Pace::default(),
+            sleep: Sleep::default(),
+            events: Vec::new(),
             scratch: Vec::new(),
             poller,
             address,
@@ -146,12 +155,22 @@ impl Interface {
         }
     }
 
+    /// The mark after the last frame that was sent and that a flush answers for.
+    pub fn mark(&self, id: LinkId) -> u64 {
+        if let State::Tcp(link) = &self.links[id.index()].state { link.vital_end() } else { 0 }
+    }
+
     /// Whether all that was sent is with the peer's host, so that it arrives even if we now exit.
     /// For a link that has ended, whether it all got as far as the peer.
     pub fn is_delivered(&self, id: LinkId) -> bool {
+        self.is_delivered_until(id, self.mark(id))
+    }
+
+    /// The same, for what was sent before `mark`.
+    pub fn is_delivered_until(&self, id: LinkId, mark: u64) -> bool {
         match &self.links[id.index()].state {
             State::Shm(_) | State::Dialling(_) => true,
-            State::Tcp(link) => link.is_acknowledged(),
+            State::Tcp(link) => link.is_acknowledged(mark),
             State::Ended { was_delivered, .. } => *was_delivered,
         }
     }
@@ -172,7 +191,7 @@ impl Interface {
                 shm.was_read()
             }
             State::Tcp(tcp) => {
-                let was_delivered = tcp.is_acknowledged();
+                let was_delivered = tcp.is_acknowledged(tcp.vital_end());
                 self.tcp_links -= 1;
                 self.poller.forget(&tcp.stream);
                 let _ = tcp.stream.shutdown(Shutdown::Both);
@@ -224,6 +243,10 @@ impl Interface {
     /// The number that the next link will get.
     fn next_id(&self) -> LinkId {
         LinkId(self.links.vacant_key() as u32)
+    }
+
+    fn has_tcp(&self) -> bool {
+        self.tcp_links + self.tcp_guests.len() > 0
     }
 
     fn liveness_interval(&self) -> Duration {

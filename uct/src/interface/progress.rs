@@ -1,14 +1,11 @@
 //! Polling: busy links on every call, quiet ones in turn, and the kernel only now and then.
 
-use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::{Duration, Instant};
 
 use tagwire_ucs::sys::clock;
 
-use super::events::Event;
-use super::{Interface, Source};
+use super::Interface;
 use crate::link::{Fault, State};
-use crate::shm::bell::SECOND_LOOK;
 use crate::tcp::READ_BYTES;
 use crate::{LinkId, Sink, WorkerId};
 
@@ -20,8 +17,6 @@ const STRIDE_WITH_TCP: u32 = 8;
 const QUIET_LINKS: usize = 4;
 /// Looks with nothing to do before one asks epoll, without TCP links and with them.
 const IDLE_LOOKS: [u32; 2] = [64, 4];
-/// How soon a step that failed for a shortage is tried again while we sleep.
-const RETRY: Duration = Duration::from_millis(10);
 
 /// When each kind of polling was last done.
 #[derive(Default)]
@@ -35,9 +30,13 @@ pub(super) struct Pace {
     /// The next quiet link to be polled.
     turn: usize,
     tick: Duration,
-    is_armed: bool,
-    second_look: Option<Instant>,
-    events: Vec<Event>,
+}
+
+impl Pace {
+    /// Has the next call look around, and read all that it finds.
+    pub(super) fn hurry(&mut self) {
+        (self.was_idle, self.calls_left) = (false, 0);
+    }
 }
 
 impl Interface {
@@ -63,45 +62,6 @@ impl Interface {
             self.disarm();
         }
         worked
-    }
-
-    /// Asks peers to wake us. If the next [`progress`](Self::progress) finds nothing, it is safe
-    /// to sleep until this descriptor is readable.
-    ///
-    /// Returns whether it asked for anything new: for room, say, after a send has found none.
-    pub fn arm(&mut self) -> bool {
-        let mut has_new_ticket = false;
-        for (_, link) in &mut self.links {
-            if let State::Shm(link) = &mut link.state {
-                has_new_ticket |= link.arm();
-            }
-        }
-        // Our tickets must be visible before we look at the rings.
-        fence(SeqCst);
-        (self.pace.is_armed, self.pace.was_idle, self.pace.calls_left) = (true, false, 0);
-        if has_new_ticket {
-            self.pace.second_look = Some(Instant::now() + SECOND_LOOK);
-        }
-        has_new_ticket
-    }
-
-    /// Whether nothing has happened since the last [`arm`](Self::arm).
-    #[inline]
-    pub fn is_armed(&self) -> bool {
-        self.pace.is_armed
-    }
-
-    /// Makes the descriptor readable after `delay` at the latest.
-    pub fn wake_within(&mut self, delay: Duration) {
-        self.poller.wake_by(Instant::now() + delay);
-    }
-
-    /// Spares peers the cost of waking us, until the next [`arm`](Self::arm).
-    #[inline(always)]
-    pub fn disarm(&mut self) {
-        if self.pace.is_armed {
-            self.withdraw_tickets();
-        }
     }
 
     /// Reads all that has arrived from `remote`, on every link to it.
@@ -132,17 +92,8 @@ impl Interface {
         }
     }
 
-    /// A forked child may keep a dead peer's socket open, so the process is watched as well.
-    pub(super) fn check_process(&mut self, id: LinkId) {
-        if let State::Shm(link) = &self.links[id.index()].state
-            && link.attachment().process().is_some_and(|process| process.has_exited())
-        {
-            self.faulty.push((id, Fault::Closed));
-        }
-    }
-
     #[inline(always)]
-    fn poll(&mut self, id: LinkId, sink: &mut impl Sink) -> bool {
+    pub(super) fn poll(&mut self, id: LinkId, sink: &mut impl Sink) -> bool {
         match self.links.get_mut(id.index()).map(|link| &link.state) {
             Some(State::Shm(link)) => link.is_ready() && self.read_ring(id, sink),
             Some(State::Tcp(link)) => {
@@ -185,27 +136,10 @@ impl Interface {
         true
     }
 
-    /// Nothing after a bad frame may be delivered, nor anything before it twice.
-    #[cold]
-    fn stop_reading(&mut self, id: LinkId, fault: Fault) {
-        self.end(id);
-        self.faulty.push((id, fault));
-    }
-
-    #[cold]
-    fn withdraw_tickets(&mut self) {
-        self.pace.is_armed = false;
-        for (_, link) in &mut self.links {
-            if let State::Shm(link) = &mut link.state {
-                link.disarm();
-            }
-        }
-    }
-
     #[inline(never)]
     fn look_around(&mut self, sink: &mut impl Sink) -> bool {
         let now = clock::coarse();
-        if now != self.pace.tick || self.pace.is_armed {
+        if now != self.pace.tick || self.sleep.is_armed {
             (self.pace.stride, self.pace.was_idle) = (0, false);
             return self.look_everywhere(now, sink);
         }
@@ -216,9 +150,8 @@ impl Interface {
         });
         self.pace.calls_left = self.pace.stride;
         self.pace.idle_looks += 1;
-        if self.pace.idle_looks
-            >= IDLE_LOOKS[usize::from(self.tcp_links + self.tcp_guests.len() > 0)]
-        {
+        if self.pace.idle_looks >= IDLE_LOOKS[usize::from(self.has_tcp())] {
+            self.pace.idle_looks = 0;
             return self.handle_events(sink);
         }
         let mut worked = false;
@@ -234,7 +167,8 @@ impl Interface {
     #[inline(never)]
     fn look_everywhere(&mut self, tick: Duration, sink: &mut impl Sink) -> bool {
         let now = Instant::now();
-        self.pace.second_look.take_if(|due| *due <= now);
+        self.sleep.second_look.take_if(|due| *due <= now);
+        self.pace.idle_looks = 0;
         let mut worked = self.handle_events(sink);
         for index in 0..self.links.capacity() {
             worked |= self.poll(LinkId(index as u32), sink);
@@ -243,21 +177,12 @@ impl Interface {
             self.park_quiet_links();
             worked |= self.retry_calls() | (self.is_stalled && self.answer_door(sink));
         }
-        let has_tcp = self.tcp_links + self.tcp_guests.len() > 0;
-        if has_tcp && now >= self.next_liveness_check {
+        if self.has_tcp() && now >= self.next_liveness_check {
             self.next_liveness_check = now + self.liveness_interval();
             worked |= self.check_liveness(sink);
         }
-        if self.pace.is_armed {
-            let retry = (self.is_stalled || !self.calling.is_empty()).then(|| now + RETRY);
-            let deadlines =
-                [self.pace.second_look, retry, has_tcp.then_some(self.next_liveness_check)];
-            deadlines
-                .into_iter()
-                .flatten()
-                .min()
-                .into_iter()
-                .for_each(|due| self.poller.wake_by(due));
+        if self.sleep.is_armed {
+            self.set_alarm(now);
         }
         worked
     }
@@ -270,100 +195,5 @@ impl Interface {
             link.is_active
         });
         self.hot.take_if(|id| !self.links[id.index()].is_active);
-    }
-
-    fn check_liveness(&mut self, sink: &mut impl Sink) -> bool {
-        self.drop_silent_guests();
-        let timeout = self.config.link_timeout;
-        let mut opened = false;
-        for id in (0..self.links.capacity() as u32).map(LinkId) {
-            match self.links.get_mut(id.index()).map(|link| &mut link.state) {
-                Some(State::Tcp(link)) => {
-                    let is_lost = !link.may_read && link.is_silent(timeout);
-                    self.faulty.extend(is_lost.then_some((id, Fault::Silent(timeout))));
-                }
-                Some(State::Dialling(_)) => opened |= self.advance_dial(id, sink),
-                _ => {}
-            }
-        }
-        opened
-    }
-
-    #[inline(never)]
-    fn handle_events(&mut self, sink: &mut impl Sink) -> bool {
-        self.pace.idle_looks = 0;
-        let mut events = std::mem::take(&mut self.pace.events);
-        self.poller.collect(&mut events);
-        // Callers first, so that two workers that call each other can settle on one connection.
-        events.sort_unstable_by_key(|event| matches!(event.source, Source::Link(_)));
-        let mut worked = false;
-        for event in events.drain(..) {
-            worked |= match event.source {
-                Source::Timer => false,
-                Source::Door => self.answer_door(sink),
-                Source::Guest(key) => self.advance_guest(key as usize, sink),
-                Source::Link(id) => self.handle_link_event(id, event, sink),
-                Source::Process(pid) => self.handle_exit(pid),
-            };
-        }
-        self.pace.events = events;
-        worked
-    }
-
-    fn handle_link_event(&mut self, id: LinkId, event: Event, sink: &mut impl Sink) -> bool {
-        match self.links.get_mut(id.index()).map(|link| &mut link.state) {
-            Some(State::Shm(link)) => {
-                if link.has_hung_up() {
-                    self.faulty.push((id, Fault::Closed));
-                }
-                // The bell has spent our ticket, so this counts as work even if the ring is empty.
-                self.poll(id, sink);
-                true
-            }
-            Some(State::Tcp(link)) => {
-                let was_unblocked =
-                    event.is_writable && !std::mem::replace(&mut link.may_write, true);
-                link.may_read = true;
-                link.is_closing |= event.is_closing;
-                self.poll(id, sink) || was_unblocked
-            }
-            Some(State::Dialling(_)) => {
-                let opened = self.advance_dial(id, sink);
-                if let State::Tcp(link) = &mut self.links[id.index()].state {
-                    link.is_closing |= event.is_closing;
-                }
-                opened
-            }
-            _ => false,
-        }
-    }
-
-    fn handle_exit(&mut self, pid: i32) -> bool {
-        for id in (0..self.links.capacity() as u32).map(LinkId) {
-            if let Some(State::Shm(link)) = self.links.get(id.index()).map(|link| &link.state)
-                && link.attachment().process().is_some_and(|process| process.pid() == pid)
-            {
-                self.check_process(id);
-            }
-        }
-        false
-    }
-
-    /// A peer's last words may be on another link, even one that is still at the door.
-    #[cold]
-    fn end_faulty(&mut self, sink: &mut impl Sink) {
-        self.answer_door(sink);
-        while let Some((id, fault)) = self.faulty.pop() {
-            let remote = self.links[id.index()].remote;
-            self.drain_links_to(remote, sink);
-            // Reading may have found the real cause.
-            let later = self
-                .faulty
-                .extract_if(.., |(other, fault)| *other == id && matches!(fault, Fault::Refused(_)))
-                .last();
-            self.end(id);
-            sink.ended(id, later.map_or(fault, |(_, fault)| fault).into_error(remote));
-            self.resume_guests(remote, sink);
-        }
     }
 }

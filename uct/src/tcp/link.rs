@@ -139,10 +139,14 @@ impl TcpLink {
         self.written
     }
 
-    /// Whether the peer's kernel has every frame that a flush answers for.
-    pub(crate) fn is_acknowledged(&self) -> bool {
+    pub(crate) fn vital_end(&self) -> u64 {
+        self.vital_end
+    }
+
+    /// Whether the peer's kernel has the stream up to `position`.
+    pub(crate) fn is_acknowledged(&self, position: u64) -> bool {
         socket::unacknowledged(&self.stream)
-            .is_ok_and(|pending| self.written.saturating_sub(pending) >= self.vital_end)
+            .is_ok_and(|pending| self.written.saturating_sub(pending) >= position)
     }
 
     pub(crate) fn is_silent(&mut self, timeout: Duration) -> bool {

@@ -19,6 +19,7 @@ pub(crate) fn cases() -> Vec<Case> {
         each_atomic_gives_the_old_value,
         a_fence_or_a_flush_orders_accesses,
         a_fence_outlives_the_cancelled_access_after_it,
+        a_flush_does_not_wait_for_later_accesses,
     ]);
     let any_memory = [copies, atomics].map(|case| case.across(&Link::ALL, &Memory::ALL)).concat();
     [rest, any_memory, counter.ranks(4).over(&Link::ALL)].concat()
@@ -233,5 +234,21 @@ fn a_fence_outlives_the_cancelled_access_after_it(rank: &Rank) {
         target.get(key, SIZE as u64 - 1, &mut last).unwrap();
         assert_eq!(last, [1]);
     }
+    rank.barrier_with(&worker);
+}
+
+/// The later get is far more than a link holds, so it cannot end in the same progress call.
+fn a_flush_does_not_wait_for_later_accesses(rank: &Rank) {
+    const LENGTH: usize = 64 << 20;
+    let Setup { worker, target, window: _window, key } = set_up(rank, LENGTH);
+    if rank.index() == 0 {
+        return rank.barrier_with(&worker);
+    }
+    let mut earlier = target.iget(key, 0, vec![0u8; 8]);
+    let mut flush = target.iflush();
+    let mut later = target.iget(key, 0, vec![0u8; LENGTH]);
+    rank.progress_until(&worker, || flush.is_complete());
+    assert!(earlier.is_complete() && !later.is_complete());
+    later.wait().unwrap();
     rank.barrier_with(&worker);
 }

@@ -3,12 +3,16 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
+use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::{Uid, geteuid, setuid};
 use tagwire::{Address, ErrorKind, Match, Worker};
 use tagwire_tests::{Case, Link, Rank, cases};
+use tagwire_ucs::sys::socket;
 use tagwire_uct::WIRE_VERSION;
 
 use crate::common::{
@@ -25,6 +29,11 @@ pub(crate) fn cases() -> Vec<Case> {
         a_caller_without_descriptors_names_the_limit,
         a_listener_without_descriptors_warns_and_loses_nothing,
     ]));
+    let shm = cases![
+        a_full_backlog_only_delays_a_caller,
+        too_many_descriptors_in_flight_only_delay_a_caller,
+    ];
+    all.extend(shm.into_iter().flat_map(|case| case.ranks(1).over(&[Link::ShmOnly])));
     let tcp = cases![
         the_right_socket_is_found_behind_wrong_ones,
         another_wire_version_is_refused,
@@ -96,6 +105,42 @@ fn a_listener_without_descriptors_warns_and_loses_nothing(rank: &Rank) {
         );
         receive.wait().unwrap();
     }
+}
+
+fn a_full_backlog_only_delays_a_caller(_: &Rank) {
+    let [caller, listener] = &workers();
+    let name = socket2::SockAddr::unix(format!("\0tagwire-{}", listener.id())).unwrap();
+    // A caller that has hung up keeps its place until it is accepted.
+    let call = || {
+        let kind = socket2::Type::STREAM.nonblocking();
+        socket2::Socket::new(socket2::Domain::UNIX, kind, None).unwrap().connect(&name).err()
+    };
+    let refusal = std::iter::repeat_with(call).flatten().next().unwrap();
+    assert_eq!(refusal.kind(), io::ErrorKind::WouldBlock);
+    assert_is_delayed(caller, listener, || {});
+}
+
+/// The kernel counts them for each user but root, against the sender's own limit.
+fn too_many_descriptors_in_flight_only_delay_a_caller(_: &Rank) {
+    if geteuid().is_root() {
+        setuid(Uid::from_raw(65534)).unwrap();
+    }
+    let [caller, listener] = &workers();
+    drop(leave_only(0));
+    let (full, cargo) = (UnixStream::pair().unwrap(), File::open("/dev/null").unwrap());
+    let send = || socket::send_descriptor(&full.0, &[0], cargo.as_fd()).err();
+    let refusal = std::iter::repeat_with(send).flatten().next().unwrap();
+    assert_eq!(refusal.raw_os_error(), Some(libc::ETOOMANYREFS));
+    assert_is_delayed(caller, listener, || drop(full));
+}
+
+/// A first send stays pending until `make_way` and the listener's progress, and then arrives.
+fn assert_is_delayed(caller: &Worker, listener: &Worker, make_way: impl FnOnce()) {
+    let mut send = caller.connect(&listener.address()).unwrap().isend(1, "");
+    assert!(!send.wait_timeout(Duration::from_millis(30)));
+    make_way();
+    finish(&[caller, listener], send).unwrap();
+    assert_next(listener, Match::ANY, 1, 0);
 }
 
 fn a_wrong_secret_does_not_get_in(rank: &Rank) {

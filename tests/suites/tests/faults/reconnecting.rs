@@ -13,7 +13,9 @@ pub(crate) fn cases() -> Vec<Case> {
     alone(cases![
         two_workers_call_each_other_at_once,
         messages_keep_their_order_across_links,
+        replies_keep_their_order_across_links,
         a_message_does_not_overtake_a_farewell,
+        a_reply_does_not_overtake_a_farewell,
         a_reply_does_not_overtake_a_message,
         a_caller_that_dropped_its_endpoint_gets_its_reply,
         closed_links_give_back_their_descriptors,
@@ -64,6 +66,64 @@ fn messages_keep_their_order_across_links(_: &Rank) {
             (0..count).for_each(|number| assert_eq!(next(), [number]));
         }
     });
+}
+
+/// The same, where an endpoint may also be the way back from a message.
+fn replies_keep_their_order_across_links(_: &Rank) {
+    for_seeds(300, |random| {
+        let both @ [first, second] = &workers();
+        let (mut peers, mut sends) = ([None, None], Vec::new());
+        let (mut sent, mut received, mut index) = ([0u64; 2], [0; 2], 0);
+        for _ in 0..200 {
+            index ^= usize::from(random.u8(..4) == 0);
+            match random.u8(..4) {
+                0 => peers[index] = None,
+                1 => _ = both[index].progress(),
+                2 => {
+                    let Some(message) = both[index].try_claim(Match::ANY).unwrap() else {
+                        continue;
+                    };
+                    assert_eq!(message.envelope().tag, received[index]);
+                    received[index] += 1;
+                    peers[index] = message.reply_endpoint().ok();
+                }
+                _ => {
+                    let peer =
+                        peers[index].get_or_insert_with(|| connect(&both[index], &both[1 - index]));
+                    sends.push(peer.isend(sent[1 - index], ""));
+                    sent[1 - index] += 1;
+                }
+            }
+        }
+        sends.into_iter().for_each(|send| _ = finish(&[first, second], send).unwrap());
+        for (index, worker) in both.iter().enumerate() {
+            for number in received[index]..sent[index] {
+                drive(&[first, second], || worker.try_probe(Match::ANY).unwrap().is_some());
+                assert_eq!(worker.claim(Match::ANY).unwrap().envelope().tag, number);
+            }
+        }
+    });
+}
+
+/// The server has said farewell on its first link, whose last message is unread, and then replies
+/// by a second, which the client polls first.
+fn a_reply_does_not_overtake_a_farewell(_: &Rank) {
+    let both @ [client, server] = &workers();
+    let first = connect(client, server);
+    assert_carries(&first, server);
+    let back = connect(server, client);
+    drop(first);
+    let second = connect(client, server);
+    while_quiet(both, || assert_carries(&second, server));
+    finish(&both.each_ref(), second.isend(9, "")).unwrap();
+    let call = server.claim(9).unwrap();
+
+    finish(&[server], back.isend(1, "")).unwrap();
+    finish(&[server], back.iclose()).unwrap();
+    server.wait_until(Some(Duration::from_millis(100)), || false);
+    let reply = call.reply_endpoint().unwrap().isend(2, "");
+    assert_eq!(client.probe(Match::ANY).unwrap().tag, 1);
+    finish(&[server, client], reply).unwrap();
 }
 
 /// The receiver's second link is open, and is polled first, while the first has an unread message.
