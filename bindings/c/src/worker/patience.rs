@@ -12,15 +12,25 @@ const ALONE: u32 = 4096;
 const CROWDED: u32 = 32;
 /// A yield that takes longer than this has let another thread run.
 const BARE_YIELD: Duration = Duration::from_micros(10);
+/// One this long went to a thread that computes, and so will not yield in return.
+const LOST_SLICE: Duration = Duration::from_millis(1);
+/// How long we then go without yielding: a few time slices.
+const KEEP: Duration = Duration::from_millis(10);
 
 pub(super) struct Patience {
     idle_polls: Cell<u32>,
     limit: Cell<u32>,
+    /// Until then we take our share of the core back.
+    keep_until: Cell<Instant>,
 }
 
 impl Default for Patience {
     fn default() -> Self {
-        Self { idle_polls: Cell::new(0), limit: Cell::new(ALONE) }
+        Self {
+            idle_polls: Cell::new(0),
+            limit: Cell::new(ALONE),
+            keep_until: Cell::new(Instant::now()),
+        }
     }
 }
 
@@ -36,11 +46,21 @@ impl Patience {
 
     #[cold]
     fn give_way(&self) {
-        let start = Instant::now();
-        std::thread::yield_now();
-        // The scheduler passes over some yields even in a crowd, so the limit recovers by steps.
-        let is_crowded = start.elapsed() > BARE_YIELD;
-        self.limit.set(if is_crowded { CROWDED } else { ALONE.min(self.limit.get() + CROWDED) });
         self.idle_polls.set(0);
+        let start = Instant::now();
+        if start < self.keep_until.get() {
+            return;
+        }
+        std::thread::yield_now();
+        let took = start.elapsed();
+        self.limit.set(if took > LOST_SLICE {
+            self.keep_until.set(start + took + KEEP);
+            ALONE
+        } else if took > BARE_YIELD {
+            CROWDED
+        } else {
+            // The scheduler passes over some yields even in a crowd, so the limit recovers by steps.
+            ALONE.min(self.limit.get() + CROWDED)
+        });
     }
 }
