@@ -77,12 +77,13 @@ pub(crate) fn status_pointer(status: ucs_status_t) -> ucs_status_ptr_t {
 /// `UCS_INPROGRESS` if `pointer` is a request, and otherwise the status that it is.
 #[inline(always)]
 pub(crate) fn pointer_status(pointer: ucs_status_ptr_t) -> ucs_status_t {
-    let number = pointer.addr() as isize;
-    if (UCS_ERR_LAST.into()..=0).contains(&number) {
-        number as ucs_status_t
-    } else {
-        UCS_INPROGRESS
-    }
+    if is_request(pointer) { UCS_INPROGRESS } else { pointer.addr() as ucs_status_t }
+}
+
+/// Whether `pointer` is neither null nor an error.
+#[inline(always)]
+pub(crate) fn is_request(pointer: ucs_status_ptr_t) -> bool {
+    !(UCS_ERR_LAST.into()..=0).contains(&pointer.addr().cast_signed())
 }
 
 #[inline(always)]

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use tagwire::engine::{Handle, Token};
 
 use crate::abi::*;
-use crate::boundary::{INVALID, Result, pointer_status};
+use crate::boundary::{INVALID, Result, is_request};
 use crate::worker::Worker;
 
 /// The address of the client's area. It is valid until the request is free or, if the client
@@ -71,8 +71,7 @@ impl Request {
     #[inline(always)]
     pub(crate) unsafe fn new(handle: *mut c_void) -> Result<Self> {
         // Clients do pass on what an operation returned without looking at it.
-        let is_request = pointer_status(handle) == UCS_INPROGRESS;
-        NonNull::new(handle).filter(|_| is_request).map(Self).ok_or(INVALID)
+        NonNull::new(handle).filter(|_| is_request(handle)).map(Self).ok_or(INVALID)
     }
 
     /// # Safety

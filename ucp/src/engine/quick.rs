@@ -7,10 +7,11 @@ use tagwire_ucs::Result;
 use tagwire_ucs::memory::{Region, Span};
 use tagwire_uct::{Frame, LinkId, Sent};
 
+use super::message::Message;
 use super::peer::Parked;
 use super::receive::Receive;
 use super::{Core, Engine, Envelope, Handle, Outcome, PeerId, Started, Token};
-use crate::matcher::Stamp;
+use crate::matcher::{Miss, Stamp};
 use crate::{Match, Path, credit, wire};
 
 /// As [`Started`], for an operation that has not failed.
@@ -71,26 +72,25 @@ impl Engine {
         if !self.origin.is_here() {
             return None;
         }
-        let Some((place, stamp, message)) = core.unexpected.find(pattern) else {
-            let may_be_lost = core.peers.failed > 0 && pattern.sender().is_some();
-            return (!may_be_lost).then(|| {
-                Quick::Pending(Handle::posted(
-                    core.posted.push(pattern, Receive::plain(region, token)),
-                ))
-            });
+        let is_plain = move |message: &Message| message.offer == 0 && fits(message.length, region);
+        let (stamp, message) = match core.unexpected.take_if(pattern, is_plain) {
+            Ok(found) => found,
+            Err(Miss::Unwanted) => return None,
+            // The sender that it names may be lost.
+            Err(Miss::Absent) if core.peers.failed > 0 && pattern.sender().is_some() => {
+                return None;
+            }
+            Err(Miss::Absent) => {
+                let place = core.posted.push(pattern, Receive::plain(region, token));
+                return Some(Quick::Pending(Handle::posted(place)));
+            }
         };
-        if message.offer != 0 || message.length > region.len() || !region.memory_type().is_host() {
-            return None;
+        core.payloads.bytes_of(&message).copy_to_host(region);
+        core.payloads.free(message.kept());
+        if core.release_credit(message.link, message.cost) {
+            self.kick(message.link);
         }
-        core.payloads.bytes_of(message).copy_to_host(region);
-        let (link, cost, length, kept) =
-            (message.link, message.cost, message.length, message.kept());
-        core.unexpected.remove(place);
-        core.payloads.free(kept);
-        if core.release_credit(link, cost) {
-            self.kick(link);
-        }
-        Some(Quick::Done(Envelope::new(stamp, length)))
+        Some(Quick::Done(Envelope::new(stamp, message.length)))
     }
 
     /// Sends a message that has been booked, and takes the booking back if the link is full.
@@ -127,9 +127,7 @@ impl Core {
         let (stamp, is_low) = (Stamp { tag, sender: peer.remote }, peer.account.spend(cost)?);
         self.statistics.received[Path::Eager as usize] += 1;
         match self.posted.take(stamp) {
-            Some(Receive { region, token, stash: None })
-                if length <= region.len() && region.memory_type().is_host() =>
-            {
+            Some(Receive { region, token, stash: None }) if fits(length, region) => {
                 payload.copy_to_host(region);
                 self.events.push_success(token, Envelope::new(stamp, length));
             }
@@ -146,4 +144,10 @@ impl Core {
         }
         Ok(())
     }
+}
+
+/// Whether the CPU can copy `length` bytes to `region`.
+#[inline(always)]
+fn fits(length: usize, region: Region) -> bool {
+    region.memory_type().is_host() && length <= region.len()
 }

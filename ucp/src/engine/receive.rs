@@ -61,7 +61,7 @@ impl Engine {
     pub fn probe(&mut self, pattern: Match) -> Result<Option<Envelope>> {
         self.check()?;
         match self.core.unexpected.find(pattern) {
-            Some((_, stamp, message)) => Ok(Some(Envelope::new(stamp, message.length))),
+            Some((stamp, message)) => Ok(Some(Envelope::new(stamp, message.length))),
             None => self.check_sender(pattern).map(|()| None),
         }
     }

@@ -1,7 +1,7 @@
 //! A hash table from a pattern to the slots of a [`Queue`] filed under it, oldest first.
 
-use super::Match;
 use super::queue::{KEPT_CAPACITY, NONE, Queue};
+use super::{Match, Miss};
 
 /// The number of buckets is a prime, and far from any power of two.
 const FEWEST_BUCKETS: usize = 97;
@@ -25,7 +25,6 @@ struct Node {
     /// The nodes of one pattern form a circle.
     newer: u32,
     older: u32,
-    bucket: u32,
 }
 
 impl Index {
@@ -40,18 +39,16 @@ impl Index {
     }
 
     /// Files the entries that have come since the last call, each under the pattern it gives.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn catch_up<K: Copy, V: Copy>(
         &mut self,
         queue: &Queue<K, V>,
         mut pattern_of: impl FnMut(K) -> Match,
     ) {
-        if self.covered != queue.latest() {
-            for (slot, entry) in queue.newer_than(self.covered) {
-                self.insert(slot, pattern_of(entry.key));
-            }
-            self.covered = queue.latest();
+        for (slot, entry) in queue.newer_than(self.covered) {
+            self.insert(slot, pattern_of(entry.key));
         }
+        self.covered = queue.latest();
     }
 
     #[inline(always)]
@@ -65,36 +62,59 @@ impl Index {
         Some(self.find(self.bucket(pattern), pattern).1).filter(|&slot| slot != NONE)
     }
 
-    /// Removes a slot that is covered, and returns what it was filed under.
+    /// Removes the oldest slot filed under `pattern`, if there is one and it is `wanted`.
     #[inline(always)]
+    pub(super) fn take_oldest(
+        &mut self,
+        pattern: &Match,
+        wanted: impl FnOnce(u32) -> bool,
+    ) -> Result<u32, Miss> {
+        let bucket = self.bucket(pattern);
+        let (before, slot) = self.find(bucket, pattern);
+        if slot == NONE {
+            return Err(Miss::Absent);
+        }
+        if !wanted(slot) {
+            return Err(Miss::Unwanted);
+        }
+        self.unlink_oldest(bucket, before, slot);
+        Ok(slot)
+    }
+
+    /// Removes a slot that is covered, and returns what it was filed under.
     pub(super) fn remove(&mut self, slot: u32) -> Match {
-        let node = self.nodes[slot as usize];
-        let bucket = node.bucket as usize;
-        let (before, oldest) = if self.buckets[bucket] == slot {
-            (NONE, slot)
-        } else {
-            self.find(bucket, &node.pattern)
-        };
-        let successor = if node.newer == slot {
+        let Node { pattern, newer, older, .. } = self.nodes[slot as usize];
+        if self.take_oldest(&pattern, |oldest| oldest == slot).is_err() {
+            self.nodes[older as usize].newer = newer;
+            self.nodes[newer as usize].older = older;
+        }
+        pattern
+    }
+
+    #[inline(always)]
+    fn unlink_oldest(&mut self, bucket: usize, before: u32, slot: u32) {
+        let Node { next_pattern, newer, older, .. } = self.nodes[slot as usize];
+        let successor = if newer == slot {
             self.patterns -= 1;
-            node.next_pattern
+            next_pattern
         } else {
-            self.nodes[node.older as usize].newer = node.newer;
-            self.nodes[node.newer as usize].older = node.older;
-            if oldest != slot {
-                return node.pattern;
-            }
-            self.nodes[node.newer as usize].next_pattern = node.next_pattern;
-            node.newer
+            self.nodes[older as usize].newer = newer;
+            let heir = &mut self.nodes[newer as usize];
+            (heir.older, heir.next_pattern) = (older, next_pattern);
+            newer
         };
         match self.nodes.get_mut(before as usize) {
             Some(before) => before.next_pattern = successor,
             None => self.buckets[bucket] = successor,
         }
         if self.patterns == 0 && self.nodes.len() > KEPT_CAPACITY {
-            *self = Self { covered: self.covered, ..Self::new() };
+            self.give_back();
         }
-        node.pattern
+    }
+
+    #[cold]
+    fn give_back(&mut self) {
+        *self = Self { covered: self.covered, ..Self::new() };
     }
 
     #[inline(always)]
@@ -103,8 +123,7 @@ impl Index {
             self.grow();
         }
         let bucket = self.bucket(&pattern);
-        let mut node =
-            Node { pattern, next_pattern: NONE, newer: slot, older: slot, bucket: bucket as u32 };
+        let mut node = Node { pattern, next_pattern: NONE, newer: slot, older: slot };
         match self.find(bucket, &pattern).1 {
             NONE => {
                 self.patterns += 1;
@@ -157,14 +176,6 @@ impl Index {
         for mut slot in std::mem::replace(&mut self.buckets, larger) {
             while let Some(&Node { pattern, next_pattern, .. }) = self.nodes.get(slot as usize) {
                 let bucket = self.bucket(&pattern);
-                let mut member = slot;
-                loop {
-                    let node = &mut self.nodes[member as usize];
-                    (node.bucket, member) = (bucket as u32, node.newer);
-                    if member == slot {
-                        break;
-                    }
-                }
                 self.nodes[slot as usize].next_pattern =
                     std::mem::replace(&mut self.buckets[bucket], slot);
                 slot = next_pattern;

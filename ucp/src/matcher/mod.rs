@@ -18,11 +18,9 @@ use tagwire_uct::WorkerId;
 use self::index::Index;
 use self::pattern::Shape;
 pub use self::pattern::{Match, Stamp};
-use self::queue::Queue;
+use self::queue::{Queue, Scan};
 use self::shapes::Shapes;
 
-/// Up to this depth a scan beats an index.
-const SHORT: usize = 16;
 /// How many shapes of pattern the messages are indexed by. Past it an index is rebuilt, which
 /// costs a few scans.
 const MESSAGE_INDEXES: usize = 8;
@@ -33,6 +31,15 @@ pub struct Place {
     pub(crate) slot: u64,
     /// Zero only in the default, which names no entry.
     pub(crate) sequence: u64,
+}
+
+/// Why nothing was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Miss {
+    /// Nothing matches.
+    Absent,
+    /// The oldest match was not wanted, and stays.
+    Unwanted,
 }
 
 /// Receives that wait for a message.
@@ -59,16 +66,18 @@ impl<R: Copy> Posted<R> {
     /// Removes the oldest receive that accepts a message with `stamp`.
     #[inline(always)]
     pub fn take(&mut self, stamp: Stamp) -> Option<R> {
-        let (head, oldest) = self.queue.iter().next()?;
-        let slot =
-            if oldest.key.accepts(stamp) { head } else { self.search(stamp.tag, stamp.sender)? };
-        self.remove(slot)
+        let slot = match self.queue.scan(|pattern| pattern.accepts(stamp)) {
+            Scan::Found(slot) => return Some(self.remove(slot)),
+            Scan::Absent => return None,
+            Scan::TooLong => self.take_from_index(stamp.tag, stamp.sender)?,
+        };
+        Some(self.queue.remove(slot))
     }
 
     /// Removes the receive at `place`, if it is still there.
     pub fn cancel(&mut self, place: Place) -> Option<R> {
         self.queue.get(place.slot as u32).filter(|entry| entry.sequence == place.sequence)?;
-        self.remove(place.slot as u32)
+        Some(self.remove(place.slot as u32))
     }
 
     /// Removes every receive whose pattern is `unwanted`, oldest first.
@@ -79,39 +88,40 @@ impl<R: Copy> Posted<R> {
             .filter(|(_, entry)| unwanted(entry.key))
             .map(|(slot, _)| slot)
             .collect();
-        slots.into_iter().filter_map(|slot| self.remove(slot)).collect()
+        slots.into_iter().map(|slot| self.remove(slot)).collect()
+    }
+
+    /// Takes the oldest receive that accepts a message out of the index, but not out of the queue.
+    #[inline(never)]
+    fn take_from_index(&mut self, tag: u64, sender: WorkerId) -> Option<u32> {
+        let stamp = Stamp { tag, sender };
+        if !self.index.covers(self.queue.latest()) {
+            self.index.catch_up(&self.queue, |pattern| {
+                self.shapes.add(pattern.shape());
+                pattern
+            });
+        }
+        let shape = self.shapes.only().or_else(|| self.shape_of_oldest(tag, sender))?;
+        let slot = self.index.take_oldest(&shape.pattern_for(stamp), |_| true).ok()?;
+        self.shapes.remove(shape);
+        Some(slot)
     }
 
     #[inline(never)]
-    fn search(&mut self, tag: u64, sender: WorkerId) -> Option<u32> {
-        let stamp = Stamp { tag, sender };
-        if self.queue.len() <= SHORT {
-            return self
-                .queue
-                .iter()
-                .find(|(_, entry)| entry.key.accepts(stamp))
-                .map(|(slot, _)| slot);
-        }
-        self.index.catch_up(&self.queue, |pattern| {
-            self.shapes.add(pattern.shape());
-            pattern
-        });
-        if let Some(shape) = self.shapes.only() {
-            return self.index.oldest(&shape.pattern_for(stamp));
-        }
-        let candidates =
-            self.shapes.iter().filter_map(|shape| self.index.oldest(&shape.pattern_for(stamp)));
-        candidates.min_by_key(|&slot| self.queue.get(slot).map(|entry| entry.sequence))
+    fn shape_of_oldest(&self, tag: u64, sender: WorkerId) -> Option<Shape> {
+        let oldest = |shape: Shape| {
+            let slot = self.index.oldest(&shape.pattern_for(Stamp { tag, sender }))?;
+            Some((self.queue[slot].sequence, shape))
+        };
+        self.shapes.iter().filter_map(oldest).min_by_key(|&(age, _)| age).map(|(_, shape)| shape)
     }
 
     #[inline(always)]
-    fn remove(&mut self, slot: u32) -> Option<R> {
-        if self.index.covers(self.queue.get(slot)?.sequence) {
+    fn remove(&mut self, slot: u32) -> R {
+        if self.index.covers(self.queue[slot].sequence) {
             self.unindex(slot);
         }
-        let receive = self.queue.get(slot)?.value;
-        self.queue.remove(slot);
-        Some(receive)
+        self.queue.remove(slot)
     }
 
     #[inline(never)]
@@ -143,63 +153,90 @@ impl<M: Copy> Unexpected<M> {
     }
 
     /// The oldest message that `pattern` accepts.
-    #[inline(always)]
-    pub fn find(&mut self, pattern: Match) -> Option<(Place, Stamp, &M)> {
-        let (head, oldest) = self.queue.iter().next()?;
-        let slot = if pattern.accepts(oldest.key) {
-            head
-        } else {
-            self.search(pattern.tag, pattern.mask, pattern.sender)?
+    pub fn find(&mut self, pattern: Match) -> Option<(Stamp, &M)> {
+        let slot = match self.queue.scan(|&stamp| pattern.accepts(stamp)) {
+            Scan::Found(slot) => slot,
+            Scan::Absent => return None,
+            Scan::TooLong => {
+                self.bring_forward(pattern.shape());
+                self.indexes[0].1.oldest(&pattern)?
+            }
         };
-        let entry = self.queue.get(slot)?;
-        Some((Place { slot: slot.into(), sequence: entry.sequence }, entry.key, &entry.value))
+        Some((self.queue[slot].key, &self.queue[slot].value))
     }
 
     /// Removes the oldest message that `pattern` accepts.
     pub fn take(&mut self, pattern: Match) -> Option<(Stamp, M)> {
-        let (place, stamp, _) = self.find(pattern)?;
-        self.remove(place).map(|message| (stamp, message))
+        self.take_if(pattern, |_| true).ok()
+    }
+
+    /// The same, unless that message is not wanted.
+    #[inline(always)]
+    pub fn take_if(
+        &mut self,
+        pattern: Match,
+        is_wanted: impl Fn(&M) -> bool,
+    ) -> Result<(Stamp, M), Miss> {
+        let slot = match self.queue.scan(|&stamp| pattern.accepts(stamp)) {
+            Scan::Found(slot) if !is_wanted(&self.queue[slot].value) => return Err(Miss::Unwanted),
+            Scan::Found(slot) if self.indexes.is_empty() => slot,
+            Scan::Found(slot) => self.unindex(slot, 0),
+            Scan::Absent => return Err(Miss::Absent),
+            Scan::TooLong => {
+                self.take_from_indexes(pattern.tag, pattern.mask, pattern.sender, is_wanted)?
+            }
+        };
+        Ok((self.queue[slot].key, self.queue.remove(slot)))
     }
 
     /// Removes the message at `place`, if it is still there.
-    #[inline(always)]
     pub fn remove(&mut self, Place { slot, sequence }: Place) -> Option<M> {
-        let message = self.queue.get(slot as u32).filter(|entry| entry.sequence == sequence)?.value;
-        if !self.indexes.is_empty() {
-            self.unindex(slot as u32, sequence);
-        }
-        self.queue.remove(slot as u32);
-        Some(message)
+        self.queue.get(slot as u32).filter(|entry| entry.sequence == sequence)?;
+        self.unindex(slot as u32, 0);
+        Some(self.queue.remove(slot as u32))
     }
 
+    /// Takes the oldest message that a pattern accepts out of every index, but not out of the queue.
     #[inline(never)]
-    fn search(&mut self, tag: u64, mask: u64, sender: Option<WorkerId>) -> Option<u32> {
-        let pattern = &Match { tag, mask, sender };
-        if self.queue.len() <= SHORT {
-            return self
-                .queue
-                .iter()
-                .find(|(_, entry)| pattern.accepts(entry.key))
-                .map(|(slot, _)| slot);
+    fn take_from_indexes(
+        &mut self,
+        tag: u64,
+        mask: u64,
+        sender: Option<WorkerId>,
+        is_wanted: impl Fn(&M) -> bool,
+    ) -> Result<u32, Miss> {
+        let pattern = Match { tag, mask, sender };
+        let is_ready = |(shape, index): &(Shape, Index)| {
+            *shape == pattern.shape() && index.covers(self.queue.latest())
+        };
+        if !self.indexes.first().is_some_and(is_ready) {
+            self.bring_forward(pattern.shape());
         }
-        let shape = pattern.shape();
+        let slot =
+            self.indexes[0].1.take_oldest(&pattern, |slot| is_wanted(&self.queue[slot].value))?;
+        Ok(if self.indexes.len() > 1 { self.unindex(slot, 1) } else { slot })
+    }
+
+    /// Makes the first index one of all messages by `shape`.
+    #[inline(never)]
+    fn bring_forward(&mut self, shape: Shape) {
         match self.indexes.iter().position(|(indexed, _)| *indexed == shape) {
-            Some(0) => {}
             Some(position) => self.indexes[..=position].rotate_right(1),
             None => {
                 self.indexes.truncate(MESSAGE_INDEXES - 1);
                 self.indexes.insert(0, (shape, Index::new()));
             }
         }
-        let (_, index) = &mut self.indexes[0];
-        index.catch_up(&self.queue, |stamp| shape.pattern_for(stamp));
-        index.oldest(pattern)
+        self.indexes[0].1.catch_up(&self.queue, |stamp| shape.pattern_for(stamp));
     }
 
+    /// Takes `slot` out of the indexes from the `first` on, and returns it.
     #[inline(never)]
-    fn unindex(&mut self, slot: u32, sequence: u64) {
-        for (_, index) in self.indexes.iter_mut().filter(|(_, index)| index.covers(sequence)) {
+    fn unindex(&mut self, slot: u32, first: usize) -> u32 {
+        let sequence = self.queue[slot].sequence;
+        for (_, index) in self.indexes[first..].iter_mut().filter(|(_, it)| it.covers(sequence)) {
             index.remove(slot);
         }
+        slot
     }
 }

@@ -1,9 +1,13 @@
 //! Entries in the order they came, any of which can be removed at once.
 
+use std::ops::Index;
+
 /// No slot.
 pub(super) const NONE: u32 = u32::MAX;
 /// An emptied queue with room for more than this gives its memory back.
 pub(super) const KEPT_CAPACITY: usize = 1 << 16;
+/// Up to this depth a scan beats an index.
+const SHORT: usize = 16;
 
 pub(super) struct Queue<K, V> {
     entries: Vec<Entry<K, V>>,
@@ -25,14 +29,17 @@ pub(super) struct Entry<K, V> {
     pub(super) value: V,
 }
 
+/// What a [scan](Queue::scan) came to.
+pub(super) enum Scan {
+    Found(u32),
+    Absent,
+    /// Only an index can tell quickly.
+    TooLong,
+}
+
 impl<K: Copy, V: Copy> Queue<K, V> {
     pub(super) fn new() -> Self {
         Self { entries: Vec::new(), oldest: NONE, newest: NONE, free: NONE, length: 0, latest: 0 }
-    }
-
-    #[inline]
-    pub(super) fn len(&self) -> usize {
-        self.length
     }
 
     #[inline]
@@ -67,9 +74,10 @@ impl<K: Copy, V: Copy> Queue<K, V> {
     }
 
     #[inline(always)]
-    pub(super) fn remove(&mut self, slot: u32) {
+    pub(super) fn remove(&mut self, slot: u32) -> V {
         let entry = &mut self.entries[slot as usize];
         entry.sequence = 0;
+        let value = entry.value;
         let (older, newer) = (entry.older, std::mem::replace(&mut entry.newer, self.free));
         self.free = slot;
         self.length -= 1;
@@ -84,6 +92,21 @@ impl<K: Copy, V: Copy> Queue<K, V> {
         if self.length == 0 {
             self.start_over();
         }
+        value
+    }
+
+    /// Looks for the oldest entry whose key `is_wanted`: at the head, and on if the queue is short.
+    #[inline(always)]
+    pub(super) fn scan(&self, is_wanted: impl Fn(&K) -> bool) -> Scan {
+        for (slot, entry) in self.iter() {
+            if is_wanted(&entry.key) {
+                return Scan::Found(slot);
+            }
+            if self.length > SHORT {
+                return Scan::TooLong;
+            }
+        }
+        Scan::Absent
     }
 
     /// All entries, oldest first.
@@ -127,5 +150,14 @@ impl<K: Copy, V: Copy> Queue<K, V> {
     #[cold]
     fn give_back(&mut self) {
         self.entries = Vec::new();
+    }
+}
+
+impl<K, V> Index<u32> for Queue<K, V> {
+    type Output = Entry<K, V>;
+
+    #[inline(always)]
+    fn index(&self, slot: u32) -> &Entry<K, V> {
+        &self.entries[slot as usize]
     }
 }

@@ -78,7 +78,7 @@ proptest! {
                 }
                 Step::Probe(pattern) => {
                     let expected = messages.iter().find(|(stamp, _)| accepts(&pattern, *stamp)).copied();
-                    prop_assert_eq!(unexpected.find(pattern).map(|(_, stamp, &id)| (stamp, id)), expected);
+                    prop_assert_eq!(unexpected.find(pattern).map(|(stamp, &id)| (stamp, id)), expected);
                 }
                 Step::CancelReceive(pick) => if let Some(&(place, id)) = receive_places.get(pick % (receive_places.len() + 1)) {
                     prop_assert_eq!(posted.cancel(place), take_first(&mut receives, |entry| entry.1 == id));

@@ -18,6 +18,8 @@ pub const LINE: usize = 2 * CELL;
 
 /// The header and the frame's word.
 const PREFIX: usize = 16;
+/// The longest body that fits one cell.
+const TINY: usize = CELL - PREFIX;
 /// From this length a body starts on a cache line, which some processors need to copy it fast.
 const ALIGNED_BODY: usize = 1024;
 
@@ -93,7 +95,7 @@ impl<M: Memory> Writer<M> {
     /// As [`Writer::try_write`] in a few instructions, if the frame fits one cell that is known to be free.
     #[inline(always)]
     pub fn try_write_tiny(&mut self, frame: Frame<'_>) -> bool {
-        let fits = frame.body.len() <= CELL - PREFIX && self.position < self.limit;
+        let fits = frame.body.len() <= TINY && self.position < self.limit;
         if fits {
             self.memory.write(
                 self.position & (self.memory.cells() - 1),
@@ -196,15 +198,20 @@ impl<M: Memory> Reader<M> {
                 break;
             }
             let (kind, length) = ((header >> 56) as u8, (header >> 32) as usize & 0xff_ffff);
-            let cells = if kind == PADDING { capacity - cell } else { cells_for(cell, length) };
-            if cells > capacity - cell {
-                return Err(Error::protocol("a record that overruns its ring"));
-            }
-            if kind != PADDING {
+            // The same as the last arm, but the compiler then knows that the body is tiny.
+            self.position += if kind != PADDING && length <= TINY {
                 let (word, body) = self.memory.read(cell, length);
-                deliver(Frame { kind, word, body })?;
-            }
-            self.position += cells;
+                deliver(Frame { kind, word, body }).map(|()| 1)?
+            } else if kind == PADDING {
+                capacity - cell
+            } else {
+                let cells = cells_for(cell, length);
+                if cells > capacity - cell {
+                    return Err(Error::protocol("a record that overruns its ring"));
+                }
+                let (word, body) = self.memory.read(cell, length);
+                deliver(Frame { kind, word, body }).map(|()| cells)?
+            };
             if self.position - released >= capacity / 8 {
                 released = self.release();
             }
@@ -230,7 +237,7 @@ pub fn body_offset(position: u64, length: usize) -> usize {
 /// The size of a record at `position`. One that is more than a cell ends where a cache line does.
 #[inline(always)]
 pub fn cells_for(position: u64, length: usize) -> u64 {
-    if length <= CELL - PREFIX {
+    if length <= TINY {
         return 1;
     }
     let cells = (body_offset(position, length) + length).div_ceil(CELL) as u64;
