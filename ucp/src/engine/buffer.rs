@@ -114,7 +114,7 @@ impl Buffer {
 
     /// The region, if it is just one with no fence: what the [quick](super::Quick) calls take.
     #[inline(always)]
-    pub fn as_region(&self) -> Option<Region> {
+    pub(crate) fn as_region(&self) -> Option<Region> {
         if let Layout::Plain(region) = self.0 { Some(region) } else { None }
     }
 

@@ -1,6 +1,6 @@
 //! What the engine tells its caller, and the names by which they refer to things.
 
-use tagwire_ucs::{Error, ErrorKind, Result};
+use tagwire_ucs::{Error, ErrorKind};
 use tagwire_uct::{LinkId, WorkerId};
 
 use crate::matcher::{Place, Stamp};
@@ -46,14 +46,6 @@ pub struct Outcome {
     pub envelope: Envelope,
     /// Why it failed, if it did.
     pub error: Option<Error>,
-}
-
-impl Outcome {
-    /// The envelope, or the error.
-    #[inline]
-    pub fn into_result(self) -> Result<Envelope> {
-        self.error.map_or(Ok(self.envelope), Err)
-    }
 }
 
 /// How the call that started an operation ended.

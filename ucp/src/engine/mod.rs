@@ -15,6 +15,7 @@ mod flush;
 mod homes;
 mod inbox;
 mod issuer;
+mod key;
 mod lent;
 mod message;
 mod outbox;
@@ -48,6 +49,7 @@ use self::events::Events;
 pub use self::flush::Flush;
 use self::homes::Homes;
 use self::issuer::Issuer;
+pub use self::key::RemoteKey;
 use self::message::{Message, Payloads};
 use self::peer::Peers;
 pub use self::quick::Quick;
@@ -55,8 +57,8 @@ use self::receive::Receive;
 pub use self::send::SendMode;
 pub use self::statistics::Statistics;
 use self::transfer::{GpuCopy, Transfer};
+pub use self::window::Registration;
 pub(crate) use self::window::Windows;
-pub use self::window::{Registration, RemoteKey};
 use crate::Context;
 use crate::credit::Pool;
 use crate::matcher::{Posted, Stamp, Unexpected};
@@ -194,7 +196,7 @@ impl Engine {
 
     /// Whether the GPU is copying for us. It takes microseconds, so a waiter should not sleep.
     #[inline]
-    pub fn is_copying(&self) -> bool {
+    pub(crate) fn is_copying(&self) -> bool {
         !self.core.copier.is_idle()
     }
 

@@ -1,4 +1,4 @@
-//! Regions registered for one-sided access, and the keys to them.
+//! Regions registered for one-sided access.
 //!
 //! A region is never lent. Its bytes are touched only by its own process, inside its lock, so
 //! unmapping is final the moment that it returns.
@@ -10,67 +10,9 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::FxHashMap;
 use tagwire_ucs::memory::{Region, Span};
 use tagwire_ucs::{Error, Result, lock};
-use tagwire_uct::WIRE_VERSION;
 
-use super::Buffer;
+use super::{Buffer, RemoteKey};
 use crate::wire::{Access, AtomicOp, Reason};
-
-/// What a peer needs to reach one registered region, and nothing else.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct RemoteKey {
-    secret: u64,
-    length: u64,
-}
-
-impl RemoteKey {
-    /// The length of [`RemoteKey::to_bytes`].
-    pub const LENGTH: usize = 20;
-    const PREFIX: [u8; 4] = [b'T', b'K', WIRE_VERSION as u8, (WIRE_VERSION >> 8) as u8];
-
-    /// The region's length in bytes.
-    pub fn region_length(&self) -> u64 {
-        self.length
-    }
-
-    /// The key as bytes, to be passed by any means.
-    pub fn to_bytes(&self) -> [u8; Self::LENGTH] {
-        let mut bytes = [0; Self::LENGTH];
-        bytes[..4].copy_from_slice(&Self::PREFIX);
-        bytes[4..12].copy_from_slice(&self.secret.to_le_bytes());
-        bytes[12..].copy_from_slice(&self.length.to_le_bytes());
-        bytes
-    }
-
-    /// Reads what [`RemoteKey::to_bytes`] wrote.
-    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let mut bytes = Span::new(bytes);
-        match (bytes.read::<[u8; 4]>(), bytes.read(), bytes.read()) {
-            (Some(Self::PREFIX), Some(secret), Some(length)) => {
-                Ok(Self { secret: u64::from_le_bytes(secret), length: u64::from_le_bytes(length) })
-            }
-            _ => Err(Error::invalid(format!(
-                "this is not a remote key of Tagwire's wire version {WIRE_VERSION}"
-            ))),
-        }
-    }
-
-    pub(super) fn access(&self, offset: u64, length: usize) -> Result<Access> {
-        if offset.checked_add(length as u64).is_none_or(|end| end > self.length) {
-            let message = format!(
-                "{length} bytes at offset {offset} lie outside a region of {} bytes",
-                self.length
-            );
-            return Err(Error::new(tagwire_ucs::ErrorKind::AccessDenied, message));
-        }
-        Ok(Access { key: self.secret, offset, length })
-    }
-}
-
-impl std::fmt::Debug for RemoteKey {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("RemoteKey").field("region_length", &self.length).finish_non_exhaustive()
-    }
-}
 
 /// A region that every worker of one context serves during its progress, until this is dropped.
 pub struct Registration {
@@ -122,10 +64,7 @@ pub(crate) struct Windows(Mutex<FxHashMap<u64, Arc<Window>>>);
 
 impl Windows {
     pub(crate) fn register(self: &Arc<Self>, region: Region) -> Result<Registration> {
-        let key = RemoteKey {
-            secret: u64::from_le_bytes(tagwire_uct::random()?),
-            length: region.len() as u64,
-        };
+        let key = RemoteKey::random(region.len())?;
         let window = Arc::new(Window { region, is_mapped: Mutex::new(true) });
         lock(&self.0).insert(key.secret, window.clone());
         Ok(Registration { windows: self.clone(), window, key })

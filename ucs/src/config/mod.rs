@@ -6,7 +6,8 @@ mod values;
 use std::time::Duration;
 
 pub use transports::{Transport, Transports};
-pub use values::{format_size, parse_duration, parse_name, parse_size};
+pub(crate) use values::parse_name;
+pub use values::{format_size, parse_duration, parse_size};
 
 use crate::{Error, Result};
 

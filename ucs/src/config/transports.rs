@@ -62,7 +62,7 @@ impl Transports {
     }
 
     /// The transports that are not in the set.
-    pub fn complement(self) -> Self {
+    fn complement(self) -> Self {
         Self(Self::ALL.0 & !self.0)
     }
 }

@@ -7,7 +7,7 @@ use crate::{Error, Result};
 const SIZE_UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
 
 /// Finds the one of `choices` that `text` names, whatever its case, and with `_` for `-`.
-pub fn parse_name<T: Copy>(
+pub(crate) fn parse_name<T: Copy>(
     text: &str,
     what: &str,
     choices: &[T],

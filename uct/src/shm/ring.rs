@@ -14,7 +14,7 @@ use crate::Frame;
 /// The unit of every position and size here: half a cache line, so that two tiny messages share one.
 pub const CELL: usize = 32;
 /// The bytes in a cache line.
-pub const LINE: usize = 2 * CELL;
+pub(super) const LINE: usize = 2 * CELL;
 
 /// The header and the frame's word.
 const PREFIX: usize = 16;
