@@ -9,7 +9,7 @@ use tagwire_ucs::memory::MemoryType;
 use tagwire_uct::Closeness;
 
 /// From this size the sender is asked to copy its share of a cross-memory transfer.
-pub(crate) const SHARED_COPY_BYTES: usize = 32 << 10;
+const SHARED_COPY_BYTES: usize = 32 << 10;
 
 /// Up to this size a [prompt](crate::engine::SendMode::Prompt) message goes through the ring.
 pub(crate) const PROMPT_BYTES: usize = 128 << 10;
@@ -190,9 +190,11 @@ pub(crate) fn relay_for(length: usize, backlog: usize, is_managed: bool) -> Path
     }
 }
 
-/// How much one side claims at a time of a transfer that the CPU copies.
-pub(crate) fn chunk_bytes(length: usize) -> usize {
-    if length < SHARED_COPY_BYTES { length } else { length.div_ceil(2).min(1 << 20) }
+/// How much one side claims at a time of a transfer that the CPU copies. In an exchange each side
+/// has its own receives to copy, and leaving half to the other would only cost a system call.
+pub(crate) fn chunk_bytes(length: usize, is_exchange: bool) -> usize {
+    let is_shared = length >= SHARED_COPY_BYTES && !is_exchange;
+    (if is_shared { length.div_ceil(2) } else { length }).min(1 << 20)
 }
 
 /// The most that one frame carries of a streamed message. Over a ring even a short one goes in

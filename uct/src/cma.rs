@@ -3,10 +3,52 @@
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use mio::net::UnixStream;
+use nix::errno::Errno;
 use tagwire_ucs::memory::Region;
 use tagwire_ucs::sys::Process;
+
+/// For this long after the peer was seen alive, its PID is taken to be its own: no process exits,
+/// is reaped and has a successor so soon. Looking costs a seventh of a 64 KiB copy.
+const SIGHTING_LASTS: Duration = Duration::from_micros(50);
+
+/// Copies to and from one peer, and never a stranger that has its PID.
+#[derive(Debug)]
+pub(crate) struct CrossMemory {
+    pub(crate) attachment: Arc<Attachment>,
+    last_seen: Option<Instant>,
+}
+
+impl CrossMemory {
+    pub(crate) fn new(attachment: Arc<Attachment>) -> Self {
+        Self { attachment, last_seen: None }
+    }
+
+    pub(crate) fn read(&mut self, address: u64, local: Region) -> io::Result<()> {
+        self.attachment.other_process()?.1.read(address, local)?;
+        self.check_unchanged()
+    }
+
+    pub(crate) fn write(&mut self, address: u64, local: Region) -> io::Result<()> {
+        self.check_unchanged()?;
+        // SAFETY: the process is not this one.
+        unsafe { self.attachment.other_process()?.1.write(address, local) }
+    }
+
+    fn check_unchanged(&mut self) -> io::Result<()> {
+        let now = Instant::now();
+        if self.last_seen.is_none_or(|seen| now - seen > SIGHTING_LASTS) {
+            let (socket, process) = self.attachment.other_process()?;
+            if !process.is_unchanged(socket.as_fd()) {
+                return Err(Errno::ESRCH.into());
+            }
+            self.last_seen = Some(now);
+        }
+        Ok(())
+    }
+}
 
 /// The socket and the process at the other end of a shared-memory link, once it is connected.
 ///
@@ -26,17 +68,6 @@ impl Attachment {
     /// Absent where the kernel gives no pidfd.
     pub(crate) fn process(&self) -> Option<&Arc<Process>> {
         self.0.get()?.1.as_ref()
-    }
-
-    pub(crate) fn read(&self, address: u64, local: Region) -> io::Result<()> {
-        let (socket, process) = self.other_process()?;
-        process.read(socket.as_fd(), address, local)
-    }
-
-    pub(crate) fn write(&self, address: u64, local: Region) -> io::Result<()> {
-        let (socket, process) = self.other_process()?;
-        // SAFETY: the process is not this one.
-        unsafe { process.write(socket.as_fd(), address, local) }
     }
 
     /// An address from a message is never used in our own memory.

@@ -7,7 +7,7 @@ use std::sync::atomic::fence;
 
 use tagwire_ucs::memory::Region;
 
-use crate::cma::Attachment;
+use crate::cma::{Attachment, CrossMemory};
 use crate::shm::{Segment, Side};
 use crate::{Loan, Loans};
 
@@ -17,7 +17,7 @@ pub struct Neighbour {
     /// The buffers that either side has lent to the other.
     pub loans: Loans,
     segment: Segment,
-    attachment: Arc<Attachment>,
+    memory: CrossMemory,
 }
 
 /// How close a neighbour's process is.
@@ -40,7 +40,7 @@ impl Neighbour {
     /// How close its process is.
     #[inline]
     pub fn closeness(&self) -> Closeness {
-        match self.attachment.process() {
+        match self.memory.attachment.process() {
             _ if self.segment.is_looped() => Closeness::SameProcess,
             Some(process) if process.is_ours() => Closeness::SameProcess,
             Some(process) if process.is_visible() => Closeness::Visible,
@@ -53,7 +53,7 @@ impl Neighbour {
     #[inline]
     pub fn recall(&mut self, loan: &Loan) -> bool {
         let is_back = !self.loans.revoke(loan)
-            || self.attachment.process().is_some_and(|process| process.has_exited());
+            || self.memory.attachment.process().is_some_and(|process| process.has_exited());
         if is_back {
             self.loans.close(loan);
         }
@@ -73,13 +73,13 @@ impl Neighbour {
     }
 
     /// Fills the host region `local` from `address` in the neighbour's memory.
-    pub fn read(&self, address: u64, local: Region) -> io::Result<()> {
-        self.attachment.read(address, local)
+    pub fn read(&mut self, address: u64, local: Region) -> io::Result<()> {
+        self.memory.read(address, local)
     }
 
     /// Copies the host region `local` to `address` in the neighbour's memory.
-    pub fn write(&self, address: u64, local: Region) -> io::Result<()> {
-        self.attachment.write(address, local)
+    pub fn write(&mut self, address: u64, local: Region) -> io::Result<()> {
+        self.memory.write(address, local)
     }
 
     /// The shared host memory through which `side` relays pieces of its messages.
@@ -92,6 +92,6 @@ impl Neighbour {
     }
 
     pub(crate) fn new(segment: Segment, attachment: Arc<Attachment>) -> Self {
-        Self { loans: Loans::new(segment.clone()), segment, attachment }
+        Self { loans: Loans::new(segment.clone()), segment, memory: CrossMemory::new(attachment) }
     }
 }

@@ -84,7 +84,10 @@ impl Core {
         let Some(region) = transfer.buffer.contiguous() else { return Site::Indirect };
         let is_host = region.memory_type().is_host();
         let wants_help = match (reach.direct(offer.memory), &offer.site) {
-            (Ok(Path::Cma), _) => is_host && transfer.length >= path::SHARED_COPY_BYTES,
+            (Ok(Path::Cma), _) => {
+                let is_exchange = self.peers[transfer.link].counts.are_both_ways();
+                is_host && path::chunk_bytes(transfer.length, is_exchange) < transfer.length
+            }
             (Ok(Path::GpuIpc), Site::Exported(_)) => !is_host && !self.issuer(transfer.link).is_us,
             (Ok(Path::GpuIpc), _) => !is_host,
             _ => false,

@@ -34,6 +34,11 @@ impl Lending {
 impl Core {
     /// Claims a chunk, and copies it or has the GPU start to.
     pub(super) fn copy_chunk(&mut self, key: usize) -> Turn {
+        let transfer = &self.transfers[key];
+        let is_helping = transfer.path == Path::Cma && !transfer.traits.is_receive;
+        if is_helping && self.peers[transfer.link].counts.are_both_ways() {
+            return Turn::Waiting;
+        }
         let Some((chunk, ours, is_on_gpu)) = self.claim_chunk(key) else { return Turn::Idle };
         let is_copied = if self.transfers[key].path == Path::Cma {
             self.copy_across(key, chunk.start, ours)
@@ -90,9 +95,13 @@ impl Core {
     fn claim_chunk(&mut self, key: usize) -> Option<(Range<usize>, Region, bool)> {
         let transfer = &mut self.transfers[key];
         let (lending, whole) = (transfer.lending.as_mut()?, transfer.buffer.contiguous()?);
-        let loans = &self.peers[transfer.link].neighbour.as_ref()?.loans;
+        let peer = &self.peers[transfer.link];
+        let loans = &peer.neighbour.as_ref()?.loans;
         let is_on_gpu = !whole.memory_type().is_host() && !lending.their_memory.is_host();
-        let wanted = if is_on_gpu { transfer.length } else { path::chunk_bytes(transfer.length) };
+        let wanted = match transfer.length {
+            length if is_on_gpu => length,
+            length => path::chunk_bytes(length, peer.counts.are_both_ways()),
+        };
         let chunk = loans.claim(&mut lending.loan, transfer.length, wanted)?;
         let ours = whole.skip(chunk.start).take(chunk.len());
         Some((chunk, ours, is_on_gpu))
@@ -103,7 +112,7 @@ impl Core {
         let transfer = &self.transfers[key];
         let peer = &mut self.peers[transfer.link];
         let (Some(Lending { theirs: Site::Address(start), .. }), Some(neighbour), true) =
-            (&transfer.lending, &peer.neighbour, ours.memory_type().is_host())
+            (&transfer.lending, &mut peer.neighbour, ours.memory_type().is_host())
         else {
             return false;
         };

@@ -88,6 +88,13 @@ pub(super) struct Counts {
     pub(super) accesses: usize,
 }
 
+impl Counts {
+    /// Whether each side has something to receive from the other, and so no time to help it.
+    pub(super) fn are_both_ways(&self) -> bool {
+        self.outgoing > 0 && self.transfers > self.outgoing
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Queued {
     Transfer(u64),

@@ -56,33 +56,25 @@ impl Process {
         has_event(&mut [PollFd::new(self.pidfd.as_fd(), PollFlags::POLLIN)])
     }
 
-    /// Fills the host region `local` from `address` in the process, which still holds `socket` open.
-    pub fn read(&self, socket: BorrowedFd<'_>, address: u64, local: Region) -> io::Result<()> {
-        self.copy(libc::process_vm_readv, address, local)?;
-        self.check_unchanged(socket)
+    /// Fills the host region `local` from `address` in whichever process has the PID: see
+    /// [`Self::is_unchanged`].
+    pub fn read(&self, address: u64, local: Region) -> io::Result<()> {
+        self.copy(libc::process_vm_readv, address, local)
     }
 
-    /// Copies the host region `local` to `address` in the process, which still holds `socket` open.
+    /// Copies the host region `local` to `address` in whichever process has the PID.
     ///
     /// # Safety
     /// If the process is this one, the range at `address` must be ours to write.
-    pub unsafe fn write(
-        &self,
-        socket: BorrowedFd<'_>,
-        address: u64,
-        local: Region,
-    ) -> io::Result<()> {
-        self.check_unchanged(socket)?;
+    pub unsafe fn write(&self, address: u64, local: Region) -> io::Result<()> {
         self.copy(libc::process_vm_writev, address, local)
     }
 
-    /// An exit frees the PID for a stranger; an `exec` keeps the PID but closes the socket.
-    fn check_unchanged(&self, socket: BorrowedFd<'_>) -> io::Result<()> {
+    /// Whether the PID still names the program that holds `socket` open. An exit frees the PID for
+    /// a stranger; an `exec` keeps the PID but closes the socket.
+    pub fn is_unchanged(&self, socket: BorrowedFd<'_>) -> bool {
         let exit = PollFd::new(self.pidfd.as_fd(), PollFlags::POLLIN);
-        if has_event(&mut [exit, PollFd::new(socket, PollFlags::empty())]) {
-            return Err(Errno::ESRCH.into());
-        }
-        Ok(())
+        !has_event(&mut [exit, PollFd::new(socket, PollFlags::empty())])
     }
 
     fn copy(&self, call: CrossCopy, mut address: u64, mut local: Region) -> io::Result<()> {
