@@ -10,6 +10,8 @@ use tagwire_uct::Closeness;
 
 /// From this size the sender is asked to copy its share of a cross-memory transfer.
 const SHARED_COPY_BYTES: usize = 32 << 10;
+/// What a receiver copies while its request for help and the answer travel.
+const HEAD_START_BYTES: usize = 4 << 10;
 
 /// Up to this size a [prompt](crate::engine::SendMode::Prompt) message goes through the ring.
 pub(crate) const PROMPT_BYTES: usize = 128 << 10;
@@ -108,6 +110,38 @@ pub(crate) enum Exposure {
     Open,
 }
 
+/// What one side expects to copy of a transfer. The other may be late, or may not come at all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Part {
+    Whole,
+    Half,
+    /// A little over half, for the receiver of a message that travels alone.
+    HeadStart,
+}
+
+/// Tells an exchange, in which a sender has its own receives to copy, from a one-way flow. Asking
+/// such a sender for help would cost a system call, and leave half the bytes in the wrong cache.
+#[derive(Default)]
+pub(crate) struct Exchange {
+    /// How much more we receive without asking.
+    unshared: usize,
+}
+
+impl Exchange {
+    /// Notes that `outgoing` bytes were under way while something was incoming. They count twice,
+    /// since the next round's messages often come before our own are sent.
+    pub(crate) fn overlap(&mut self, outgoing: usize) {
+        self.unshared = self.unshared.max(outgoing.saturating_mul(2));
+    }
+
+    /// Whether the sender should share the copy of `length` bytes.
+    pub(crate) fn should_share(&mut self, length: usize) -> bool {
+        let is_covered = length <= self.unshared;
+        self.unshared = self.unshared.saturating_sub(length);
+        length >= SHARED_COPY_BYTES && !is_covered
+    }
+}
+
 /// The longest message from host memory that is sent without waiting for its receive.
 #[inline]
 pub(crate) fn eager_limit(transport: Transport) -> usize {
@@ -190,11 +224,14 @@ pub(crate) fn relay_for(length: usize, backlog: usize, is_managed: bool) -> Path
     }
 }
 
-/// How much one side claims at a time of a transfer that the CPU copies. In an exchange each side
-/// has its own receives to copy, and leaving half to the other would only cost a system call.
-pub(crate) fn chunk_bytes(length: usize, is_exchange: bool) -> usize {
-    let is_shared = length >= SHARED_COPY_BYTES && !is_exchange;
-    (if is_shared { length.div_ceil(2) } else { length }).min(1 << 20)
+/// How much a side claims at a time of a transfer that the CPU copies, by its `part` in that.
+pub(crate) fn chunk_bytes(length: usize, part: Part) -> usize {
+    let wanted = match part {
+        Part::Whole => length,
+        Part::Half => length.div_ceil(2),
+        Part::HeadStart => length.div_ceil(2) + HEAD_START_BYTES,
+    };
+    wanted.min(1 << 20)
 }
 
 /// The most that one frame carries of a streamed message. Over a ring even a short one goes in
@@ -219,6 +256,16 @@ mod tests {
     use MemoryType::{Cuda, CudaManaged, Host, Rocm};
 
     use super::*;
+
+    #[test]
+    fn a_copy_is_shared_unless_the_peer_has_as_much_to_receive() {
+        let mut exchange = Exchange::default();
+        assert_eq!([1 << 10, 1 << 20].map(|length| exchange.should_share(length)), [false, true]);
+        exchange.overlap(64 << 10);
+        assert!(exchange.should_share(1 << 20));
+        exchange.overlap(1 << 20);
+        assert_eq!([1 << 20; 3].map(|length| exchange.should_share(length)), [false, false, true]);
+    }
 
     #[test]
     fn the_table_of_paths() {

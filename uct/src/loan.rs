@@ -127,6 +127,14 @@ impl Loans {
         word & GENERATION != loan.generation || word & REVOKED != 0
     }
 
+    /// Ends a loan on which nobody is copying or will claim again.
+    #[inline]
+    pub fn close(&mut self, loan: &Loan) {
+        if loan.table == Side::Ours {
+            self.used.try_remove(loan.slot.into());
+        }
+    }
+
     pub(crate) fn new(segment: Segment) -> Self {
         Self { segment, used: Slab::new(), opened: 0 }
     }
@@ -137,13 +145,6 @@ impl Loans {
     pub(crate) fn revoke(&self, loan: &Loan) -> bool {
         let theirs = COPYING & !loan.role().0;
         self.update(loan, |word| Some(word | REVOKED)).is_some_and(|word| word & theirs != 0)
-    }
-
-    #[inline]
-    pub(crate) fn close(&mut self, loan: &Loan) {
-        if loan.table == Side::Ours {
-            self.used.try_remove(loan.slot.into());
-        }
     }
 
     #[inline]

@@ -8,7 +8,7 @@ use super::Core;
 use super::lent::Lending;
 use super::transfer::Stage;
 use crate::Path;
-use crate::path::{self, End, Exposure, Reach};
+use crate::path::{End, Exposure, Part, Reach};
 use crate::wire::{Accept, Area, Control, Offer, Site};
 
 impl Site {
@@ -49,9 +49,14 @@ impl Core {
 
         let transfer = &mut self.transfers[key];
         let (loan, theirs, their_memory) = (Loan::join(offer.loan), offer.site, offer.memory);
-        transfer.lending = Some(Lending { loan, shown: None, theirs, their_memory });
+        let part = match site.exposure() {
+            Exposure::Open if self.peers[transfer.link].counts.transfers == 1 => Part::HeadStart,
+            Exposure::Open => Part::Half,
+            _ => Part::Whole,
+        };
+        transfer.lending = Some(Lending { loan, shown: None, theirs, their_memory, part });
         (transfer.path, transfer.stage) = (route.path, Stage::Lent);
-        if site.exposure() != Exposure::Open {
+        if part == Part::Whole {
             return self.make_runnable(key);
         }
         self.accept(key, route.path, site);
@@ -85,8 +90,9 @@ impl Core {
         let is_host = region.memory_type().is_host();
         let wants_help = match (reach.direct(offer.memory), &offer.site) {
             (Ok(Path::Cma), _) => {
-                let is_exchange = self.peers[transfer.link].counts.are_both_ways();
-                is_host && path::chunk_bytes(transfer.length, is_exchange) < transfer.length
+                let peer = &mut self.peers[transfer.link];
+                peer.exchange.overlap(peer.counts.outgoing_bytes);
+                is_host && peer.exchange.should_share(transfer.length)
             }
             (Ok(Path::GpuIpc), Site::Exported(_)) => !is_host && !self.issuer(transfer.link).is_us,
             (Ok(Path::GpuIpc), _) => !is_host,

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use tagwire_uct::WorkerId;
 
+use super::peer::Parked;
 use super::{Engine, Envelope, Event, Outcome, Token};
 
 #[derive(Default)]
@@ -44,18 +45,25 @@ impl Events {
         self.order.push_back(Entry { token, tag, length, sender: Some(sender) });
     }
 
+    /// Reports a completion that was held back, if there is one. A success is not made an [`Event`]:
+    /// reading that back would wait for the frame that has just been written.
+    #[inline(always)]
+    pub(super) fn release(&mut self, parked: Option<Parked>) {
+        match parked {
+            Some(Parked { token, outcome: Outcome { envelope, error: None }, .. }) => {
+                self.push_success(token, envelope)
+            }
+            Some(Parked { token, outcome, .. }) => self.push(Event::Done(token, outcome)),
+            None => {}
+        }
+    }
+
     pub(super) fn push(&mut self, event: Event) {
         if let Event::Done(token, Outcome { envelope, error: None }) = event {
             return self.push_success(token, envelope);
         }
         self.order.push_back(Entry { token: 0, tag: 0, length: 0, sender: None });
         self.others.push_back(event);
-    }
-}
-
-impl Extend<Event> for Events {
-    fn extend<I: IntoIterator<Item = Event>>(&mut self, events: I) {
-        events.into_iter().for_each(|event| self.push(event));
     }
 }
 

@@ -6,13 +6,19 @@
 use tagwire_ucs::Result;
 use tagwire_ucs::gpu::Device;
 use tagwire_ucs::memory::Region;
-use tagwire_uct::gpu::Home;
+use tagwire_uct::LinkId;
+use tagwire_uct::gpu::{self, Export, Home, Imported};
 
 use super::Core;
 use crate::wire::Site;
 
-/// The allocations of the latest send and the latest receive, each with that transfer's number.
-pub(super) type Homes = [Option<(u64, Home)>; 2];
+#[derive(Default)]
+pub(super) struct Homes {
+    /// The allocations of the latest send and the latest receive, each with that transfer's number.
+    ours: [Option<(u64, Home)>; 2],
+    /// The number of the latest transfer that mapped a peer's.
+    importer: u64,
+}
 
 impl Core {
     /// Whether a transfer's buffer may be touched yet. A GPU context's first transfer loads our
@@ -42,15 +48,39 @@ impl Core {
         Site::of(region, || self.home(key, region).ok()?.export(region).ok())
     }
 
+    /// Maps `length` bytes at `export`, which the peer of `link` gave, for copies by `device`.
+    pub(super) fn import(
+        &self,
+        link: LinkId,
+        export: &Export,
+        length: usize,
+        device: &'static Device,
+    ) -> Option<Imported> {
+        let exporter = self.peers[link].remote.to_bits();
+        let latest = self.key_of(self.homes.importer).map(|key| &self.transfers[key]);
+        let beside =
+            latest.and_then(|it| it.imported.as_ref()?.beside(export, exporter, length, device));
+        let limit = self.context.config().gpu_import_limit;
+        beside.or_else(|| gpu::import(export, exporter, length, device, limit).ok())
+    }
+
+    /// Has a transfer hold a mapping, and returns the mapped bytes for that transfer's copies.
+    pub(super) fn keep_imported(&mut self, key: usize, imported: Imported) -> Region {
+        let transfer = &mut self.transfers[key];
+        self.homes.importer = transfer.id;
+        // SAFETY: the transfer keeps the mapping, and outlives its copies.
+        unsafe { transfer.imported.insert(imported).region() }
+    }
+
     /// The allocation of the GPU memory `region`, which is in the buffer of a transfer.
     #[inline]
     pub(super) fn home(&mut self, key: usize, region: Region) -> Result<&mut Home> {
         let transfer = &self.transfers[key];
         let (id, way) = (transfer.id, usize::from(transfer.traits.is_receive));
-        let is_known = self.homes[way]
+        let is_known = self.homes.ours[way]
             .as_ref()
             .is_some_and(|(user, home)| home.holds(region) && self.key_of(*user).is_some());
-        match (is_known, &mut self.homes[way]) {
+        match (is_known, &mut self.homes.ours[way]) {
             (true, Some((user, home))) => {
                 *user = id;
                 Ok(home)

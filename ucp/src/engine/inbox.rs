@@ -160,7 +160,7 @@ impl Core {
                     .announced(link, id)
                     .filter(|&key| !matches!(self.transfers[key].stage, Stage::Asked(_)))
                 {
-                    self.succeed(key, None);
+                    self.succeed_lent(key, None);
                 }
             }
             Control::Decline(0, reason) => self.peers[link].refused_put = Some(reason.to_error()),
@@ -177,7 +177,7 @@ impl Core {
                     .receive_of(link, id)
                     .filter(|&key| matches!(self.transfers[key].stage, Stage::Lent))
                 {
-                    self.succeed(key, None);
+                    self.succeed_lent(key, None);
                 }
             }
             Control::HandBack(id) => {

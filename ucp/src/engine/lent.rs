@@ -6,13 +6,13 @@ use std::io::ErrorKind;
 use std::ops::Range;
 
 use tagwire_ucs::memory::{self, MemoryType, Region};
+use tagwire_uct::Loan;
 use tagwire_uct::local::{self, Shown};
-use tagwire_uct::{Loan, gpu};
 
 use super::Core;
 use super::transfer::{Stage, Turn};
 use crate::Path;
-use crate::path::{self, End, Exposure};
+use crate::path::{self, End, Exposure, Part};
 use crate::wire::{Control, Site};
 
 /// Our side of a loan.
@@ -22,23 +22,25 @@ pub(super) struct Lending {
     pub(super) shown: Option<Shown>,
     pub(super) theirs: Site,
     pub(super) their_memory: MemoryType,
+    pub(super) part: Part,
 }
 
 impl Lending {
     /// The sender's side, before the receiver has answered.
     pub(super) fn offered(loan: Loan, shown: Option<Shown>) -> Self {
-        Self { loan, shown, theirs: Site::Private, their_memory: MemoryType::Host }
+        Self {
+            loan,
+            shown,
+            theirs: Site::Private,
+            their_memory: MemoryType::Host,
+            part: Part::Half,
+        }
     }
 }
 
 impl Core {
     /// Claims a chunk, and copies it or has the GPU start to.
     pub(super) fn copy_chunk(&mut self, key: usize) -> Turn {
-        let transfer = &self.transfers[key];
-        let is_helping = transfer.path == Path::Cma && !transfer.traits.is_receive;
-        if is_helping && self.peers[transfer.link].counts.are_both_ways() {
-            return Turn::Waiting;
-        }
         let Some((chunk, ours, is_on_gpu)) = self.claim_chunk(key) else { return Turn::Idle };
         let is_copied = if self.transfers[key].path == Path::Cma {
             self.copy_across(key, chunk.start, ours)
@@ -76,8 +78,8 @@ impl Core {
         let (link, id, offer) = (transfer.link, transfer.id, transfer.offer);
         match (is_copied, is_last, transfer.traits.is_receive) {
             (true, false, _) => self.make_runnable(key),
-            (true, true, true) => self.succeed(key, Some(Control::Received(offer))),
-            (true, true, false) => self.succeed(key, Some(Control::Pushed(id))),
+            (true, true, true) => self.succeed_lent(key, Some(Control::Received(offer))),
+            (true, true, false) => self.succeed_lent(key, Some(Control::Pushed(id))),
             (false, _, false) => self.queue_control(link, Control::HandBack(id)),
             (false, _, true) => {
                 let reach = peer.reach(self.context.config().transports);
@@ -91,16 +93,29 @@ impl Core {
         }
     }
 
+    /// Ends a transfer of which the peer has copied all that it ever will. Its loan needs no
+    /// recall, which would take the word's cache line from the peer.
+    #[inline]
+    pub(super) fn succeed_lent(&mut self, key: usize, notice: Option<Control>) {
+        let transfer = &mut self.transfers[key];
+        if transfer.copies == 0
+            && let Some(neighbour) = &mut self.peers[transfer.link].neighbour
+            && let Some(lending) = transfer.lending.take()
+        {
+            neighbour.loans.close(&lending.loan);
+        }
+        self.succeed(key, notice);
+    }
+
     /// Where the chunk is in the message and in our buffer, and whether both buffers are on a GPU.
     fn claim_chunk(&mut self, key: usize) -> Option<(Range<usize>, Region, bool)> {
         let transfer = &mut self.transfers[key];
         let (lending, whole) = (transfer.lending.as_mut()?, transfer.buffer.contiguous()?);
-        let peer = &self.peers[transfer.link];
-        let loans = &peer.neighbour.as_ref()?.loans;
+        let loans = &self.peers[transfer.link].neighbour.as_ref()?.loans;
         let is_on_gpu = !whole.memory_type().is_host() && !lending.their_memory.is_host();
         let wanted = match transfer.length {
             length if is_on_gpu => length,
-            length => path::chunk_bytes(length, peer.counts.are_both_ways()),
+            length => path::chunk_bytes(length, lending.part),
         };
         let chunk = loans.claim(&mut lending.loan, transfer.length, wanted)?;
         let ours = whole.skip(chunk.start).take(chunk.len());
@@ -132,7 +147,7 @@ impl Core {
     fn their_buffer(&mut self, key: usize, ours: Region) -> Option<Region> {
         let is_mapped = self.transfers[key].path == Path::GpuIpc && !ours.memory_type().is_host();
         let device = if is_mapped { Some(self.home(key, ours).ok()?.device()) } else { None };
-        let transfer = &mut self.transfers[key];
+        let transfer = &self.transfers[key];
         match (&transfer.lending.as_ref()?.theirs, device) {
             (Site::Local(shown), _)
                 if transfer.path == Path::LocalCopy && transfer.traits.is_receive =>
@@ -141,12 +156,8 @@ impl Core {
                 unsafe { local::find(*shown) }
             }
             (Site::Exported(export), Some(device)) => {
-                let exporter = self.peers[transfer.link].remote.to_bits();
-                let limit = self.context.config().gpu_import_limit;
-                let imported =
-                    gpu::import(export, exporter, transfer.length, device, limit).ok()?;
-                // SAFETY: the transfer keeps the mapping, and outlives its copies.
-                Some(unsafe { transfer.imported.insert(imported).region() })
+                let imported = self.import(transfer.link, export, transfer.length, device)?;
+                Some(self.keep_imported(key, imported))
             }
             _ => None,
         }

@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use tagwire_ucs::memory::Span;
 use tagwire_uct::{Frame, Interface, LinkId, Sent};
 
+use super::Core;
 use super::peer::{Peer, Queued};
 use super::transfer::Stage;
-use super::{Core, Event};
 use crate::wire::Control;
 
 impl Core {
@@ -76,9 +76,7 @@ impl Core {
             let frame = Frame { kind, word, body: Span::new(&self.head) };
             match if io.send_tiny(link, frame) { Sent::Done } else { io.send(link, &[], frame) } {
                 Sent::Full => break,
-                Sent::Done => self
-                    .events
-                    .extend(parked.take().map(|parked| Event::Done(parked.token, parked.outcome))),
+                Sent::Done => self.events.release(parked.take()),
                 Sent::Gathered(mark) => {
                     peer.unwritten.extend(parked.take().map(|parked| (mark, parked)))
                 }
@@ -131,7 +129,7 @@ impl Core {
             if mark > written && parked.needs_link {
                 (parked.outcome.error, peer.lost_sends) = (peer.failure.clone(), true);
             }
-            self.events.push(Event::Done(parked.token, parked.outcome));
+            self.events.release(Some(parked));
         }
         count > 0
     }

@@ -14,7 +14,7 @@ use super::relay::Relay;
 use super::{Flush, Outcome, Token};
 use crate::credit::{ALLOWANCE, Account};
 use crate::matcher::Place;
-use crate::path::{self, Reach};
+use crate::path::{self, Exchange, Reach};
 use crate::wire::{Control, Offer};
 
 pub(super) struct Peer {
@@ -45,6 +45,7 @@ pub(super) struct Peer {
     pub(super) offers: FxHashMap<u64, Inbound>,
 
     pub(super) counts: Counts,
+    pub(super) exchange: Exchange,
     pub(super) nudges: Nudges,
     pub(super) farewell: Farewell,
     pub(super) failure: Option<Error>,
@@ -86,13 +87,6 @@ pub(super) struct Counts {
     pub(super) announced: usize,
     /// Those of them that are one-sided.
     pub(super) accesses: usize,
-}
-
-impl Counts {
-    /// Whether each side has something to receive from the other, and so no time to help it.
-    pub(super) fn are_both_ways(&self) -> bool {
-        self.outgoing > 0 && self.transfers > self.outgoing
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -139,6 +133,7 @@ impl Peer {
             flushes: Flushes::default(),
             offers: FxHashMap::default(),
             counts: Counts::default(),
+            exchange: Exchange::default(),
             nudges: Nudges::default(),
             farewell: Farewell::default(),
             failure: None,

@@ -122,14 +122,23 @@ impl Engine {
             (true, is_put, is_access);
         peer.counts.outgoing += 1;
         peer.counts.outgoing_bytes += envelope.length;
+        if peer.counts.transfers > peer.counts.outgoing {
+            peer.exchange.overlap(peer.counts.outgoing_bytes);
+        }
         let (id, is_first) = (transfer.id, peer.sends.is_empty());
         if is_access && std::mem::take(&mut peer.is_fenced) {
             peer.sends.push_back(Queued::Fence);
         }
-        peer.sends.push_back(Queued::Transfer(id));
-        if is_first {
+        if !(peer.sends.is_empty() && self.core.announce(&mut self.io, key)) {
+            self.core.peers[link].sends.push_back(Queued::Transfer(id));
+            if is_first {
+                self.kick(link);
+            }
+        } else if !self.core.transfers.contains(key) {
+            // It is over, but for what its end has queued.
             self.kick(link);
         }
+        self.io.disarm();
         Started::Pending(Handle::send(id))
     }
 
@@ -176,6 +185,7 @@ impl Core {
     }
 
     /// Books that the peer has heard of a transfer, which now waits for its answer.
+    #[inline(always)]
     pub(super) fn await_answer(&mut self, key: usize, stage: Stage) {
         let transfer = &mut self.transfers[key];
         let Peer { counts, flushes, .. } = &mut self.peers[transfer.link];

@@ -8,7 +8,7 @@ use tagwire_uct::gpu::Imported;
 use super::lent::Lending;
 use super::peer::{Inbound, Parked};
 use super::stream::Staging;
-use super::{Buffer, Core, Envelope, Event, Outcome, SendMode, Token};
+use super::{Buffer, Core, Envelope, Outcome, SendMode, Token};
 use crate::Path;
 use crate::wire::{Area, Control, Label, Offer, Piece, Reason, Request};
 
@@ -96,7 +96,7 @@ pub(super) enum Turn {
 }
 
 impl Core {
-    #[inline]
+    #[inline(always)]
     pub(super) fn start_transfer(
         &mut self,
         link: LinkId,
@@ -305,7 +305,7 @@ impl Core {
                 None => {}
             }
         }
-        self.events.extend(parked.map(|parked| Event::Done(parked.token, parked.outcome)));
+        self.events.release(parked);
         self.attend(link);
         true
     }

@@ -19,7 +19,7 @@ pub use device::Device;
 pub use fence::Fence;
 pub use owned::{Mapping, Pinned};
 pub use runtime::{Block, Card, IpcHandle, Move};
-pub use stream::{Mark, Stream};
+pub use stream::{Mark, Sequel, Stream};
 
 pub(crate) use owned::Memory;
 pub(crate) use vendor::{Vendor, detect};

@@ -23,9 +23,19 @@ pub struct Stream {
 /// A point in a [`Stream`].
 pub struct Mark(Signal);
 
+/// What follows a [`Mark`] in its stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sequel {
+    /// Nothing yet, so what counts is how soon the mark is seen.
+    Pause,
+    /// More copies, which the mark should not hold up.
+    More,
+}
+
 enum Signal {
     /// The stream stores this count in host memory, which is quicker to see than an event.
     Flag(u32),
+    /// It delays the next copy less than that store does.
     Event(Fence),
 }
 
@@ -128,13 +138,13 @@ impl Stream {
     }
 
     /// Marks the end of the work queued so far.
-    pub fn mark(&mut self) -> Result<Mark> {
+    pub fn mark(&mut self, sequel: Sequel) -> Result<Mark> {
         let runtime = self.device.enter()?;
         let StreamParts { handle, pages_on_device, ref mut marks, .. } = *self.parts;
         *marks = marks.wrapping_add(1);
         // SAFETY: the stream is ours, and the flag is pinned for as long as the stream lives.
         unsafe {
-            if runtime.write_flag(handle, pages_on_device, *marks) {
+            if sequel == Sequel::Pause && runtime.write_flag(handle, pages_on_device, *marks) {
                 return Ok(Mark(Signal::Flag(*marks)));
             }
             Fence::record(self.device, &runtime, handle).map(|fence| Mark(Signal::Event(fence)))

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use tagwire_ucs::gpu::{Device, Mark};
+use tagwire_ucs::gpu::{Device, Mark, Sequel};
 use tagwire_ucs::memory::{self, Region};
 use tagwire_ucs::{Error, Result};
 
@@ -96,8 +96,13 @@ impl Copier {
     #[inline]
     pub fn launch(&mut self) {
         if !self.queued.is_empty() {
-            self.launch_queued();
+            self.launch_queued(Sequel::Pause);
         }
+    }
+
+    /// As [`Self::launch`], when the next launch is about to follow.
+    pub fn launch_before_more(&mut self) {
+        self.launch_queued(Sequel::More);
     }
 
     /// As [`Self::launch`], unless the device is busy and the queue is small. What gathers meanwhile
@@ -135,7 +140,7 @@ impl Copier {
         self.lane_for(device).map(drop)
     }
 
-    fn launch_queued(&mut self) {
+    fn launch_queued(&mut self, sequel: Sequel) {
         let mut queued = std::mem::take(&mut self.queued);
         let (mut blocks, mut open) = (Blocks::default(), OpenBatch::default());
         for Queued { from, to, ticket } in queued.drain(..) {
@@ -146,7 +151,7 @@ impl Copier {
             open.copies += 1;
             open.bytes = open.bytes.saturating_add(to.len());
         }
-        self.close(open);
+        self.close(open, sequel);
         (self.queued, self.queued_bytes) = (queued, 0);
     }
 
@@ -170,7 +175,7 @@ impl Copier {
         let lane = match open.lane {
             Some(lane) if self.lanes[lane].stream.device() == device => lane,
             _ => {
-                self.close(std::mem::take(open));
+                self.close(std::mem::take(open), Sequel::Pause);
                 *open.lane.insert(self.lane_for(device)?)
             }
         };
@@ -189,13 +194,13 @@ impl Copier {
         Ok(self.lanes.len() - 1)
     }
 
-    fn close(&mut self, OpenBatch { lane, copies, bytes }: OpenBatch) {
+    fn close(&mut self, OpenBatch { lane, copies, bytes }: OpenBatch, sequel: Sequel) {
         if copies == 0 {
             return;
         }
         let is_timed = bytes <= LONGEST_TIMED && self.batches.is_empty();
         let running = lane.map(|lane| {
-            let mark = self.lanes[lane].close()?;
+            let mark = self.lanes[lane].close(sequel)?;
             let (scratch_end, now) = (self.lanes[lane].scratch.position(), Instant::now());
             let began = is_timed.then_some(now);
             Ok(Running { lane, mark, scratch_end, began, last_seen: now, last_checked: now })

@@ -30,7 +30,7 @@ static CACHE: Mutex<Cache> =
 #[derive(Clone)]
 pub struct Imported {
     region: Region,
-    _mapping: Arc<Mapping>,
+    mapping: Arc<Mapped>,
 }
 
 impl Imported {
@@ -41,6 +41,32 @@ impl Imported {
     #[inline]
     pub unsafe fn region(&self) -> Region {
         self.region
+    }
+
+    /// As [`import`] with no lock, if `export` is in the same allocation as this.
+    #[inline]
+    pub fn beside(
+        &self,
+        export: &Export,
+        exporter: u64,
+        length: usize,
+        device: &'static Device,
+    ) -> Option<Self> {
+        let is_same = self.mapping.key == Key { exporter, id: export.id, device };
+        is_same.then(|| Self::part(self.mapping.clone(), export.offset, length).ok())?
+    }
+
+    #[inline]
+    fn part(mapping: Arc<Mapped>, offset: u64, length: usize) -> Result<Self> {
+        // SAFETY: the region is kept together with the mapping.
+        let whole = unsafe { mapping.memory.region() };
+        match usize::try_from(offset).ok().and_then(|offset| whole.part(offset, length)) {
+            Some(region) => Ok(Self { region, mapping }),
+            None => Err(Error::protocol(format_args!(
+                "a range of {length} bytes at offset {offset} in a GPU allocation of {}",
+                whole.len()
+            ))),
+        }
     }
 }
 
@@ -65,15 +91,7 @@ pub fn import(
     let key = Key { exporter, id: export.id, device };
     let known = lock(&CACHE).use_again(key, &export.handle);
     let mapping = known.map_or_else(|| map(key, &export.handle, limit), Ok)?;
-    // SAFETY: the region is kept together with the mapping.
-    let (whole, offset) = (unsafe { mapping.region() }, export.offset);
-    match usize::try_from(offset).ok().and_then(|offset| whole.part(offset, length)) {
-        Some(region) => Ok(Imported { region, _mapping: mapping }),
-        None => Err(Error::protocol(format_args!(
-            "a range of {length} bytes at offset {offset} in a GPU allocation of {}",
-            whole.len()
-        ))),
-    }
+    Imported::part(mapping, export.offset, length)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -83,8 +101,13 @@ struct Key {
     device: &'static Device,
 }
 
+struct Mapped {
+    key: Key,
+    memory: Mapping,
+}
+
 struct Entry {
-    mapping: Arc<Mapping>,
+    mapping: Arc<Mapped>,
     handle: IpcHandle,
     last_use: u64,
 }
@@ -105,7 +128,7 @@ struct Cache {
 }
 
 #[cold]
-fn map(key: Key, handle: &IpcHandle, limit: usize) -> Result<Arc<Mapping>> {
+fn map(key: Key, handle: &IpcHandle, limit: usize) -> Result<Arc<Mapped>> {
     // CUDA refuses while we map what was at that address before, or map it in another context.
     // That is likely this exporter's, but may be from another worker of its process.
     let retry_without = |error, may_be_in_the_way: &dyn Fn(&Key) -> bool| {
@@ -119,7 +142,7 @@ fn map(key: Key, handle: &IpcHandle, limit: usize) -> Result<Arc<Mapping>> {
     let mapping = Mapping::new(key.device, handle)
         .or_else(|error| retry_without(error, &|other| other.exporter == key.exporter))
         .or_else(|error| retry_without(error, &|_| true))
-        .map(Arc::new)?;
+        .map(|memory| Arc::new(Mapped { key, memory }))?;
     let mut cache = lock(&CACHE);
     cache.plan_sweep(limit.min(RESIDENT_BYTES))?;
     cache.uses += 1;
@@ -146,7 +169,7 @@ fn sweep(resident_bytes: usize) {
 
 impl Cache {
     #[inline]
-    fn use_again(&mut self, key: Key, handle: &IpcHandle) -> Option<Arc<Mapping>> {
+    fn use_again(&mut self, key: Key, handle: &IpcHandle) -> Option<Arc<Mapped>> {
         let entry = self.entries.get_mut(&key).filter(|entry| entry.handle == *handle)?;
         self.uses += 1;
         entry.last_use = self.uses;
@@ -166,7 +189,7 @@ impl Cache {
         let mut entries: Vec<_> = self.entries.values().collect();
         entries.sort_unstable_by_key(|entry| Reverse(entry.last_use));
         let mut fits = |size| room.checked_sub(size).map(|rest| room = rest).is_some();
-        entries.iter().filter(|it| !fits(it.mapping.size())).map(|it| it.last_use).collect()
+        entries.iter().filter(|it| !fits(it.mapping.memory.size())).map(|it| it.last_use).collect()
     }
 
     fn remove_idle(&mut self, is_unwanted: impl Fn(&Key, &Entry) -> bool) -> Vec<(Key, Entry)> {
@@ -174,7 +197,7 @@ impl Cache {
     }
 
     fn shrink_to(&mut self, limit: usize) -> Vec<Entry> {
-        let size = |entry: &Entry| entry.mapping.size();
+        let size = |entry: &Entry| entry.mapping.memory.size();
         let mut total: usize = self.entries.values().map(size).sum();
         let mut unwanted = Vec::new();
         while total > limit {

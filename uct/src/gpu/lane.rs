@@ -9,7 +9,7 @@
 //! | Any other, or with no kernel | The runtime, in one call for neighbours in the same allocations |
 
 use tagwire_ucs::Result;
-use tagwire_ucs::gpu::{Device, Mark, Move, Stream};
+use tagwire_ucs::gpu::{Device, Mark, Move, Sequel, Stream};
 use tagwire_ucs::memory::{self, Region};
 
 use super::blocks::{Blocks, Reach, Window};
@@ -116,7 +116,7 @@ impl Lane {
     }
 
     /// Issues the rest of the open batch, and marks its end. On failure nothing of it is running.
-    pub(super) fn close(&mut self) -> Result<Mark> {
+    pub(super) fn close(&mut self, sequel: Sequel) -> Result<Mark> {
         let extended = self.runs.drain(..).try_for_each(|(from, to)| self.stream.copy(from, to));
         let issued = if self.unbatched.len() == self.moves.len() {
             self.unbatched.iter().try_for_each(|&(from, to)| self.stream.copy(from, to))
@@ -129,7 +129,7 @@ impl Lane {
         self.last = None;
         extended
             .and(issued)
-            .and_then(|()| self.stream.mark())
+            .and_then(|()| self.stream.mark(sequel))
             .inspect_err(|_| drop(self.stream.wait()))
     }
 

@@ -22,9 +22,9 @@ use crate::wire::{Area, Control, Piece, Site};
 
 /// Large, because each round of filling and emptying it costs two turns of the card.
 const DEVICE_AREA_BYTES: usize = 64 << 20;
-/// Each piece costs about 9 us beyond its time on the bus, so smaller ones lose more than their
+/// Each piece costs 5 to 10 us beyond its time on the bus, so smaller ones lose more than their
 /// overlap gains.
-const HOST_PIECE_BYTES: usize = 1 << 20;
+const HOST_PIECE_BYTES: usize = 512 << 10;
 
 /// One link's relay, in both directions. Nothing is pinned or allocated before its first use.
 #[derive(Default)]
@@ -168,23 +168,11 @@ impl Core {
             .and_then(|whole| whole.part(piece.position, piece.length))
             .filter(|_| piece.length > 0)
             .ok_or_else(outside)?;
-        let home = (piece.area == Area::Device).then(|| self.home(key, target).ok()).flatten();
-        let device = home.map(|home| home.device());
-        let (transfer, peer) = (&mut self.transfers[key], &mut self.peers[link]);
         let area = if piece.area == Area::Host {
-            transfer.path = Path::HostRelay;
-            peer.host_area(Side::Theirs, target)
+            self.transfers[key].path = Path::HostRelay;
+            self.peers[link].host_area(Side::Theirs, target)
         } else {
-            if transfer.imported.is_none() {
-                let (exporter, limit) =
-                    (peer.remote.to_bits(), self.context.config().gpu_import_limit);
-                let export = peer.relay.their_device_area.as_deref();
-                transfer.imported = export.and_then(|export| {
-                    gpu::import(export, exporter, DEVICE_AREA_BYTES, device?, limit).ok()
-                });
-            }
-            // SAFETY: the transfer keeps the mapping, and outlives its copies.
-            transfer.imported.as_ref().map(|imported| unsafe { imported.region() })
+            self.their_device_area(key, target)
         };
         match area {
             Some(area) => {
@@ -236,14 +224,33 @@ impl Core {
         self.or_give_up(key, result);
     }
 
+    /// The sender's area on the GPU, mapped for a receive into `target`.
+    fn their_device_area(&mut self, key: usize, target: Region) -> Option<Region> {
+        let imported = match self.transfers[key].imported.take() {
+            Some(imported) => imported,
+            None => {
+                let (link, device) =
+                    (self.transfers[key].link, self.home(key, target).ok()?.device());
+                let export = self.peers[link].relay.their_device_area.as_deref()?;
+                self.import(link, export, DEVICE_AREA_BYTES, device)?
+            }
+        };
+        Some(self.keep_imported(key, imported))
+    }
+
     fn copy_piece(&mut self, key: usize, piece: Piece, from: Region, to: Region) {
         if from.memory_type().is_host() && to.memory_type().is_host() {
             return self.piece_copied(key, piece, memory::copy(from, to));
         }
         self.copy_on_gpu(key, Some(piece), from, to);
-        // A batch completes as one, so a full piece goes alone, and the other side can start on it.
-        if piece.area == Area::Host && piece.length == HOST_PIECE_BYTES {
-            self.copier.launch();
+        // A batch completes as one, so the pieces of a message go alone, and the two sides overlap.
+        let length = self.transfers[key].length;
+        if piece.area == Area::Host && length > HOST_PIECE_BYTES {
+            if piece.position + piece.length < length {
+                self.copier.launch_before_more();
+            } else {
+                self.copier.launch();
+            }
         }
     }
 }
