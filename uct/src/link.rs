@@ -55,6 +55,16 @@ pub(crate) enum State {
 }
 
 impl Link {
+    /// Has it polled on every call, as one of the `active`.
+    #[inline(always)]
+    pub(crate) fn note_busy(&mut self, id: LinkId, active: &mut Vec<LinkId>) {
+        self.was_busy = true;
+        if !self.is_active {
+            self.is_active = true;
+            active.push(id);
+        }
+    }
+
     pub(crate) fn dial(&self) -> Option<&Dial> {
         if let State::Dialling(dial) = &self.state { Some(dial) } else { None }
     }

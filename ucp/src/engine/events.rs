@@ -9,7 +9,9 @@ use super::{Engine, Envelope, Event, Outcome, Token};
 
 #[derive(Default)]
 pub(super) struct Events {
-    order: VecDeque<Entry>,
+    /// Emptied once all are taken, which is cheaper than going round a ring.
+    order: Vec<Entry>,
+    taken: usize,
     others: VecDeque<Event>,
 }
 
@@ -42,7 +44,7 @@ impl Events {
         token: Token,
         Envelope { tag, length, sender }: Envelope,
     ) {
-        self.order.push_back(Entry { token, tag, length, sender: Some(sender) });
+        self.append(Entry { token, tag, length, sender: Some(sender) });
     }
 
     /// Reports a completion that was held back, if there is one. A success is not made an [`Event`]:
@@ -62,8 +64,42 @@ impl Events {
         if let Event::Done(token, Outcome { envelope, error: None }) = event {
             return self.push_success(token, envelope);
         }
-        self.order.push_back(Entry { token: 0, tag: 0, length: 0, sender: None });
+        self.append(Entry { token: 0, tag: 0, length: 0, sender: None });
         self.others.push_back(event);
+    }
+
+    #[inline(always)]
+    fn append(&mut self, entry: Entry) {
+        if self.order.len() == self.order.capacity() {
+            self.make_room();
+        }
+        self.order.push(entry);
+    }
+
+    /// A caller whose callbacks keep making events may never take them all.
+    #[cold]
+    fn make_room(&mut self) {
+        self.order.drain(..std::mem::take(&mut self.taken));
+        self.order.reserve(self.order.len() + 1);
+    }
+
+    #[inline(always)]
+    fn oldest(&self) -> Option<Entry> {
+        self.order.get(self.taken).copied()
+    }
+
+    #[inline(always)]
+    fn drop_oldest(&mut self) {
+        self.taken += 1;
+        self.clear_if_taken();
+    }
+
+    #[inline(always)]
+    fn clear_if_taken(&mut self) {
+        if self.taken == self.order.len() {
+            self.taken = 0;
+            self.order.clear();
+        }
     }
 }
 
@@ -77,14 +113,16 @@ impl Engine {
     /// The oldest event that has not been taken.
     pub fn next_event(&mut self) -> Option<Event> {
         let events = &mut self.core.events;
-        events.order.pop_front()?.or_else(|| events.others.pop_front())
+        let entry = events.oldest()?;
+        events.drop_oldest();
+        entry.or_else(|| events.others.pop_front())
     }
 
     /// The same, in registers, if it is the success of an operation. Otherwise it stays.
     #[inline(always)]
     pub fn next_success(&mut self) -> Option<(Token, Envelope)> {
-        let success = self.core.events.order.front()?.success()?;
-        self.core.events.order.pop_front();
+        let success = self.core.events.oldest()?.success()?;
+        self.core.events.drop_oldest();
         Some(success)
     }
 
@@ -92,12 +130,14 @@ impl Engine {
     /// that must know whether the call it has just made has finished that operation.
     #[inline]
     pub fn take_outcome(&mut self, token: Token) -> Option<Outcome> {
-        let Events { order, others } = &mut self.core.events;
+        let events = &mut self.core.events;
         let is_its_end = |entry: &mut Entry| match entry.sender {
             Some(_) => entry.token == token,
-            None => matches!(others.back(), Some(Event::Done(it, _)) if *it == token),
+            None => matches!(events.others.back(), Some(Event::Done(it, _)) if *it == token),
         };
-        match order.pop_back_if(is_its_end)?.or_else(|| others.pop_back())? {
+        let entry = events.order.pop_if(is_its_end)?;
+        events.clear_if_taken();
+        match entry.or_else(|| events.others.pop_back())? {
             Event::Done(_, outcome) => Some(outcome),
             _ => None,
         }

@@ -85,17 +85,17 @@ impl Interface {
 
     #[inline(always)]
     pub(super) fn activate(&mut self, id: LinkId) {
-        let link = &mut self.links[id.index()];
-        link.was_busy = true;
-        if !std::mem::replace(&mut link.is_active, true) {
-            self.active.push(id);
-        }
+        self.links[id.index()].note_busy(id, &mut self.active);
     }
 
     #[inline(always)]
     pub(super) fn poll(&mut self, id: LinkId, sink: &mut impl Sink) -> bool {
         match self.links.get_mut(id.index()).map(|link| &link.state) {
-            Some(State::Shm(link)) => link.is_ready() && self.read_ring(id, sink),
+            Some(State::Shm(link)) if !link.is_ready() => false,
+            // A caller that was spinning gets the first frame alone. Looking behind it would miss the
+            // cache whenever the writer has taken the next line, and the reply would wait for that.
+            Some(State::Shm(_)) if self.pace.was_idle => self.read_ring::<1>(id, sink),
+            Some(State::Shm(_)) => self.read_ring::<{ u64::MAX }>(id, sink),
             Some(State::Tcp(link)) => {
                 (link.may_read || self.hot == Some(id)) && self.read_socket(id, sink)
             }
@@ -103,19 +103,18 @@ impl Interface {
         }
     }
 
-    /// A caller that was spinning gets the first frame alone. Looking behind it would miss the cache
-    /// whenever the writer has taken the next line, and the caller's reply would wait for that.
     #[inline(never)]
-    fn read_ring(&mut self, id: LinkId, sink: &mut impl Sink) -> bool {
-        if let State::Shm(link) = &mut self.links[id.index()].state
-            && let Err(error) = link.receive(id, self.pace.was_idle, sink)
-        {
-            self.stop_reading(id, Fault::Refused(error));
-        }
+    fn read_ring<const CELLS: u64>(&mut self, id: LinkId, sink: &mut impl Sink) -> bool {
         if self.tcp_links == 0 {
             self.pace.idle_looks = 0;
         }
-        self.activate(id);
+        let link = &mut self.links[id.index()];
+        link.note_busy(id, &mut self.active);
+        if let State::Shm(link) = &mut link.state
+            && let Err(error) = link.receive::<CELLS>(id, sink)
+        {
+            self.stop_reading(id, Fault::Refused(error));
+        }
         true
     }
 

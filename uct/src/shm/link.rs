@@ -87,15 +87,15 @@ impl ShmLink {
         self.reader.is_ready()
     }
 
+    /// Hands over the frames that start within the next `CELLS`.
     #[inline(always)]
-    pub(crate) fn receive(
+    pub(crate) fn receive<const CELLS: u64>(
         &mut self,
         id: LinkId,
-        only_one: bool,
         sink: &mut impl Sink,
     ) -> Result<()> {
         self.reader.read(
-            if only_one { 1 } else { u64::MAX },
+            CELLS,
             #[inline(always)]
             |frame| sink.frame(id, frame),
         )?;

@@ -190,7 +190,7 @@ impl<M: Memory> Reader<M> {
     ) -> Result<()> {
         let capacity = self.memory.cells();
         let (end, mut released) = (self.position + cells.min(capacity), self.position);
-        while self.position < end {
+        loop {
             let cell = self.position & (capacity - 1);
             // Pairs with the release in `Writer::publish`.
             let header = self.memory.header(cell).get(Acquire);
@@ -212,6 +212,9 @@ impl<M: Memory> Reader<M> {
                 let (word, body) = self.memory.read(cell, length);
                 deliver(Frame { kind, word, body }).map(|()| cells)?
             };
+            if cells == 1 || self.position >= end {
+                break;
+            }
             if self.position - released >= capacity / 8 {
                 released = self.release();
             }

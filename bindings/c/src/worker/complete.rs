@@ -85,20 +85,17 @@ impl Entered<'_> {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn dispatch(&self) {
-        loop {
+        while self.engine.borrow().has_events() {
             let success = self.engine.borrow_mut().next_success();
-            match success {
-                Some((token, envelope)) => {
-                    let info =
-                        ucp_tag_recv_info_t { sender_tag: envelope.tag, length: envelope.length };
-                    // SAFETY: every token that the engine gets is a request's, and ends once.
-                    self.conclude(unsafe { Request::from_token(token) }, UCS_OK, info);
-                }
-                None if self.engine.borrow().has_events() => self.dispatch_other(),
-                None => return,
-            }
+            let Some((token, envelope)) = success else {
+                self.dispatch_other();
+                continue;
+            };
+            let info = ucp_tag_recv_info_t { sender_tag: envelope.tag, length: envelope.length };
+            // SAFETY: every token that the engine gets is a request's, and ends once.
+            self.conclude(unsafe { Request::from_token(token) }, UCS_OK, info);
         }
     }
 
