@@ -90,9 +90,9 @@ impl Core {
         let is_host = region.memory_type().is_host();
         let wants_help = match (reach.direct(offer.memory), &offer.site) {
             (Ok(Path::Cma), _) => {
-                let peer = &mut self.peers[transfer.link];
-                peer.exchange.overlap(peer.counts.outgoing_bytes);
-                is_host && peer.exchange.should_share(transfer.length)
+                let partner = &mut self.partners[self.peers[transfer.link].partner];
+                partner.exchange.overlap(partner.outgoing_bytes);
+                is_host && partner.exchange.should_share(transfer.length)
             }
             (Ok(Path::GpuIpc), Site::Exported(_)) => !is_host && !self.issuer(transfer.link).is_us,
             (Ok(Path::GpuIpc), _) => !is_host,

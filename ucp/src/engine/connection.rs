@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tagwire_ucs::config::Transport;
 use tagwire_ucs::sys::wait_readable;
 use tagwire_ucs::{Error, ErrorKind, Result};
-use tagwire_uct::{Address, Interface, LinkId, WorkerId};
+use tagwire_uct::{Address, Interface, LinkId, LinkInfo, WorkerId};
 
 use super::peer::{Peer, Queued};
 use super::relay::Relay;
@@ -30,7 +30,7 @@ impl Engine {
             Some(link) => link,
             None => {
                 let (link, info) = self.io.connect(address)?;
-                self.core.peers.insert(link, Peer::new(info));
+                self.core.add_link(link, info);
                 self.core.peers[link].farewell.is_ours_to_start = true;
                 link
             }
@@ -146,6 +146,11 @@ impl Engine {
 }
 
 impl Core {
+    pub(super) fn add_link(&mut self, link: LinkId, info: LinkInfo) {
+        let partner = self.partners.meet(self.id, info.remote);
+        self.peers.insert(link, Peer::new(info, partner));
+    }
+
     /// Fails all that needs `link`, which has ended.
     pub(super) fn fail_link(&mut self, link: LinkId, cause: Error) {
         let peer = &mut self.peers[link];
@@ -217,7 +222,7 @@ impl Core {
         self.peers.remove(link);
         io.remove(link);
         if io.links_to(remote).is_empty() {
-            self.issuers.remove(&remote);
+            self.partners.forget(remote);
         }
         true
     }

@@ -5,7 +5,7 @@ use tagwire_ucs::{Error, Result};
 use tagwire_uct::{Frame, LinkId, LinkInfo, Loan, Sink};
 
 use super::issuer::Issuer;
-use super::peer::{Inbound, Peer};
+use super::peer::Inbound;
 use super::transfer::Stage;
 use super::{Arrival, Core, Envelope, Event};
 use crate::Path;
@@ -15,7 +15,7 @@ use crate::wire::{self, Control, Label, Offer, Packet, Reason, Site};
 
 impl Sink for Core {
     fn opened(&mut self, link: LinkId, info: LinkInfo) {
-        self.peers.insert(link, Peer::new(info));
+        self.add_link(link, info);
     }
 
     #[inline(always)]

@@ -27,8 +27,7 @@ impl Issuer {
 
 impl Core {
     pub(super) fn issuer(&mut self, link: LinkId) -> &mut Issuer {
-        let remote = self.peers[link].remote;
-        self.issuers.entry(remote).or_insert(Issuer::new(self.id < remote))
+        &mut self.partners[self.peers[link].partner].issuer
     }
 
     /// Passes the role on after two slow copies running. One alone proves nothing: the first copy

@@ -19,6 +19,7 @@ mod key;
 mod lent;
 mod message;
 mod outbox;
+mod partner;
 mod peer;
 mod quick;
 mod receive;
@@ -35,7 +36,6 @@ use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
 use slab::Slab;
 use tagwire_ucs::Result;
 use tagwire_ucs::gpu::Device;
@@ -48,9 +48,9 @@ pub use self::event::{Arrival, ClaimId, Envelope, Event, Handle, Outcome, PeerId
 use self::events::Events;
 pub use self::flush::Flush;
 use self::homes::Homes;
-use self::issuer::Issuer;
 pub use self::key::RemoteKey;
 use self::message::{Message, Payloads};
+use self::partner::Partners;
 use self::peer::Peers;
 pub use self::quick::Quick;
 use self::receive::Receive;
@@ -86,6 +86,7 @@ struct Core {
     claimed: Slab<(Stamp, Message)>,
     transfers: Slab<Transfer>,
     peers: Peers,
+    partners: Partners,
     /// Links with something to send or to wait for.
     attention: Vec<LinkId>,
     /// Transfers with something to copy or to poll, by number.
@@ -102,7 +103,6 @@ struct Core {
     gpu_copies: Slab<GpuCopy>,
     copied: Vec<Copied>,
     homes: Homes,
-    issuers: FxHashMap<WorkerId, Issuer>,
     /// Where the head of a frame is put together.
     head: Vec<u8>,
     serial: u32,
@@ -122,6 +122,7 @@ impl Engine {
             claimed: Slab::new(),
             transfers: Slab::new(),
             peers: Peers::default(),
+            partners: Partners::default(),
             attention: Vec::new(),
             runnable: VecDeque::new(),
             left_to_senders: VecDeque::new(),
@@ -133,7 +134,6 @@ impl Engine {
             gpu_copies: Slab::new(),
             copied: Vec::new(),
             homes: Homes::default(),
-            issuers: FxHashMap::default(),
             head: Vec::new(),
             serial: 0,
             statistics: Statistics::default(),

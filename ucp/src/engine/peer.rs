@@ -10,15 +10,17 @@ use tagwire_uct::{LinkId, LinkInfo, Neighbour, WorkerId};
 
 use super::farewell::Farewell;
 use super::flush::{Flushes, Nudges};
+use super::partner::PartnerId;
 use super::relay::Relay;
 use super::{Flush, Outcome, Token};
 use crate::credit::{ALLOWANCE, Account};
 use crate::matcher::Place;
-use crate::path::{self, Exchange, Reach};
+use crate::path::{self, Reach};
 use crate::wire::{Control, Offer};
 
 pub(super) struct Peer {
     pub(super) remote: WorkerId,
+    pub(super) partner: PartnerId,
     pub(super) transport: Transport,
     pub(super) eager_limit: usize,
     pub(super) max_bulk: usize,
@@ -45,7 +47,6 @@ pub(super) struct Peer {
     pub(super) offers: FxHashMap<u64, Inbound>,
 
     pub(super) counts: Counts,
-    pub(super) exchange: Exchange,
     pub(super) nudges: Nudges,
     pub(super) farewell: Farewell,
     pub(super) failure: Option<Error>,
@@ -80,9 +81,8 @@ pub(super) struct Counts {
     pub(super) claims: usize,
     /// Transfers in either direction.
     pub(super) transfers: usize,
-    /// Those that our user started, and their bytes.
+    /// Those that our user started.
     pub(super) outgoing: usize,
-    pub(super) outgoing_bytes: usize,
     /// Those of them that the peer has heard of, by [weight](crate::credit::weight).
     pub(super) announced: usize,
     /// Those of them that are one-sided.
@@ -116,9 +116,10 @@ pub(super) struct Parked {
 }
 
 impl Peer {
-    pub(super) fn new(info: LinkInfo) -> Self {
+    pub(super) fn new(info: LinkInfo, partner: PartnerId) -> Self {
         Self {
             remote: info.remote,
+            partner,
             transport: info.transport,
             eager_limit: path::eager_limit(info.transport),
             max_bulk: info.max_bulk,
@@ -133,7 +134,6 @@ impl Peer {
             flushes: Flushes::default(),
             offers: FxHashMap::default(),
             counts: Counts::default(),
-            exchange: Exchange::default(),
             nudges: Nudges::default(),
             farewell: Farewell::default(),
             failure: None,

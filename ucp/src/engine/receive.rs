@@ -248,6 +248,7 @@ impl Core {
     pub(super) fn match_up(&mut self, key: usize, id: u64, offer: Offer, bytes: Vec<u8>) {
         let transfer = &mut self.transfers[key];
         (transfer.offer, transfer.traits.is_receive) = (id, true);
+        self.partners[self.peers[transfer.link].partner].incoming += 1;
         transfer.length = offer.length.min(transfer.buffer.len());
         transfer.stage = Stage::Matched(offer, bytes);
         if id != 0 {

@@ -121,9 +121,10 @@ impl Engine {
         (transfer.traits.is_outgoing, transfer.traits.is_put, transfer.traits.is_access) =
             (true, is_put, is_access);
         peer.counts.outgoing += 1;
-        peer.counts.outgoing_bytes += envelope.length;
-        if peer.counts.transfers > peer.counts.outgoing {
-            peer.exchange.overlap(peer.counts.outgoing_bytes);
+        let partner = &mut self.core.partners[peer.partner];
+        partner.outgoing_bytes += envelope.length;
+        if partner.incoming > 0 {
+            partner.exchange.overlap(partner.outgoing_bytes);
         }
         let (id, is_first) = (transfer.id, peer.sends.is_empty());
         if is_access && std::mem::take(&mut peer.is_fenced) {

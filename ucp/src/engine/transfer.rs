@@ -276,7 +276,9 @@ impl Core {
             self.transfers.remove(key);
         peer.counts.transfers -= 1;
         peer.counts.outgoing -= usize::from(traits.is_outgoing);
-        peer.counts.outgoing_bytes -= if traits.is_outgoing { buffer.len() } else { 0 };
+        let partner = &mut self.partners[peer.partner];
+        partner.outgoing_bytes -= if traits.is_outgoing { buffer.len() } else { 0 };
+        partner.incoming -= usize::from(traits.is_receive);
         peer.counts.announced -= usize::from(traits.announced);
         if traits.announced > 0 && traits.is_access {
             peer.counts.accesses -= 1;

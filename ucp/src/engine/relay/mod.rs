@@ -93,7 +93,7 @@ impl Core {
             && reach.direct(memory) == Ok(Path::GpuIpc)
             && relay_for(
                 transfer.length,
-                peer.counts.outgoing_bytes,
+                self.partners[peer.partner].outgoing_bytes,
                 memory.is_managed() || their_memory.is_managed(),
             ) == Path::DeviceRelay
             && transfer.buffer.contiguous().is_some_and(|near| peer.has_device_area(near));
