@@ -1,6 +1,7 @@
 //! The worker: one address, one set of queues, and the calls that receive.
 
 mod mode;
+mod patience;
 mod sleepers;
 mod slots;
 mod start;

@@ -1,25 +1,17 @@
 //! Waiting: spin briefly, give way to other threads, then sleep.
 
-use std::cell::Cell;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use tagwire_ucs::sys::wait_readable;
 
+use super::patience::{LOST_SLICE, Patience};
 use super::state::{Launch, State};
 use super::{Mode, Worker};
 use crate::engine::{Engine, Started, Token};
 use crate::{Envelope, Result};
 
-/// Idle progress calls before the first yield: a few microseconds, about one round trip.
-const SPINS: u32 = 200;
-/// How long a waiter goes on yielding before it sleeps.
-const YIELDING: Duration = Duration::from_micros(200);
-/// A yield this long gave a whole time slice to a thread that computes. A sleeper would have been
-/// woken ahead of it, so the thread's waits skip yielding for [`NO_YIELDING`].
-const LOST_SLICE: Duration = Duration::from_millis(1);
-const NO_YIELDING: Duration = Duration::from_millis(50);
 /// Idle polls for which a task asks to be polled again, before it sleeps.
 const TASK_SPINS: u32 = 32;
 
@@ -147,13 +139,12 @@ impl<M: Mode> Worker<M> {
         mut turn: impl FnMut(bool) -> (bool, bool),
     ) -> bool {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let (mut spins, mut idle_since) = (0, None);
+        let mut patience = Patience::default();
         loop {
             match turn(true) {
                 (_, true) => return true,
-                (true, _) => (spins, idle_since) = (0, None),
-                _ if spins < SPINS => spins += 1,
-                _ if give_way(*idle_since.get_or_insert_with(Instant::now)) => {}
+                (true, _) => patience = Patience::default(),
+                _ if patience.lasts() => {}
                 _ if self.sleep(deadline, &mut || turn(false).1) => return true,
                 _ => {}
             }
@@ -233,18 +224,4 @@ impl<M: Mode> Worker<M> {
         alarm.into_iter().for_each(|alarm| self.enter(|state| state.sleepers.remove_alarm(alarm)));
         is_done
     }
-}
-
-/// Lets another thread run, unless it is time to sleep. Returns whether it did.
-fn give_way(idle_since: Instant) -> bool {
-    thread_local!(static AVOID_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) });
-    let before = Instant::now();
-    if before - idle_since > YIELDING || AVOID_UNTIL.get().is_some_and(|until| before < until) {
-        return false;
-    }
-    std::thread::yield_now();
-    if before.elapsed() > LOST_SLICE {
-        AVOID_UNTIL.set(Some(before + NO_YIELDING));
-    }
-    true
 }
