@@ -14,23 +14,24 @@ const CROWDED: u32 = 32;
 const BARE_YIELD: Duration = Duration::from_micros(10);
 /// One this long went to a thread that computes, and so will not yield in return.
 const LOST_SLICE: Duration = Duration::from_millis(1);
-/// How long we then go without yielding: a few time slices.
-const KEEP: Duration = Duration::from_millis(10);
+/// How long we then poll in vain before the next yield. It is less than that, or two pollers would
+/// each take the other for such a thread.
+const WARY_SPIN: Duration = Duration::from_micros(500);
+/// Idle polls before that time starts to count.
+const WARY: u32 = 256;
 
 pub(super) struct Patience {
     idle_polls: Cell<u32>,
     limit: Cell<u32>,
-    /// Until then we take our share of the core back.
-    keep_until: Cell<Instant>,
+    /// Whether the last yield lost a time slice.
+    is_wary: Cell<bool>,
+    idle_since: Cell<Instant>,
 }
 
 impl Default for Patience {
     fn default() -> Self {
-        Self {
-            idle_polls: Cell::new(0),
-            limit: Cell::new(ALONE),
-            keep_until: Cell::new(Instant::now()),
-        }
+        let (limit, idle_since) = (Cell::new(ALONE), Cell::new(Instant::now()));
+        Self { idle_polls: Cell::new(0), limit, is_wary: Cell::new(false), idle_since }
     }
 }
 
@@ -46,21 +47,22 @@ impl Patience {
 
     #[cold]
     fn give_way(&self) {
-        self.idle_polls.set(0);
         let start = Instant::now();
-        if start < self.keep_until.get() {
+        if self.idle_polls.get() == self.limit.get() {
+            self.idle_since.set(start);
+        }
+        if self.is_wary.get() && start - self.idle_since.get() < WARY_SPIN {
             return;
         }
         std::thread::yield_now();
         let took = start.elapsed();
-        self.limit.set(if took > LOST_SLICE {
-            self.keep_until.set(start + took + KEEP);
-            ALONE
-        } else if took > BARE_YIELD {
-            CROWDED
-        } else {
+        self.is_wary.set(took > LOST_SLICE);
+        self.limit.set(match took {
+            _ if took > LOST_SLICE => WARY,
+            _ if took > BARE_YIELD => CROWDED,
             // The scheduler passes over some yields even in a crowd, so the limit recovers by steps.
-            ALONE.min(self.limit.get() + CROWDED)
+            _ => ALONE.min(self.limit.get() + CROWDED),
         });
+        self.idle_polls.set(0);
     }
 }
