@@ -11,7 +11,8 @@ use tagwire_ucs::memory::Region;
 use tagwire_ucs::sys::Process;
 
 /// For this long after the peer was seen alive, its PID is taken to be its own: no process exits,
-/// is reaped and has a successor so soon. Looking costs a seventh of a 64 KiB copy.
+/// is reaped and has a successor so soon. An `exec` shows only once it closes the socket, which is
+/// far later than this anyway. Looking can cost a seventh of a 64 KiB copy.
 const SIGHTING_LASTS: Duration = Duration::from_micros(50);
 
 /// Copies to and from one peer, and never a stranger that has its PID.

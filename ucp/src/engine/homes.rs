@@ -18,6 +18,8 @@ pub(super) struct Homes {
     ours: [Option<(u64, Home)>; 2],
     /// The number of the latest transfer that mapped a peer's.
     importer: u64,
+    /// Each time this wraps the cache of mappings is asked, so that it sees which is in use.
+    imports: u8,
 }
 
 impl Core {
@@ -32,7 +34,8 @@ impl Core {
             return Ok(false);
         }
         match buffer.contiguous() {
-            Some(region) if region.memory_type().is_host() => {}
+            // An empty part may start just past its allocation.
+            Some(region) if region.is_empty() || region.memory_type().is_host() => {}
             Some(region) => _ = self.home(key, region)?,
             None => {
                 if let Some(region) = buffer.gpu_regions().next() {
@@ -67,7 +70,8 @@ impl Core {
     /// Has a transfer hold a mapping, and returns the mapped bytes for that transfer's copies.
     pub(super) fn keep_imported(&mut self, key: usize, imported: Imported) -> Region {
         let transfer = &mut self.transfers[key];
-        self.homes.importer = transfer.id;
+        self.homes.imports = self.homes.imports.wrapping_add(1);
+        self.homes.importer = if self.homes.imports == 0 { 0 } else { transfer.id };
         // SAFETY: the transfer keeps the mapping, and outlives its copies.
         unsafe { transfer.imported.insert(imported).region() }
     }

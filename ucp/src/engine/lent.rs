@@ -82,6 +82,8 @@ impl Core {
             (true, true, false) => self.succeed_lent(key, Some(Control::Pushed(id))),
             (false, _, false) => self.queue_control(link, Control::HandBack(id)),
             (false, _, true) => {
+                // A relay would take it for the sender's area.
+                transfer.imported = None;
                 let reach = peer.reach(self.context.config().transports);
                 let end = |memory| End { memory, exposure: Exposure::Private };
                 let path =

@@ -183,7 +183,7 @@ impl Core {
         receive.stash.map_or(receive.region.into(), |stash| self.stashed.remove(stash.get() - 1))
     }
 
-    /// Gives a small message to a receive that is too short, or more than one piece of host memory.
+    /// Gives a small message to a receive that is too short, or is not one piece of host memory.
     #[inline(never)]
     pub(super) fn land_eager(
         &mut self,

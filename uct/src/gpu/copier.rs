@@ -134,8 +134,8 @@ impl Copier {
         }
     }
 
-    /// Prepares for copies by `device`. The first time in a context it
-    /// loads the copy kernel, which waits for the kernels running there; later copies do not.
+    /// Prepares for copies by `device`. The first time in a context it loads the copy kernel, which
+    /// waits for the kernels running there; later copies do not.
     pub fn warm_up(&mut self, device: &'static Device) -> Result<()> {
         self.lane_for(device).map(drop)
     }
