@@ -195,7 +195,12 @@ impl Core {
     pub(super) fn on_fetched(&mut self, key: usize, old: u64) -> Result<()> {
         let transfer = &self.transfers[key];
         let written = match transfer.stage {
-            Stage::Asked(Request::Echo) => Ok(()),
+            Stage::Asked(Request::Echo) => {
+                // Answers come in order, so a refusal was of a put before this echo's flush.
+                let peer = &mut self.peers[transfer.link];
+                peer.flushes.blame(transfer.next_flush, peer.refused_put.take());
+                Ok(())
+            }
             Stage::Asked(Request::Atomic(Access { length: 4, .. }, _)) => {
                 transfer.buffer.write(0, Span::new(&(old as u32).to_ne_bytes()))
             }

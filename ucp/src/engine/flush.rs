@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use tagwire_ucs::Error;
 use tagwire_uct::{Interface, LinkId};
 
 use super::connection::released;
@@ -24,15 +25,29 @@ pub enum Flush {
 /// was started after it, or a busy thread could hold up another's for ever.
 #[derive(Default)]
 pub(super) struct Flushes {
-    /// Each with the unanswered accesses that came between it and the flush before it.
-    accessing: VecDeque<(Token, usize)>,
+    /// Those that wait for accesses.
+    accessing: VecDeque<Waiting>,
     /// The number of the first of those, counting from the link's first flush.
     first: u32,
-    /// The unanswered accesses that came after them all.
-    later_accesses: usize,
+    /// What the next flush will wait for.
+    later: Debts,
     /// Each with the mark that must be with the peer's host.
-    departing: VecDeque<(Token, u64)>,
-    closes: Vec<Token>,
+    departing: VecDeque<(Waiting, u64)>,
+    closes: Vec<Waiting>,
+}
+
+struct Waiting {
+    token: Token,
+    flush: Flush,
+    debts: Debts,
+}
+
+/// The accesses between one flush and the one before it.
+#[derive(Default)]
+struct Debts {
+    unanswered: usize,
+    /// Why the target refused one that had already completed here.
+    refusal: Option<Error>,
 }
 
 impl Flushes {
@@ -41,36 +56,43 @@ impl Flushes {
     }
 
     pub(super) fn push(&mut self, token: Token, flush: Flush) {
-        match flush {
-            Flush::Departed => {
-                self.accessing.push_back((token, std::mem::take(&mut self.later_accesses)))
-            }
-            Flush::Completed => self.closes.push(token),
-        }
+        self.accessing.push_back(Waiting { token, flush, debts: std::mem::take(&mut self.later) });
     }
 
     /// Books an access that the peer has heard of. Returns the number of the flush after it.
     pub(super) fn begin_access(&mut self) -> u32 {
-        self.later_accesses += 1;
+        self.later.unanswered += 1;
         self.first.wrapping_add(self.accessing.len() as u32)
     }
 
     pub(super) fn end_access(&mut self, flush: u32) {
+        self.debts_of(flush).unanswered -= 1;
+    }
+
+    /// Has a flush that still waits for an access fail with `refusal`, if there is one.
+    pub(super) fn blame(&mut self, flush: u32, refusal: Option<Error>) {
+        self.debts_of(flush).refusal = refusal;
+    }
+
+    fn debts_of(&mut self, flush: u32) -> &mut Debts {
         let waiting = self.accessing.get_mut(flush.wrapping_sub(self.first) as usize);
-        *waiting.map_or(&mut self.later_accesses, |(_, accesses)| accesses) -= 1;
+        waiting.map_or(&mut self.later, |waiting| &mut waiting.debts)
     }
 
     /// Has those whose accesses have all been answered wait for `mark`.
     fn depart(&mut self, mark: u64) {
-        while let Some((token, _)) = self.accessing.pop_front_if(|(_, accesses)| *accesses == 0) {
+        while let Some(waiting) = self.accessing.pop_front_if(|it| it.debts.unanswered == 0) {
             self.first = self.first.wrapping_add(1);
-            self.departing.push_back((token, mark));
+            match waiting.flush {
+                Flush::Departed => self.departing.push_back((waiting, mark)),
+                Flush::Completed => self.closes.push(waiting),
+            }
         }
     }
 
-    fn take_all(&mut self) -> Vec<Token> {
+    fn take_all(&mut self) -> Vec<Waiting> {
         self.depart(0);
-        self.departing.drain(..).map(|(token, _)| token).chain(self.closes.drain(..)).collect()
+        self.departing.drain(..).map(|(waiting, _)| waiting).chain(self.closes.drain(..)).collect()
     }
 }
 
@@ -117,16 +139,14 @@ impl Core {
                 let has_lost = peer.lost_sends || !io.is_delivered(link);
                 (peer.flushes.take_all(), has_lost.then(|| failure.clone()))
             }
-            None => {
-                let due = self.due_flushes(io, link);
-                let refusal = self.peers[link].refused_put.take_if(|_| !due.is_empty());
-                (due, refusal)
-            }
+            None => (self.due_flushes(io, link), None),
         };
-        for &token in &due {
-            self.events.push(Event::Done(token, self.without_message(error.clone())));
+        let is_any = !due.is_empty();
+        for Waiting { token, debts, .. } in due {
+            let outcome = self.without_message(error.clone().or(debts.refusal));
+            self.events.push(Event::Done(token, outcome));
         }
-        !due.is_empty()
+        is_any
     }
 
     /// Whether all that we sent is with the peer's host. If not, asks it to say so soon.
@@ -142,17 +162,16 @@ impl Core {
         self.pump_control(io, link);
     }
 
-    fn due_flushes(&mut self, io: &mut Interface, link: LinkId) -> Vec<Token> {
+    fn due_flushes(&mut self, io: &mut Interface, link: LinkId) -> Vec<Waiting> {
         let peer = &mut self.peers[link];
         if peer.control.is_empty() {
             peer.flushes.depart(io.mark(link));
         }
         let mut due = Vec::new();
-        while let Some(&(token, mark)) = self.peers[link].flushes.departing.front()
+        while let Some(&(_, mark)) = self.peers[link].flushes.departing.front()
             && self.is_delivered_until(io, link, mark)
         {
-            self.peers[link].flushes.departing.pop_front();
-            due.push(token);
+            due.extend(self.peers[link].flushes.departing.pop_front().map(|(waiting, _)| waiting));
         }
         let peer = &self.peers[link];
         let is_quiet =
