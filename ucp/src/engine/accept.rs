@@ -94,7 +94,7 @@ impl Core {
                 partner.exchange.overlap(partner.outgoing_bytes);
                 is_host && partner.exchange.should_share(transfer.length)
             }
-            (Ok(Path::GpuIpc), Site::Exported(_)) => !is_host && !self.issuer(transfer.link).is_us,
+            (Ok(Path::GpuIpc), Site::Exported(_)) => !is_host && !self.is_issuer(transfer.link),
             (Ok(Path::GpuIpc), _) => !is_host,
             _ => false,
         };
