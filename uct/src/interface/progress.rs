@@ -60,6 +60,9 @@ impl Interface {
         self.pace.was_idle = !worked && self.pace.stride == STRIDE;
         if worked {
             self.disarm();
+        } else if self.pace.was_idle {
+            // Polling less often lets a writer finish with the line before we take it back.
+            std::hint::spin_loop();
         }
         worked
     }
