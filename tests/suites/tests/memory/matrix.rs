@@ -1,7 +1,7 @@
 //! Every sender's memory against every receiver's, around each threshold, by the expected path.
 
 use tagwire::Path;
-use tagwire::buffer::List;
+use tagwire::buffer::{List, Part};
 use tagwire::memory::Region;
 use tagwire_tests::gpu::Allocator::*;
 use tagwire_tests::{Case, Link, Memory, Rank, assert_holds, cases, pattern, write};
@@ -9,11 +9,16 @@ use tagwire_tests::{Case, Link, Memory, Rank, assert_holds, cases, pattern, writ
 use crate::common::*;
 
 pub(crate) fn cases() -> Vec<Case> {
-    let [pairs, itself, lists] =
-        cases![every_pair, a_worker_copies_to_itself, lists_mix_every_kind_of_memory];
+    let [pairs, itself, empty, lists] = cases![
+        every_pair,
+        a_worker_copies_to_itself,
+        an_empty_part_may_lie_at_the_very_end,
+        lists_mix_every_kind_of_memory
+    ];
     [
         pairs.across(&Link::ALL, &Memory::ALL),
         itself.ranks(1).on(&Memory::ALL),
+        empty.across(&Link::ALL, &Memory::ALL),
         lists.across(&GPU_LINKS, &Memory::DEVICES),
     ]
     .concat()
@@ -99,6 +104,17 @@ fn a_worker_copies_to_itself(rank: &Rank) {
             assert_holds(target, &pattern(seed, length), (from, to));
             tally.assert(expected_path(Link::SameProcess, from, to, length), 2, (from, to));
         }
+    }
+}
+
+fn an_empty_part_may_lie_at_the_very_end(rank: &Rank) {
+    const LENGTH: usize = 2 * MIB;
+    let (worker, peer) = rank.pair();
+    let mut empty = Part(rank.allocate(&pattern(0, LENGTH)), LENGTH..LENGTH);
+    if rank.index() == 0 {
+        peer.send_sync(TAG, &empty).unwrap();
+    } else {
+        assert_eq!(worker.recv(TAG, &mut empty).unwrap().length, 0);
     }
 }
 
