@@ -2,6 +2,7 @@
 
 mod accept;
 mod connect;
+mod conversation;
 mod loss;
 mod news;
 mod poller;
@@ -20,6 +21,7 @@ use tagwire_ucs::Result;
 use tagwire_ucs::config::{Config, Transport};
 use tagwire_ucs::sys::Process;
 
+use self::conversation::Conversation;
 use self::poller::{Event, Poller, Source};
 use self::progress::Pace;
 use self::sleep::Sleep;
@@ -44,6 +46,7 @@ pub struct Interface {
     faulty: Vec<(LinkId, Fault)>,
     tcp_links: usize,
     pace: Pace,
+    conversation: Conversation,
     sleep: Sleep,
     events: Vec<Event>,
     scratch: Vec<u8>,
@@ -88,6 +91,7 @@ impl Interface {
             faulty: Vec::new(),
             tcp_links: 0,
             pace: Pace::default(),
+            conversation: Conversation::default(),
             sleep: Sleep::default(),
             events: Vec::new(),
             scratch: Vec::new(),
@@ -120,7 +124,9 @@ impl Interface {
     #[inline(always)]
     pub fn send(&mut self, id: LinkId, head: &[u8], frame: Frame<'_>) -> Sent {
         match self.links.get_mut(id.index()) {
-            Some(Link { state: State::Shm(link), .. }) => link.send(head, frame),
+            Some(Link { state: State::Shm(link), .. }) => {
+                link.send(head, frame, std::mem::take(&mut self.conversation.is_our_turn))
+            }
             // A copy made here keeps the frame in registers on the other arm.
             _ => self.send_tcp(
                 id,
@@ -137,7 +143,11 @@ impl Interface {
         let Some(Link { state: State::Shm(link), .. }) = self.links.get_mut(id.index()) else {
             return false;
         };
-        link.send_tiny(frame)
+        let is_sent = link.send_tiny(frame);
+        if is_sent {
+            self.conversation.last_tiny = Some(id);
+        }
+        is_sent
     }
 
     /// Writes what the sends since the last call have gathered. Returns whether any bytes left.

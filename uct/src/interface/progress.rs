@@ -97,8 +97,15 @@ impl Interface {
             Some(State::Shm(link)) if !link.is_ready() => false,
             // A caller that was spinning gets the first frame alone. Looking behind it would miss the
             // cache whenever the writer has taken the next line, and the reply would wait for that.
-            Some(State::Shm(_)) if self.pace.was_idle => self.read_ring::<1>(id, sink),
-            Some(State::Shm(_)) => self.read_ring::<{ u64::MAX }>(id, sink),
+            Some(State::Shm(_)) if self.pace.was_idle => {
+                self.read_ring::<1>(id, sink);
+                self.expect_reply();
+                true
+            }
+            Some(State::Shm(_)) => {
+                self.read_ring::<{ u64::MAX }>(id, sink);
+                true
+            }
             Some(State::Tcp(link)) => {
                 (link.may_read || self.hot == Some(id)) && self.read_socket(id, sink)
             }
@@ -107,7 +114,7 @@ impl Interface {
     }
 
     #[inline(never)]
-    fn read_ring<const CELLS: u64>(&mut self, id: LinkId, sink: &mut impl Sink) -> bool {
+    fn read_ring<const CELLS: u64>(&mut self, id: LinkId, sink: &mut impl Sink) {
         if self.tcp_links == 0 {
             self.pace.idle_looks = 0;
         }
@@ -118,7 +125,6 @@ impl Interface {
         {
             self.stop_reading(id, Fault::Refused(error));
         }
-        true
     }
 
     #[inline(never)]

@@ -62,11 +62,16 @@ impl ShmLink {
         Ok(Self { greeting, ..Self::new(segment) })
     }
 
+    /// A frame that `is_reply` is probably awaited, and probably has none behind it.
     #[inline(always)]
-    pub(crate) fn send(&mut self, head: &[u8], frame: Frame<'_>) -> Sent {
+    pub(crate) fn send(&mut self, head: &[u8], frame: Frame<'_>, is_reply: bool) -> Sent {
+        let start = self.writer.position();
         self.wants_room = self.greeting.is_some() || !self.writer.try_write(head, frame);
         if self.wants_room {
             return Sent::Full;
+        }
+        if is_reply && frame.kind != Frame::BULK {
+            self.writer.hand_over(start);
         }
         self.after_write(frame.kind);
         Sent::Done
@@ -80,6 +85,11 @@ impl ShmLink {
             self.after_write(frame.kind);
         }
         is_sent
+    }
+
+    #[inline(always)]
+    pub(crate) fn expect_send(&self) {
+        self.writer.expect_write();
     }
 
     #[inline(always)]

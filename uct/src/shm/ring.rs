@@ -25,6 +25,8 @@ const ALIGNED_BODY: usize = 1024;
 
 /// How far ahead, in cells, the writer starts to fetch lines.
 const WRITE_AHEAD: u64 = 64;
+/// How many lines of a record are worth handing over.
+const MOST_HANDED_OVER: usize = 128;
 
 /// The kind of a record that only says "continue at the start".
 const PADDING: u8 = 0;
@@ -49,6 +51,8 @@ pub trait Memory {
     fn consumed(&self) -> &Self::Word;
     /// Hints that a cell will soon be written.
     fn will_write(&self, _cell: u64) {}
+    /// Hints that the reader is about to want a cell.
+    fn has_written(&self, _cell: u64) {}
 
     /// Writes all of a record but its header.
     fn write(&self, cell: u64, word: u64, head: &[u8], body: Span<'_>);
@@ -106,6 +110,21 @@ impl<M: Memory> Writer<M> {
             self.publish(frame.kind, frame.body.len(), 1);
         }
         fits
+    }
+
+    /// Starts taking the next cell from the reader, who keeps polling it. A write that follows at
+    /// once is then spared that wait.
+    #[inline(always)]
+    pub(super) fn expect_write(&self) {
+        self.memory.will_write(self.position);
+    }
+
+    /// Brings the lines written since `start` nearer to the reader, but for the first, which it is
+    /// already fetching. That speeds up one message, and would slow a burst.
+    #[inline(never)]
+    pub(super) fn hand_over(&self, start: u64) {
+        let lines = (start + 2..self.position).step_by(2).take(MOST_HANDED_OVER);
+        lines.for_each(|cell| self.memory.has_written(cell));
     }
 
     /// The position after the last record.

@@ -14,7 +14,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tagwire_ucs::memory::{MemoryType, Region, Span, prefetch_to_write};
+use tagwire_ucs::memory::{MemoryType, Region, Span, cache};
 use tagwire_ucs::sys::Mapping;
 
 use super::ring::{CELL, LINE, Memory, Word, body_offset};
@@ -188,7 +188,12 @@ impl Memory for RingMemory {
 
     #[inline(always)]
     fn will_write(&self, cell: u64) {
-        prefetch_to_write(self.header(cell).as_ptr().cast());
+        cache::prefetch_to_write(self.header(cell).as_ptr().cast());
+    }
+
+    #[inline(always)]
+    fn has_written(&self, cell: u64) {
+        cache::hand_over(self.header(cell).as_ptr().cast());
     }
 
     #[inline(always)]
