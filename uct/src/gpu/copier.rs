@@ -8,7 +8,7 @@ use tagwire_ucs::memory::{self, Region};
 use tagwire_ucs::{Error, Result};
 
 use super::blocks::Blocks;
-use super::lane::{Lane, Unload};
+use super::lane::{Heading, Lane, Unload};
 
 /// A longer batch takes long by itself, so its time says nothing about the card's turns.
 const LONGEST_TIMED: usize = 1 << 20;
@@ -19,7 +19,7 @@ const PAUSE: Duration = Duration::from_micros(30);
 /// How often a batch that has not completed is checked for a failure.
 const CHECK_INTERVAL: Duration = Duration::from_millis(2);
 
-/// Makes copies on streams of its own, one for each context, that wait for no other stream.
+/// Makes copies on streams of its own, two for each context, that wait for no other stream.
 ///
 /// Copies are reported in the order in which they were submitted, but those in flight together run
 /// side by side: none may write what another reads or writes. A reported copy is visible to every
@@ -137,7 +137,7 @@ impl Copier {
     /// Prepares for copies by `device`. The first time in a context it loads the copy kernel, which
     /// waits for the kernels running there; later copies do not.
     pub fn warm_up(&mut self, device: &'static Device) -> Result<()> {
-        self.lane_for(device).map(drop)
+        Heading::ALL.into_iter().try_for_each(|heading| self.lane_for(device, heading).map(drop))
     }
 
     fn launch_queued(&mut self, sequel: Sequel) {
@@ -173,24 +173,24 @@ impl Copier {
             return memory::copy(from, to).map(|()| None);
         };
         let lane = match open.lane {
-            Some(lane) if self.lanes[lane].stream.device() == device => lane,
+            Some(lane) if self.lanes[lane].serves(device, Heading::of(to)) => lane,
             _ => {
                 self.close(std::mem::take(open), Sequel::Pause);
-                *open.lane.insert(self.lane_for(device)?)
+                *open.lane.insert(self.lane_for(device, Heading::of(to))?)
             }
         };
         self.lanes[lane].add(blocks, from, to)
     }
 
-    fn lane_for(&mut self, device: &'static Device) -> Result<usize> {
-        if let Some(lane) = self.lanes.iter().position(|lane| lane.stream.device() == device) {
+    fn lane_for(&mut self, device: &'static Device, heading: Heading) -> Result<usize> {
+        if let Some(lane) = self.lanes.iter().position(|lane| lane.serves(device, heading)) {
             return Ok(lane);
         }
         // Batches name their lanes by index.
         if self.batches.is_empty() {
             self.lanes.retain(|lane| lane.stream.is_live());
         }
-        self.lanes.push(Lane::new(device)?);
+        self.lanes.push(Lane::new(device, heading)?);
         Ok(self.lanes.len() - 1)
     }
 

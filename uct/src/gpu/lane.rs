@@ -22,9 +22,25 @@ const LONGEST_BATCHED_WITH_HOST: usize = 32 << 10;
 const FEWEST_BATCHED_WITH_HOST: usize = 4;
 const LONGEST_THROUGH_SCRATCH: usize = 64 << 10;
 
+/// Where a lane's copies go. The bus carries both ways at once, but a stream does not.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Heading {
+    ToDevice,
+    ToHost,
+}
+
+impl Heading {
+    pub(super) const ALL: [Self; 2] = [Self::ToDevice, Self::ToHost];
+
+    pub(super) fn of(target: Region) -> Self {
+        if target.memory_type().is_host() { Self::ToHost } else { Self::ToDevice }
+    }
+}
+
 pub(super) struct Lane {
     pub(super) stream: Stream,
     pub(super) scratch: Scratch,
+    heading: Heading,
     has_kernel: bool,
     /// What the kernel will do when the batch is closed.
     moves: Vec<Move>,
@@ -61,19 +77,24 @@ pub(super) struct Unload {
 }
 
 impl Lane {
-    pub(super) fn new(device: &'static Device) -> Result<Self> {
+    pub(super) fn new(device: &'static Device, heading: Heading) -> Result<Self> {
         let stream = device.stream()?;
         let has_kernel = stream.load_kernel();
         let (moves, unbatched) = (Vec::new(), Vec::new());
         Ok(Self {
             stream,
             scratch: Scratch::default(),
+            heading,
             has_kernel,
             moves,
             unbatched,
             last: None,
             runs: Vec::new(),
         })
+    }
+
+    pub(super) fn serves(&self, device: &'static Device, heading: Heading) -> bool {
+        self.stream.device() == device && self.heading == heading
     }
 
     /// Adds a small copy to the open batch if it is between the same allocations as the last, as
