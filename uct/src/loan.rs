@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use slab::Slab;
+use tagwire_ucs::memory::cache;
 
 use crate::shm::{LOAN_SLOTS, Segment, Side};
 
@@ -77,6 +78,12 @@ impl Loans {
         Some(loan)
     }
 
+    /// Starts taking the word from the peer's cache, for a claim that is about to come.
+    #[inline]
+    pub fn expect_claim(&self, loan: &Loan) {
+        cache::prefetch_to_write(self.word(loan).as_ptr().cast());
+    }
+
     /// Claims about `wanted` more bytes of a transfer of `length`, if any are left to claim.
     #[inline]
     pub fn claim(&self, loan: &mut Loan, length: usize, wanted: usize) -> Option<Range<usize>> {
@@ -123,6 +130,8 @@ impl Loans {
     /// Whether no chunk can be claimed, now or later.
     #[inline]
     pub fn is_revoked(&self, loan: &Loan) -> bool {
+        // Whoever asks goes on to claim, and a plain read would fetch the line twice.
+        self.expect_claim(loan);
         let word = self.word(loan).load(Relaxed);
         word & GENERATION != loan.generation || word & REVOKED != 0
     }

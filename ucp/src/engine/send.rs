@@ -292,6 +292,7 @@ impl Core {
             (Path::Cma | Path::GpuIpc, Some(lending)) => {
                 (lending.theirs, lending.their_memory) = (accept.site, accept.memory);
                 transfer.stage = Stage::Lent;
+                peer.neighbour.iter().for_each(|it| it.loans.expect_claim(&lending.loan));
                 if !(accept.path == Path::Cma && peer.is_write_denied) {
                     self.make_runnable(key);
                 }
