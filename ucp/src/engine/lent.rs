@@ -50,7 +50,8 @@ impl Core {
             let is_receive = self.transfers[key].traits.is_receive;
             match theirs.map(|theirs| if is_receive { (theirs, ours) } else { (ours, theirs) }) {
                 Some((from, to)) if is_on_gpu => {
-                    self.copy_on_gpu(key, None, from, to);
+                    let ticket = self.book_copy(key, None);
+                    self.copier.submit(from, to, ticket);
                     return Turn::Worked(0);
                 }
                 Some((from, to)) => memory::copy(from, to).is_ok(),

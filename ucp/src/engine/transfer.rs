@@ -1,6 +1,5 @@
 //! Any operation that does not finish in one step: its state, its turn to run, and its one way out.
 
-use tagwire_ucs::memory::Region;
 use tagwire_ucs::{Error, Result};
 use tagwire_uct::LinkId;
 use tagwire_uct::gpu::Imported;
@@ -182,16 +181,11 @@ impl Core {
         worked
     }
 
-    /// Has the GPU copy a relay's `piece` of a transfer, or else the chunk of its loan.
-    pub(super) fn copy_on_gpu(
-        &mut self,
-        key: usize,
-        piece: Option<Piece>,
-        from: Region,
-        to: Region,
-    ) {
+    /// Books a GPU copy of a relay's `piece` of a transfer, or else of the chunk of its loan.
+    /// Returns the ticket to submit it with.
+    pub(super) fn book_copy(&mut self, key: usize, piece: Option<Piece>) -> u64 {
         self.transfers[key].copies += 1;
-        self.copier.submit(from, to, self.gpu_copies.insert(GpuCopy { key, piece }) as u64);
+        self.gpu_copies.insert(GpuCopy { key, piece }) as u64
     }
 
     /// Launches the GPU copies that have been submitted, and acts on those that are done.

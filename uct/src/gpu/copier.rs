@@ -50,6 +50,8 @@ struct Queued {
     from: Region,
     to: Region,
     ticket: u64,
+    /// The device, if it is known and the host side is a staging area.
+    staging: Option<&'static Device>,
 }
 
 struct Launched {
@@ -85,7 +87,20 @@ impl Copier {
     /// Queues a copy between regions of one length and any types, to be issued by [`Self::launch`].
     #[inline]
     pub fn submit(&mut self, from: Region, to: Region, ticket: u64) {
-        self.queued.push(Queued { from, to, ticket });
+        self.queued.push(Queued { from, to, ticket, staging: None });
+        self.queued_bytes = self.queued_bytes.saturating_add(to.len());
+    }
+
+    /// The same, between memory that `device` works on and pinned host memory. Knowing that spares
+    /// a lone copy a dozen questions to the runtime.
+    pub fn submit_staged(
+        &mut self,
+        device: &'static Device,
+        from: Region,
+        to: Region,
+        ticket: u64,
+    ) {
+        self.queued.push(Queued { from, to, ticket, staging: Some(device) });
         self.queued_bytes = self.queued_bytes.saturating_add(to.len());
     }
 
@@ -143,10 +158,18 @@ impl Copier {
     fn launch_queued(&mut self, sequel: Sequel) {
         let mut queued = std::mem::take(&mut self.queued);
         let (mut blocks, mut open) = (Blocks::default(), OpenBatch::default());
-        for Queued { from, to, ticket } in queued.drain(..) {
-            let is_added = open.lane.is_some_and(|lane| self.lanes[lane].add_like_last(from, to));
-            let last_step =
-                if is_added { Ok(None) } else { self.issue(&mut blocks, &mut open, from, to) };
+        let is_alone = queued.len() == 1;
+        for Queued { from, to, ticket, staging } in queued.drain(..) {
+            let last_step = match staging.filter(|_| is_alone && Lane::is_for_runtime(from, to)) {
+                Some(device) => self.open_lane(&mut open, device, to).map(|lane| {
+                    lane.add_for_runtime(from, to);
+                    None
+                }),
+                None if open.lane.is_some_and(|it| self.lanes[it].add_like_last(from, to)) => {
+                    Ok(None)
+                }
+                None => self.issue(&mut blocks, &mut open, from, to),
+            };
             self.launched.push_back(Launched { ticket, last_step });
             open.copies += 1;
             open.bytes = open.bytes.saturating_add(to.len());
@@ -172,6 +195,16 @@ impl Copier {
         let Some(device) = device.filter(is_ours) else {
             return memory::copy(from, to).map(|()| None);
         };
+        self.open_lane(open, device, to)?.add(blocks, from, to)
+    }
+
+    /// The lane for a copy to `to`. The open batch is closed if it is on another.
+    fn open_lane(
+        &mut self,
+        open: &mut OpenBatch,
+        device: &'static Device,
+        to: Region,
+    ) -> Result<&mut Lane> {
         let lane = match open.lane {
             Some(lane) if self.lanes[lane].serves(device, Heading::of(to)) => lane,
             _ => {
@@ -179,7 +212,7 @@ impl Copier {
                 *open.lane.insert(self.lane_for(device, Heading::of(to))?)
             }
         };
-        self.lanes[lane].add(blocks, from, to)
+        Ok(&mut self.lanes[lane])
     }
 
     fn lane_for(&mut self, device: &'static Device, heading: Heading) -> Result<usize> {

@@ -106,6 +106,17 @@ impl Lane {
         route.move_of(from, to).filter(|_| is_small).map(|whole| self.moves.push(whole)).is_some()
     }
 
+    /// Whether the runtime makes this copy between pinned memory and a GPU's, wherever they lie.
+    pub(super) fn is_for_runtime(from: Region, to: Region) -> bool {
+        let is_managed = from.memory_type().is_managed() || to.memory_type().is_managed();
+        !is_managed && from.len() == to.len() && to.len() > LONGEST_BATCHED_WITH_HOST
+    }
+
+    /// Adds such a copy to the open batch.
+    pub(super) fn add_for_runtime(&mut self, from: Region, to: Region) {
+        self.runs.push((from, to));
+    }
+
     /// Adds any copy to the open batch.
     pub(super) fn add(
         &mut self,

@@ -242,7 +242,13 @@ impl Core {
         if from.memory_type().is_host() && to.memory_type().is_host() {
             return self.piece_copied(key, piece, memory::copy(from, to));
         }
-        self.copy_on_gpu(key, Some(piece), from, to);
+        let (ticket, ours) =
+            (self.book_copy(key, Some(piece)), if to.memory_type().is_host() { from } else { to });
+        let home = (piece.area == Area::Host).then(|| self.home(key, ours).ok()).flatten();
+        match home.map(|home| home.device()) {
+            Some(device) => self.copier.submit_staged(device, from, to, ticket),
+            None => self.copier.submit(from, to, ticket),
+        }
         // A batch completes as one, so the pieces of a message go alone, and the two sides overlap.
         let length = self.transfers[key].length;
         if piece.area == Area::Host && length > HOST_PIECE_BYTES {
