@@ -25,6 +25,8 @@ const ALIGNED_BODY: usize = 1024;
 
 /// How far ahead, in cells, the writer starts to fetch lines.
 const WRITE_AHEAD: u64 = 64;
+/// The most cells that it fetches after one record.
+const MOST_FETCHED: u64 = 256;
 /// How many lines of a record are worth handing over.
 const MOST_HANDED_OVER: usize = 128;
 
@@ -144,7 +146,7 @@ impl<M: Memory> Writer<M> {
     #[inline(never)]
     fn fetch_ahead(&self, cells: u64) {
         let start = self.position + WRITE_AHEAD;
-        let end = self.limit.min(start + cells.min(2 * WRITE_AHEAD));
+        let end = self.limit.min(start + cells.min(MOST_FETCHED));
         (start..end).step_by(2).for_each(|cell| self.memory.will_write(cell));
     }
 

@@ -242,8 +242,8 @@ impl Core {
         if from.memory_type().is_host() && to.memory_type().is_host() {
             return self.piece_copied(key, piece, memory::copy(from, to));
         }
-        let (ticket, ours) =
-            (self.book_copy(key, Some(piece)), if to.memory_type().is_host() { from } else { to });
+        let ticket = self.book_copy(key, Some(piece));
+        let ours = if to.memory_type().is_host() { from } else { to };
         let home = (piece.area == Area::Host).then(|| self.home(key, ours).ok()).flatten();
         match home.map(|home| home.device()) {
             Some(device) => self.copier.submit_staged(device, from, to, ticket),
