@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 pub(super) const LOST_SLICE: Duration = Duration::from_millis(1);
 const NO_YIELDING: Duration = Duration::from_millis(50);
 
-/// Idle progress calls before the first yield: a few microseconds, about one round trip.
-const SPINS: u32 = 200;
+/// Idle progress calls before the first yield: about two microseconds, or one round trip.
+const SPINS: u32 = 64;
 /// How long a waiter goes on yielding before it sleeps.
 const YIELDING: Duration = Duration::from_micros(200);
 
