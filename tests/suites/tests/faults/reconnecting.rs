@@ -109,18 +109,11 @@ fn replies_keep_their_order_across_links(_: &Rank) {
 /// by a second, which the client polls first.
 fn a_reply_does_not_overtake_a_farewell(_: &Rank) {
     let both @ [client, server] = &workers();
-    let first = connect(client, server);
-    assert_carries(&first, server);
-    let back = connect(server, client);
-    drop(first);
-    let second = connect(client, server);
-    while_quiet(both, || assert_carries(&second, server));
+    let (back, second) = old_link_and_busy_one(both);
     finish(&both.each_ref(), second.isend(9, "")).unwrap();
     let call = server.claim(9).unwrap();
 
-    finish(&[server], back.isend(1, "")).unwrap();
-    finish(&[server], back.iclose()).unwrap();
-    server.wait_until(Some(Duration::from_millis(100)), || false);
+    send_and_say_farewell(server, back);
     let reply = call.reply_endpoint().unwrap().isend(2, "");
     assert_eq!(client.probe(Match::ANY).unwrap().tag, 1);
     finish(&[server, client], reply).unwrap();
@@ -129,19 +122,30 @@ fn a_reply_does_not_overtake_a_farewell(_: &Rank) {
 /// The receiver's second link is open, and is polled first, while the first has an unread message.
 fn a_message_does_not_overtake_a_farewell(_: &Rank) {
     let both @ [receiver, sender] = &workers();
-    let first = connect(receiver, sender);
-    assert_carries(&first, sender);
-    let back = connect(sender, receiver);
-    drop(first);
-    let second = connect(receiver, sender);
-    while_quiet(both, || assert_carries(&second, sender));
+    let (back, _second) = old_link_and_busy_one(both);
 
-    finish(&[sender], back.isend(1, "")).unwrap();
-    finish(&[sender], back.iclose()).unwrap();
-    sender.wait_until(Some(Duration::from_millis(100)), || false);
+    send_and_say_farewell(sender, back);
     let later = connect(sender, receiver).isend(2, "");
     assert_eq!(receiver.probe(Match::ANY).unwrap().tag, 1);
     finish(&[sender, receiver], later).unwrap();
+}
+
+/// The server's endpoint on a first link, and the client's on a second, which alone is busy.
+fn old_link_and_busy_one(both @ [client, server]: &[Worker; 2]) -> (Endpoint, Endpoint) {
+    let first = connect(client, server);
+    assert_carries(&first, server);
+    let back = connect(server, client);
+    drop(first);
+    let second = connect(client, server);
+    while_quiet(both, || assert_carries(&second, server));
+    (back, second)
+}
+
+/// Sends tag 1 and lets go of the link, while the peer reads neither.
+fn send_and_say_farewell(server: &Worker, back: Endpoint) {
+    finish(&[server], back.isend(1, "")).unwrap();
+    finish(&[server], back.iclose()).unwrap();
+    server.wait_until(Some(Duration::from_millis(100)), || false);
 }
 
 /// Keeps doing `traffic` until every link that it does not use has left the busy list.
