@@ -4,6 +4,7 @@ pub mod clock;
 pub mod fork;
 mod mapping;
 mod process;
+pub mod ptracer;
 pub mod socket;
 mod wait;
 
