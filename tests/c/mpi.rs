@@ -11,7 +11,8 @@ const LAUNCHERS: [(&str, &str); 2] = [
     (
         "openmpi",
         "mpirun --allow-run-as-root --oversubscribe --mca btl self,sm --mca mtl ^ofi --mca pml ucx \
-         --mca pml_ucx_tls any --mca pml_ucx_devices any -x LD_PRELOAD=\"$1\"",
+         --mca pml_ucx_tls any --mca pml_ucx_devices any \
+         --prtemca odls_base_exec_agent \"env LD_PRELOAD=$1\"",
     ),
     (
         "mpich",
