@@ -15,29 +15,42 @@ pub(crate) type Result<T> = std::result::Result<T, Failure>;
 
 pub(crate) const INVALID: Failure = Failure(UCS_ERR_INVALID_PARAM);
 pub(crate) const UNSUPPORTED: Failure = Failure(UCS_ERR_UNSUPPORTED);
+pub(crate) const FORKED: Failure = Failure(UCS_ERR_INVALID_PARAM);
 pub(crate) const NO_MEMORY: Failure = Failure(UCS_ERR_NO_MEMORY);
 
 impl From<Error> for Failure {
     #[cold]
     fn from(error: Error) -> Self {
-        Self(match error.kind() {
-            ErrorKind::InvalidInput | ErrorKind::Forked => UCS_ERR_INVALID_PARAM,
-            ErrorKind::Truncated { .. } => UCS_ERR_MESSAGE_TRUNCATED,
-            ErrorKind::Cancelled => UCS_ERR_CANCELED,
-            ErrorKind::Unreachable => UCS_ERR_UNREACHABLE,
-            ErrorKind::PeerLost | ErrorKind::Protocol => UCS_ERR_CONNECTION_RESET,
-            ErrorKind::AccessDenied => UCS_ERR_INVALID_ADDR,
-            ErrorKind::Limit => UCS_ERR_EXCEEDS_LIMIT,
-            ErrorKind::Unsupported => UCS_ERR_UNSUPPORTED,
-            _ => UCS_ERR_IO_ERROR,
-        })
+        match error.kind() {
+            ErrorKind::InvalidInput | ErrorKind::Unsupported => explain(error),
+            _ => Self(status_of(&error)),
+        }
     }
 }
 
-/// Prints why setting up failed, since a status has no room for the cause or the remedy.
+/// Prints the error, since a status has no room for the cause or the remedy.
 pub(crate) fn explain(error: Error) -> Failure {
     tagwire_ucs::warn(&error);
-    error.into()
+    Failure(status_of(&error))
+}
+
+fn status_of(error: &Error) -> ucs_status_t {
+    match error.kind() {
+        ErrorKind::InvalidInput | ErrorKind::Forked => UCS_ERR_INVALID_PARAM,
+        ErrorKind::Truncated { .. } => UCS_ERR_MESSAGE_TRUNCATED,
+        ErrorKind::Cancelled => UCS_ERR_CANCELED,
+        ErrorKind::Unreachable => UCS_ERR_UNREACHABLE,
+        ErrorKind::PeerLost | ErrorKind::Protocol => UCS_ERR_CONNECTION_RESET,
+        ErrorKind::AccessDenied => UCS_ERR_INVALID_ADDR,
+        ErrorKind::Limit => UCS_ERR_EXCEEDS_LIMIT,
+        ErrorKind::Unsupported => UCS_ERR_UNSUPPORTED,
+        _ => UCS_ERR_IO_ERROR,
+    }
+}
+
+/// `first`, unless it is a success.
+pub(crate) fn first_failure(first: ucs_status_t, second: ucs_status_t) -> ucs_status_t {
+    if first == UCS_OK { second } else { first }
 }
 
 /// Runs the body of a C function. A panic, which has printed its message, becomes an error.
@@ -181,4 +194,23 @@ macro_rules! answer {
     }};
 }
 
-pub(crate) use {answer, field, has};
+/// Prints a warning the first time that this place is reached, as a client may call in a loop.
+macro_rules! warn_once {
+    ($($message:tt)+) => {{
+        use std::sync::atomic::{AtomicBool, Ordering};
+        static IS_PRINTED: AtomicBool = AtomicBool::new(false);
+        if !IS_PRINTED.swap(true, Ordering::Relaxed) {
+            tagwire_ucs::warn(format_args!($($message)+));
+        }
+    }};
+}
+
+/// Gives `$failure`, and names its cause once: some clients never look at a status.
+macro_rules! refusal {
+    ($failure:expr, $($cause:tt)+) => {{
+        $crate::boundary::warn_once!($($cause)+);
+        $failure
+    }};
+}
+
+pub(crate) use {answer, field, has, refusal, warn_once};

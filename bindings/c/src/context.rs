@@ -1,6 +1,7 @@
 //! What a context handle points to.
 
 use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tagwire::Transport;
 use tagwire_uct::tcp::local_addresses;
@@ -13,6 +14,13 @@ pub struct Context {
     pub(crate) client_area: ClientArea,
     pub(crate) has_wakeup: bool,
     pub(crate) name: String,
+}
+
+impl Context {
+    pub(crate) fn unique_name() -> String {
+        static MADE: AtomicUsize = AtomicUsize::new(0);
+        format!("tagwire-{}", MADE.fetch_add(1, Ordering::Relaxed))
+    }
 }
 
 /// UCX's name for the transport that is nearest to ours.

@@ -7,7 +7,7 @@ use tagwire::engine::Buffer;
 use tagwire::memory::Region;
 
 use crate::abi::*;
-use crate::boundary::{INVALID, Result, UNSUPPORTED};
+use crate::boundary::{INVALID, Result, UNSUPPORTED, refusal};
 use crate::generic::{Generic, Staged};
 use crate::options::{Kind, Options};
 
@@ -86,7 +86,7 @@ impl Data {
                     pieces.map(|it| region(it.buffer, it.length, memory).map(Buffer::from));
                 return Ok(Self { buffer: pieces.collect::<Result<_>>()?, staged: None });
             }
-            let generic = Generic::of(datatype).ok_or(UNSUPPORTED)?;
+            let generic = generic_type(datatype)?;
             let mut staged = Box::new(match kind {
                 Kind::Send => generic.pack(start, count)?,
                 _ => generic.expect(start.cast_mut(), count)?,
@@ -110,7 +110,7 @@ pub(crate) unsafe fn packed_size(
         match datatype & UCP_DATATYPE_CLASS_MASK {
             UCP_DATATYPE_CONTIG => contiguous_length(datatype, count),
             UCP_DATATYPE_IOV => Ok(list(start, count)?.1),
-            _ => Generic::of(datatype).ok_or(UNSUPPORTED)?.packed_size(start, count),
+            _ => generic_type(datatype)?.packed_size(start, count),
         }
     }
 }
@@ -137,10 +137,28 @@ pub(crate) unsafe fn region(
     })
 }
 
-/// `None` for any other number, since UCX's number for "unknown" grows with each new type.
+/// `None` if the type is to be detected. Each version of UCX has its own number for "unknown", so
+/// that is any number but ours and that of a device that the CPU cannot read.
 #[inline(always)]
-pub(crate) fn memory_type(number: ucs_memory_type_t) -> Option<MemoryType> {
-    MEMORY_TYPES.get(number as usize).copied()
+pub(crate) fn memory_type(number: ucs_memory_type_t) -> Result<Option<MemoryType>> {
+    match MEMORY_TYPES.get(number as usize) {
+        None if number == UCS_MEMORY_TYPE_ZE_DEVICE => {
+            Err(refusal!(UNSUPPORTED, "UCS_MEMORY_TYPE_ZE_DEVICE is unsupported"))
+        }
+        known => Ok(known.copied()),
+    }
+}
+
+/// The functions of a datatype that is neither contiguous nor a list.
+unsafe fn generic_type(datatype: ucp_datatype_t) -> Result<Generic> {
+    // SAFETY: the C contract.
+    unsafe { Generic::of(datatype) }.ok_or_else(|| {
+        refusal!(
+            UNSUPPORTED,
+            "datatype {datatype:#x} is unsupported, as are UCP_DATATYPE_STRIDED and \
+             UCP_DATATYPE_SGL; use a contiguous, iov or generic type"
+        )
+    })
 }
 
 #[inline(always)]

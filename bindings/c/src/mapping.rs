@@ -7,7 +7,7 @@ use tagwire::engine::Registration;
 use tagwire::memory::{self, MemoryType, Region};
 
 use crate::abi::*;
-use crate::boundary::{Failure, INVALID, Result, explain};
+use crate::boundary::{Failure, INVALID, Result, explain, refusal};
 
 /// Memory that is open to one-sided access.
 pub struct Mapping {
@@ -55,6 +55,12 @@ impl Mapping {
         Ok(Self { _allocation: Some(allocation), memory, ..Self::new(context, region, rights)? })
     }
 
+    /// Whether the `length` bytes at `start` are all inside.
+    pub(crate) fn contains(&self, start: usize, length: usize) -> bool {
+        let end = start.checked_sub(self.address.addr()).and_then(|it| it.checked_add(length));
+        end.is_some_and(|end| end <= self.length)
+    }
+
     pub(crate) fn key(&self) -> Key {
         Key { key: self.registration.key(), base: self.address.addr() as u64, rights: self.rights }
     }
@@ -79,7 +85,10 @@ impl Key {
 
     /// The engine's key and offset for the owner's `address`, if the mapping grants `rights`.
     pub(crate) fn locate(&self, address: u64, rights: c_uint) -> Result<(RemoteKey, u64)> {
-        let offset = address.checked_sub(self.base).filter(|_| self.rights & rights == rights);
-        Ok((self.key, offset.ok_or(Failure(UCS_ERR_INVALID_ADDR))?))
+        const DENIED: Failure = Failure(UCS_ERR_INVALID_ADDR);
+        if self.rights & rights != rights {
+            return Err(refusal!(DENIED, "the `prot` of the peer's region forbids this access"));
+        }
+        Ok((self.key, address.checked_sub(self.base).ok_or(DENIED)?))
     }
 }

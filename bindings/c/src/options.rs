@@ -7,9 +7,10 @@ use tagwire::MemoryType;
 use tagwire::memory::Region;
 
 use crate::abi::*;
-use crate::boundary::{Failure, INVALID, Result, UNSUPPORTED, offer};
+use crate::boundary::{Failure, INVALID, Result, UNSUPPORTED, offer, refusal};
 use crate::data::{BYTES, memory_type};
 use crate::request::{Callback, Request};
+use crate::worker::EndpointId;
 
 /// Which members of the unions in `ucp_request_param_t` an operation means.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,6 +35,8 @@ pub(crate) struct Options {
     pub(crate) wants_request: bool,
     /// Whether the client gets no request, and learns of the outcome from a flush.
     pub(crate) is_implicit: bool,
+    /// The endpoint of a one-sided operation.
+    pub(crate) endpoint: Option<EndpointId>,
     pub(crate) reply_buffer: *mut c_void,
     pub(crate) recv_info: ucp_request_recv_info_t,
 }
@@ -55,6 +58,7 @@ impl Options {
             request: None,
             wants_request: false,
             is_implicit: false,
+            endpoint: None,
             reply_buffer: ptr::null_mut(),
             recv_info: ucp_request_recv_info_t { length: ptr::null_mut() },
         }
@@ -64,6 +68,11 @@ impl Options {
     #[inline(always)]
     pub(crate) fn knowing(&self, region: Option<Region>) -> Self {
         Self { memory: region.map(Region::memory_type).or(self.memory), ..*self }
+    }
+
+    /// The same, for a one-sided operation on `endpoint`.
+    pub(crate) fn through(&self, endpoint: EndpointId) -> Self {
+        Self { endpoint: Some(endpoint), ..*self }
     }
 
     /// Those of an `_nb` function that is not a receive.
@@ -117,7 +126,7 @@ impl Options {
                 return Err(Failure(UCS_ERR_NO_RESOURCE));
             }
             if has(UCP_OP_ATTR_FIELD_REMOTE_DATATYPE) {
-                return Err(UNSUPPORTED);
+                return Err(refusal!(UNSUPPORTED, "`remote_datatype` is unsupported"));
             }
             options.wants_request = has(UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
             if has(UCP_OP_ATTR_FIELD_REQUEST) {
@@ -143,7 +152,7 @@ impl Options {
                 options.reply_buffer = (*param).reply_buffer;
             }
             if has(UCP_OP_ATTR_FIELD_MEMORY_TYPE) {
-                options.memory = memory_type((*param).memory_type);
+                options.memory = memory_type((*param).memory_type)?;
             }
             if has(UCP_OP_ATTR_FIELD_RECV_INFO) {
                 options.recv_info = (*param).recv_info;

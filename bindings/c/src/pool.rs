@@ -4,9 +4,12 @@ use std::alloc::{self, Layout};
 use std::cell::{Cell, RefCell};
 use std::ptr::{self, NonNull};
 
+use tagwire_ucs::sys::fork::Origin;
+
 use crate::abi::{ucp_request_cleanup_callback_t, ucp_request_init_callback_t};
 use crate::boundary::{NO_MEMORY, Result};
-use crate::request::{Callback, Header, Owner, Request, Stage};
+use crate::options::{Kind, Options};
+use crate::request::{Header, Owner, Request, Stage};
 
 const REQUESTS_PER_CHUNK: usize = 128;
 const CACHE_LINE: usize = 64;
@@ -66,12 +69,8 @@ impl Pool {
             NonNull::new(unsafe { alloc::alloc_zeroed(self.chunk_layout) }).ok_or(NO_MEMORY)?;
         self.chunks.borrow_mut().push(chunk);
         for request in self.requests(chunk).rev() {
-            request.open(
-                ptr::null(),
-                Owner::Nobody,
-                Stage::Free(None),
-                (Callback::None, ptr::null_mut()),
-            );
+            let (no_worker, options) = ((ptr::null(), Origin::here()), Options::plain(Kind::Send));
+            request.open(no_worker, Owner::Nobody, Stage::Free(None), &options);
             if let Some(init) = self.area.init {
                 // SAFETY: the C contract.
                 unsafe { init(request.handle()) };

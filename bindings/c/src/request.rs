@@ -6,11 +6,14 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicI8;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use tagwire::MemoryType;
 use tagwire::engine::{Handle, Token};
+use tagwire_ucs::sys::fork::Origin;
 
 use crate::abi::*;
-use crate::boundary::{INVALID, Result, is_request};
-use crate::worker::Worker;
+use crate::boundary::{FORKED, INVALID, Result, is_request};
+use crate::options::Options;
+use crate::worker::{EndpointId, Worker};
 
 /// The address of the client's area. It is valid until the request is free or, if the client
 /// supplied the memory, until it is complete. All but its status is used inside its worker only.
@@ -23,11 +26,16 @@ pub(crate) struct Header {
     pub(crate) owner: Cell<Owner>,
     /// Whether the worker holds an [epilogue](crate::worker::Epilogue) for it.
     pub(crate) has_epilogue: Cell<bool>,
+    /// Where the operation's buffer lives, if it has one.
+    pub(crate) memory: Option<MemoryType>,
+    origin: Origin,
     pub(crate) worker: *const Worker,
     pub(crate) stage: Cell<Stage>,
     pub(crate) callback: Cell<Callback>,
     user_data: *mut c_void,
 }
+
+const _: () = assert!(size_of::<Header>() <= 64);
 
 /// Who ends a request's life.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,8 +44,6 @@ pub(crate) enum Owner {
     Client,
     /// The worker, once it completes.
     Worker,
-    /// As `Worker`, but the client never saw it, so the next flush reports its failure.
-    Flush,
     /// Nobody: it is in the pool, or the client supplied the memory.
     Nobody,
 }
@@ -47,6 +53,8 @@ pub(crate) enum Stage {
     /// In the pool, before another.
     Free(Option<Request>),
     Pending(Handle),
+    /// A pending one-sided operation. If the client does not hold it, a flush reports its failure.
+    Accessing(EndpointId),
     Done(ucp_tag_recv_info_t),
 }
 
@@ -96,19 +104,21 @@ impl Request {
     #[inline(always)]
     pub(crate) fn open(
         self,
-        worker: *const Worker,
+        (worker, origin): (*const Worker, Origin),
         owner: Owner,
         stage: Stage,
-        (callback, user_data): (Callback, *mut c_void),
+        options: &Options,
     ) {
         let header = Header {
             status: AtomicI8::new(UCS_INPROGRESS),
             owner: Cell::new(owner),
             has_epilogue: Cell::new(false),
+            memory: options.memory,
+            origin,
             worker,
             stage: Cell::new(stage),
-            callback: Cell::new(callback),
-            user_data,
+            callback: Cell::new(options.callback),
+            user_data: options.user_data,
         };
         // SAFETY: `new` was promised the room.
         unsafe { self.header_pointer().write(header) }
@@ -124,6 +134,15 @@ impl Request {
     #[inline(always)]
     pub(crate) fn status(self) -> ucs_status_t {
         self.header().status.load(Acquire)
+    }
+
+    /// The status for the client. A forked child would wait for ever on what it inherited.
+    #[inline(always)]
+    pub(crate) fn reported_status(self) -> ucs_status_t {
+        match self.status() {
+            UCS_INPROGRESS if !self.header().origin.is_here() => FORKED.0,
+            status => status,
+        }
     }
 
     /// Marks it complete and then calls its callback, either of which may end its life.

@@ -1,8 +1,26 @@
 //! UCX's settings, as far as they have a meaning here, under Tagwire's own.
 
+use nix::net::if_::if_nametoindex;
 use tagwire::config::Transports;
 use tagwire::{Config, Error, Result, Transport};
 use tagwire_uct::tcp::local_addresses;
+
+use crate::boundary::warn_once;
+
+/// The names in `UCX_TLS` that select each of our transports.
+const ALIASES: [(Transport, &[&str]); 6] = [
+    (Transport::Loopback, &["self"]),
+    (Transport::Shm, &["posix", "mm", "sm", "shm"]),
+    (Transport::Shm, &["sysv", "mm", "sm", "shm"]),
+    (Transport::Cma, &["cma", "sm", "shm"]),
+    (Transport::Tcp, &["tcp"]),
+    (Transport::GpuIpc, &["cuda_ipc", "rocm_ipc", "gpu_ipc", "cuda", "rocm"]),
+];
+
+/// UCX's other names. They select nothing, as they do where UCX finds no such hardware.
+const OTHER_NAMES: &str = "all xpmem knem ib rc rc_v rc_x rc_verbs rc_mlx5 rc_gda ud ud_v ud_x \
+    ud_verbs ud_mlx5 dc dc_x dc_mlx5 gga gga_mlx5 srd ugni ugni_rdma ugni_smsg ugni_udt cuda_copy \
+    gdr_copy rocm_copy rocm_gdr ze ze_copy ze_ipc ze_gdr gaudi gaudi_gdr rdmacm sockcm";
 
 /// The values of `UCX_TLS` and `UCX_NET_DEVICES`, and any `TAGWIRE_*` settings that the client made.
 pub struct Settings {
@@ -12,11 +30,14 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Reads `UCX_<prefix>_NAME`, or else `UCX_NAME`.
-    pub(crate) fn from_env(prefix: Option<&str>) -> Self {
+    /// Reads each setting from the environment, a name with `prefix` first, or else from `file`.
+    pub(crate) fn read(prefix: Option<&str>, file: &str) -> Self {
         let read = |name: &str| {
-            let prefixed = prefix.and_then(|it| std::env::var(format!("UCX_{it}_{name}")).ok());
-            prefixed.or_else(|| std::env::var(format!("UCX_{name}")).ok()).unwrap_or_default()
+            let plain = format!("UCX_{name}");
+            let prefixed = prefix.map(|it| [format!("{it}_{plain}"), format!("UCX_{it}_{name}")]);
+            let mut names = prefixed.iter().flatten().chain([&plain]);
+            let from_env = names.find_map(|name| std::env::var(name).ok());
+            from_env.or_else(|| value_in(file, &plain)).unwrap_or_default()
         };
         Self { transports: read("TLS"), net_devices: read("NET_DEVICES"), own: Vec::new() }
     }
@@ -62,6 +83,13 @@ impl Settings {
     }
 }
 
+/// The last value of `name` in a settings file. Its `[sections]` are for particular hardware.
+fn value_in(file: &str, name: &str) -> Option<String> {
+    let general = file.lines().take_while(|line| !line.trim_start().starts_with('['));
+    let settings = general.filter_map(|line| line.split('#').next()?.split_once('='));
+    settings.filter(|(key, _)| key.trim() == name).last().map(|(_, value)| value.trim().into())
+}
+
 /// One of UCX's lists: `all`, some names, or `^` and the names to leave out.
 struct List {
     names: Vec<String>,
@@ -78,6 +106,13 @@ impl List {
         (!is_all).then_some(Self { names, excludes: excluded.is_some() })
     }
 
+    /// The names that `is_known` does not accept, for a warning.
+    fn unknown(&self, is_known: impl Fn(&str) -> bool) -> Option<String> {
+        let unknown = self.names.iter().filter(|name| !is_known(name));
+        let quoted: Vec<String> = unknown.map(|name| format!("`{name}`")).collect();
+        (!quoted.is_empty()).then(|| quoted.join(", "))
+    }
+
     fn allows(&self, aliases: &[&str]) -> bool {
         // A backslash turns off UCX's aliases, and `:aux` limits a transport to connecting.
         let names = self.names.iter().map(|name| name.trim_start_matches('\\'));
@@ -87,17 +122,11 @@ impl List {
     }
 }
 
-/// The names of hardware that we do not drive select nothing, as they do where UCX finds none.
 fn transports(text: &str) -> Transports {
-    const ALIASES: [(Transport, &[&str]); 6] = [
-        (Transport::Loopback, &["self"]),
-        (Transport::Shm, &["posix", "mm", "sm", "shm"]),
-        (Transport::Shm, &["sysv", "mm", "sm", "shm"]),
-        (Transport::Cma, &["cma", "sm", "shm"]),
-        (Transport::Tcp, &["tcp"]),
-        (Transport::GpuIpc, &["cuda_ipc", "rocm_ipc", "gpu_ipc", "cuda", "rocm"]),
-    ];
     let Some(mut list) = List::parse(text) else { return Transports::ALL };
+    if let Some(names) = list.unknown(is_transport) {
+        warn_once!("UCX_TLS: no transport is called {names}; use self, sm, tcp, cuda or rocm");
+    }
     if !list.excludes {
         // MPI programs expect a message to their own rank within a few polls. Over TCP it takes dozens.
         list.names.push("self".into());
@@ -112,6 +141,14 @@ fn transports(text: &str) -> Transports {
 /// The IP interfaces that `text` allows, or `None` for all. Names such as `mlx5_0:1` select none.
 fn net_devices(text: &str) -> Result<Option<Vec<String>>> {
     let Some(list) = List::parse(text) else { return Ok(None) };
+    // An interface may well be left out because it is down.
+    let is_known = |name: &str| {
+        is_rdma_device(name)
+            || if list.excludes { if_nametoindex(name).is_ok() } else { is_up(name) }
+    };
+    if let Some(names) = list.unknown(is_known) {
+        warn_once!("UCX_NET_DEVICES: no interface that is up and has an address is called {names}");
+    }
     let mut names = list.names.clone();
     if list.excludes {
         names = local_addresses(&[])?.into_iter().map(|(name, _)| name).collect();
@@ -120,8 +157,24 @@ fn net_devices(text: &str) -> Result<Option<Vec<String>>> {
             names.push("lo".into());
         }
     }
-    names.retain(|name| local_addresses(std::slice::from_ref(name)).is_ok());
+    names.retain(|name| is_up(name));
     Ok(Some(names))
+}
+
+fn is_transport(name: &str) -> bool {
+    let name = name.trim_start_matches('\\').trim_end_matches(":aux");
+    ALIASES.iter().any(|(_, names)| names.contains(&name))
+        || OTHER_NAMES.split(' ').any(|other| other == name)
+}
+
+fn is_up(interface: &str) -> bool {
+    local_addresses(&[interface.into()]).is_ok()
+}
+
+/// Whether `name` is a card and its port, such as `mlx5_0:1`, or a Mellanox card alone.
+fn is_rdma_device(name: &str) -> bool {
+    name.starts_with("mlx")
+        || name.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u8>().is_ok())
 }
 
 #[cfg(test)]

@@ -1,4 +1,6 @@
 // Active messages.
+#include <malloc.h>
+
 #include "test.h"
 
 enum { ID = 700 };
@@ -46,7 +48,7 @@ TEST(a_small_payload_comes_with_its_header_and_may_be_kept) {
     ucp_am_data_release(receiver, first);
     OK(finish(ucp_am_recv_data_nbx(receiver, kept.data, copy, 8, PLAIN)));
     CHECK(!strcmp(copy, "second"));
-    EQUAL(finish(ucp_am_recv_data_nbx(receiver, kept.data, copy, 8, PLAIN)), UCS_ERR_INVALID_PARAM);
+    REFUSED(finish(ucp_am_recv_data_nbx(receiver, kept.data, copy, 8, PLAIN)), UCS_ERR_INVALID_PARAM, "`data_desc`");
 }
 
 TEST(a_large_payload_waits_for_a_buffer) {
@@ -96,6 +98,18 @@ TEST(a_payload_that_is_not_taken_completes_its_send) {
     CHECK(kept.count == 1 && warned("dropped active message 5"));
 }
 
+TEST(a_count_of_zero_declines_a_rendezvous) {
+    start();
+    set_handler(receiver, keep, UCS_INPROGRESS);
+    void *send = ucp_am_send_nbx(ep, ID, NULL, 0, pattern(LARGE), LARGE, PLAIN);
+    UNTIL(kept.count);
+    size_t length = 1;
+    OK(finish(ucp_am_recv_data_nbx(receiver, kept.data, NULL, 0,
+                                   PARAM(UCP_OP_ATTR_FIELD_RECV_INFO, .recv_info.length = &length))));
+    EQUAL(length, 0);
+    OK(finish(send));
+}
+
 TEST(a_reply_endpoint_needs_no_address) {
     start();
     set_handler(receiver, keep, UCS_OK);
@@ -135,14 +149,52 @@ TEST(an_eager_payload_is_there_however_large) {
     CHECK(kept.param.recv_attr == UCP_AM_RECV_ATTR_FLAG_DATA && !memcmp(kept.data, sent, LARGE));
 }
 
+static size_t most_allocated;
+
+static ucs_status_t weigh_heap(void *unused, const void *header, size_t header_length, void *data, size_t length,
+                               const ucp_am_recv_param_t *param) {
+    struct mallinfo2 heap = mallinfo2();
+    if (heap.uordblks + heap.hblkhd > most_allocated) most_allocated = heap.uordblks + heap.hblkhd;
+    CHECK(param->recv_attr == UCP_AM_RECV_ATTR_FLAG_DATA && ((char *)data)[length - 1]);
+    EQUAL(*(int *)header, kept.count++);
+    return UCS_OK;
+}
+
+TEST(eager_payloads_for_a_late_target_stay_within_the_budget) {
+    enum { COUNT = 128, BUDGET = 64 << 20 };
+    start();
+    set_handler(receiver, weigh_heap, 0);
+    char *sent = pattern(4 * LARGE);
+    void *sends[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        sends[i] = ucp_am_send_nbx(ep, ID, &i, sizeof i, sent, i % 4 ? 4 * LARGE : 8, FLAGS(UCP_AM_SEND_FLAG_EAGER));
+    }
+    for (int i = 0; i < COUNT; i++) OK(finish(sends[i]));
+    UNTIL(kept.count == COUNT);
+    CHECK(most_allocated < BUDGET);
+}
+
+TEST(a_small_payload_is_there_even_without_credit) {
+    setenv("TAGWIRE_UNMATCHED_BUDGET", "0", 1);
+    start();
+    set_handler(receiver, keep, UCS_INPROGRESS);
+    char *sent = pattern(4096);
+    for (int i = 0; i < 200; i++) ucp_request_free(ucp_tag_send_nbx(ep, sent, 4096, 9, PLAIN));
+    void *send = ucp_am_send_nbx(ep, ID, NULL, 0, sent, 4096, PLAIN);
+    UNTIL(kept.count);
+    CHECK(kept.param.recv_attr == UCP_AM_RECV_ATTR_FLAG_DATA && !memcmp(kept.data, sent, 4096));
+    OK(finish(send));
+}
+
 TEST(a_header_may_be_as_long_as_the_worker_says) {
     start();
     set_handler(receiver, keep, UCS_OK);
     ucp_worker_attr_t attr = {.field_mask = UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER};
     OK(ucp_worker_query(sender, &attr));
     char *header = pattern(attr.max_am_header + 1);
-    EQUAL(finish(ucp_am_send_nbx(ep, ID, header, attr.max_am_header + 1, NULL, 0, PLAIN)), UCS_ERR_INVALID_PARAM);
-    EQUAL(finish(ucp_am_send_nbx(ep, 1 << 16 | ID, NULL, 0, NULL, 0, PLAIN)), UCS_ERR_INVALID_PARAM);
+    REFUSED(finish(ucp_am_send_nbx(ep, ID, header, attr.max_am_header + 1, NULL, 0, PLAIN)), UCS_ERR_INVALID_PARAM,
+            "header");
+    REFUSED(finish(ucp_am_send_nbx(ep, 1 << 16 | ID, NULL, 0, NULL, 0, PLAIN)), UCS_ERR_INVALID_PARAM, "`id`");
     OK(finish(ucp_am_send_nbx(ep, ID, header, attr.max_am_header, NULL, 0, PLAIN)));
     pass_marker();
     EQUAL(kept.count, 1);

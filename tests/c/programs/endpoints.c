@@ -1,10 +1,7 @@
 // Closing endpoints, and losing peers.
-#include <signal.h>
 #include <sys/wait.h>
 
 #include "test.h"
-
-#define FORCE PARAM(UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_EP_CLOSE_FLAG_FORCE)
 
 static void count_loss(void *argument, ucp_ep_h lost, ucs_status_t status) {
     calls_t *calls = argument;
@@ -22,35 +19,6 @@ static ucp_ep_params_t with_handler(ucp_err_handler_cb_t handler, calls_t *calls
     return (ucp_ep_params_t){.field_mask = UCP_EP_PARAM_FIELD_ERR_HANDLER | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE,
                              .err_mode = UCP_ERR_HANDLING_MODE_PEER,
                              .err_handler = {handler, calls}};
-}
-
-// Connects the sender to a new process, which receives one message and then waits to be killed.
-static pid_t connect_to_child(ucp_ep_params_t params, ucp_ep_h *made) {
-    int channel[2];
-    char address[4096];
-    OK(pipe(channel));
-    pid_t child = fork();
-    if (child == 0) {
-        ucp_address_t *own;
-        size_t length;
-        start();
-        OK(ucp_worker_get_address(receiver, &own, &length));
-        EQUAL(write(channel[1], own, length), length);
-        OK(finish(ucp_tag_recv_nbx(receiver, NULL, 0, 1, EXACT, PLAIN)));
-        for (;;) pause();
-    }
-    close(channel[1]);
-    CHECK(read(channel[0], address, sizeof address) > 0);
-    params.field_mask |= UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
-    params.address = (ucp_address_t *)address;
-    OK(ucp_ep_create(sender, &params, made));
-    OK(finish(ucp_tag_send_sync_nbx(*made, NULL, 0, 1, PLAIN)));
-    return child;
-}
-
-static void end(pid_t child) {
-    OK(kill(child, SIGKILL));
-    EQUAL(waitpid(child, NULL, 0), child);
 }
 
 TEST(a_worker_connects_to_itself) {
@@ -110,7 +78,7 @@ TEST(a_killed_peer_fails_its_requests_and_calls_the_handler_once) {
     ucp_ep_h doomed;
     pid_t child = connect_to_child(with_handler(count_loss, &lost), &doomed);
     void *send = ucp_tag_send_nbx(doomed, pattern(LARGE), LARGE, 9, PLAIN);
-    end(child);
+    end_child(child);
     EQUAL(finish(send), UCS_ERR_CONNECTION_RESET);
     UNTIL(lost.count);
     EQUAL(finish(ucp_tag_send_nbx(doomed, "a", 1, 9, PLAIN)), UCS_ERR_CONNECTION_RESET);
@@ -119,10 +87,25 @@ TEST(a_killed_peer_fails_its_requests_and_calls_the_handler_once) {
     CHECK(lost.count == 1 && lost.status == UCS_ERR_CONNECTION_RESET);
 }
 
+TEST(user_data_is_the_error_handlers_argument) {
+    start();
+    calls_t lost = {0}, overridden = {0};
+    for (int i = 0; i < 2; i++) {
+        ucp_ep_params_t params = with_handler(count_loss, i ? &overridden : NULL);
+        params.field_mask |= UCP_EP_PARAM_FIELD_USER_DATA;
+        params.user_data = &lost;
+        connect_to(sender, receiver, params);
+    }
+    ucp_worker_destroy(receiver);
+    receiver = NULL;
+    UNTIL(lost.count + overridden.count == 2);
+    EQUAL(overridden.count, 0);
+}
+
 TEST(closing_does_not_need_the_peer) {
     start();
     ucp_ep_h doomed;
-    end(connect_to_child((ucp_ep_params_t){0}, &doomed));
+    end_child(connect_to_child((ucp_ep_params_t){0}, &doomed));
     OK(finish(ucp_disconnect_nb(doomed)));
 }
 

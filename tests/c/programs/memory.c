@@ -4,36 +4,6 @@
 
 #include "test.h"
 
-typedef struct {
-    ucp_mem_h memory;
-    ucp_rkey_h key;
-    ucp_mem_attr_t attr;
-    uint64_t base;
-} window_t;
-
-// Registers memory, and unpacks its key at the sender.
-static window_t open_window(void *address, size_t length, ucp_mem_map_params_t params) {
-    window_t window = {.attr.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS | UCP_MEM_ATTR_FIELD_LENGTH |
-                                          UCP_MEM_ATTR_FIELD_MEM_TYPE};
-    params.field_mask |= UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
-    params.address = address;
-    params.length = length;
-    void *packed;
-    size_t size;
-    OK(ucp_mem_map(context, &params, &window.memory));
-    OK(ucp_mem_query(window.memory, &window.attr));
-    EQUAL(window.attr.length, length);
-    OK(ucp_rkey_pack(context, window.memory, &packed, &size));
-    OK(ucp_ep_rkey_unpack(ep, packed, &window.key));
-    ucp_rkey_buffer_release(packed);
-    window.base = (uintptr_t)window.attr.address;
-    return window;
-}
-
-static window_t register_memory(void *address, size_t length) {
-    return open_window(address, length, (ucp_mem_map_params_t){0});
-}
-
 static window_t allocate(size_t length, ucs_memory_type_t type) {
     return open_window(NULL, length,
                        (ucp_mem_map_params_t){.field_mask = UCP_MEM_MAP_PARAM_FIELD_FLAGS | UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
@@ -59,6 +29,9 @@ static void check_memory_type(ucs_memory_type_t type) {
             OK(finish(ucp_put_nbx(ep, sent, size, window.base, window.key, PLAIN)));
             OK(flush());
             void *receive = ucp_tag_recv_nbx(receiver, second.attr.address, size, 9, EXACT, param);
+            ucp_request_attr_t attr = {.field_mask = UCP_REQUEST_ATTR_FIELD_MEM_TYPE};
+            OK(ucp_request_query(receive, &attr));
+            EQUAL(attr.mem_type, type);
             OK(finish(ucp_tag_send_nbx(ep, inside, size, 9, param)));
             OK(finish(receive));
             OK(finish(ucp_get_nbx(ep, received, size, second.base, second.key, PLAIN)));
@@ -155,7 +128,8 @@ TEST(atomics_apply_to_their_word_alone) {
     OK(ucp_atomic_post(ep, UCP_ATOMIC_POST_OP_OR, 1, 8, window.base, window.key));
     OK(flush());
     EQUAL(words.wide, 11);
-    EQUAL(ucp_atomic_post(ep, UCP_ATOMIC_POST_OP_ADD, 1, 8, window.base + 4, window.key), UCS_ERR_INVALID_PARAM);
+    REFUSED(ucp_atomic_post(ep, UCP_ATOMIC_POST_OP_ADD, 1, 8, window.base + 4, window.key), UCS_ERR_INVALID_PARAM,
+            "aligned");
     EQUAL(ucp_atomic_post(ep, UCP_ATOMIC_POST_OP_ADD, 1, 2, window.base, window.key), UCS_ERR_INVALID_PARAM);
 }
 
@@ -167,7 +141,7 @@ TEST(a_key_reaches_its_region_and_nothing_else) {
     EQUAL(ucp_put_nbi(ep, "ab", 2, window.base + 15, window.key), UCS_ERR_INVALID_ADDR);
     window_t readable = open_window(memory, 16, (ucp_mem_map_params_t){.field_mask = UCP_MEM_MAP_PARAM_FIELD_PROT,
                                                                        .prot = UCP_MEM_MAP_PROT_REMOTE_READ});
-    EQUAL(ucp_put_nbi(ep, "ab", 2, readable.base, readable.key), UCS_ERR_INVALID_ADDR);
+    REFUSED(ucp_put_nbi(ep, "ab", 2, readable.base, readable.key), UCS_ERR_INVALID_ADDR, "`prot`");
     OK(finish(ucp_get_nb(ep, buffer, 16, readable.base, readable.key, NULL)));
 
     OK(ucp_mem_unmap(context, window.memory));
@@ -185,4 +159,50 @@ TEST(empty_regions_and_puts_are_allowed) {
     window_t window = register_memory(NULL, 0);
     OK(ucp_put_nbi(ep, NULL, 0, 1234, window.key));
     OK(ucp_mem_unmap(context, allocate(0, UCS_MEMORY_TYPE_HOST).memory));
+}
+
+static ucs_status_t map(uint64_t fields, ucp_mem_map_params_t params) {
+    ucp_mem_h memory;
+    params.field_mask = fields | UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS;
+    params.length = 8;
+    return ucp_mem_map(context, &params, &memory);
+}
+
+TEST(a_mapping_that_is_refused_names_the_field) {
+    typedef ucp_mem_map_params_t params_t;
+    enum { ALLOCATE = UCP_MEM_MAP_ALLOCATE, RDMA_MEMORY = 5 };
+    const uint64_t type = UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE, exported = UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER;
+    start();
+    REFUSED(map(0, (params_t){0}), UCS_ERR_INVALID_PARAM, "`address`");
+    REFUSED(map(0, (params_t){.flags = ALLOCATE | UCP_MEM_MAP_FIXED}), UCS_ERR_UNSUPPORTED, "FIXED");
+    REFUSED(map(0, (params_t){.flags = ALLOCATE | UCP_MEM_MAP_LOCK | UCP_MEM_MAP_NONBLOCK}), UCS_ERR_INVALID_PARAM,
+            "LOCK excludes");
+    REFUSED(map(type, (params_t){.flags = ALLOCATE, .memory_type = (int)RDMA_MEMORY}), UCS_ERR_UNSUPPORTED,
+            "`memory_type`");
+    REFUSED(map(type, (params_t){.memory_type = UCS_MEMORY_TYPE_ZE_DEVICE}), UCS_ERR_UNSUPPORTED, "ZE_DEVICE");
+    REFUSED(map(exported, (params_t){.exported_memh_buffer = "x"}), UCS_ERR_UNSUPPORTED, "`exported_memh_buffer`");
+    OK(map(exported, (params_t){.flags = ALLOCATE | UCP_MEM_MAP_LOCK}));
+}
+
+TEST(only_an_export_is_refused_when_packing) {
+    start();
+    ucp_mem_h memory = allocate(8, UCS_MEMORY_TYPE_HOST).memory;
+    ucp_memh_pack_params_t params = {.field_mask = UCP_MEMH_PACK_PARAM_FIELD_FLAGS, .flags = 1 << 30};
+    void *packed;
+    size_t size;
+    OK(ucp_memh_pack(memory, &params, &packed, &size));
+    params.flags = UCP_MEMH_PACK_FLAG_EXPORT;
+    REFUSED(ucp_memh_pack(memory, &params, &packed, &size), UCS_ERR_UNSUPPORTED, "FLAG_EXPORT");
+}
+
+TEST(advice_must_be_about_its_region) {
+    start();
+    window_t window = allocate(64, UCS_MEMORY_TYPE_HOST);
+    ucp_mem_advise_params_t params = {.field_mask = UCP_MEM_ADVISE_PARAM_FIELD_ADDRESS | UCP_MEM_ADVISE_PARAM_FIELD_LENGTH |
+                                                    UCP_MEM_ADVISE_PARAM_FIELD_ADVICE,
+                                      .address = (char *)window.attr.address + 1,
+                                      .length = 63};
+    OK(ucp_mem_advise(context, window.memory, &params));
+    params.length++;
+    REFUSED(ucp_mem_advise(context, window.memory, &params), UCS_ERR_INVALID_PARAM, "inside the region");
 }

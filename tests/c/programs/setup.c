@@ -1,6 +1,7 @@
 // Versions, settings, addresses and printouts.
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <sys/mman.h>
 
 #include "test.h"
 
@@ -23,8 +24,8 @@ TEST(any_minor_version_is_served) {
         ucp_cleanup(context);
     }
     context = NULL;
-    EQUAL(ucp_init_version(2, 0, &TAGS, NULL, &context), UCS_ERR_UNSUPPORTED);
-    EQUAL(ucp_init(&(ucp_params_t){0}, NULL, &context), UCS_ERR_INVALID_PARAM);
+    REFUSED(ucp_init_version(2, 0, &TAGS, NULL, &context), UCS_ERR_UNSUPPORTED, "version 2");
+    REFUSED(ucp_init(&(ucp_params_t){0}, NULL, &context), UCS_ERR_INVALID_PARAM, "`features`");
 }
 
 TEST(ucx_tls_chooses_and_other_variables_do_no_harm) {
@@ -33,6 +34,43 @@ TEST(ucx_tls_chooses_and_other_variables_do_no_harm) {
     setenv("UCX_RNDV_THRESH", "nonsense", 1);
     start();
     CHECK(!strcmp(transport_of(ep), "tcp"));
+}
+
+TEST(a_misspelt_transport_or_device_is_named_once) {
+    setenv("UCX_TLS", "tpc,rc_x,\\ud_verbs:aux,sm,tcp", 1);
+    setenv("UCX_NET_DEVICES", "mlx5_0:1,l0,lo", 1);
+    capture_warnings();
+    OK(ucp_init(&TAGS, NULL, &context));
+    ucp_cleanup(context);
+    start();
+    CHECK(warned("UCX_TLS: no transport is called `tpc`;") && warned("is called `l0`\n"));
+    EQUAL(warning_count(), 2);
+}
+
+// The value of a setting, as `ucp_config_print` gives it.
+static bool is_set(const char *prefix, const char *file, const char *line) {
+    ucp_config_t *config;
+    char text[4096];
+    OK(ucp_config_read(prefix, file, &config));
+    FILE *stream = fmemopen(text, sizeof text, "w");
+    ucp_config_print(config, stream, NULL, UCS_CONFIG_PRINT_CONFIG);
+    fclose(stream);
+    ucp_config_release(config);
+    return strstr(text, line);
+}
+
+TEST(a_prefixed_variable_comes_before_a_plain_one_and_that_before_a_file) {
+    unsetenv("TAGWIRE_TLS");
+    unsetenv("UCX_TLS");
+    char file[64];
+    int descriptor = memfd_create("settings", 0);
+    dprintf(descriptor, "# UCX_TLS=sm\nUCX_TLS = tcp # comment\n[Other CPU]\nUCX_TLS=cma\n");
+    sprintf(file, "/proc/self/fd/%d", descriptor);
+    CHECK(is_set("APP", file, "TLS=self,tcp\n"));
+    setenv("UCX_TLS", "mm", 1);
+    CHECK(is_set("APP", file, "TLS=self,shm\n"));
+    setenv("APP_UCX_TLS", "sm", 1);
+    CHECK(is_set("APP", "/no/such/file", "TLS=self,shm,cma\n"));
 }
 
 TEST(tagwires_variables_come_first) {
@@ -98,9 +136,37 @@ TEST(what_is_unsupported_says_so_in_its_own_way) {
     void *(*stream)(void *, void *, size_t, void *) = dlsym(RTLD_DEFAULT, "ucp_stream_send_nbx");
     ssize_t (*poll)(void *, void *, size_t, unsigned) = dlsym(RTLD_DEFAULT, "ucp_stream_worker_poll");
     start();
-    EQUAL(listen(sender, NULL, NULL), UCS_ERR_UNSUPPORTED);
-    EQUAL(UCS_PTR_STATUS(stream(ep, "a", 1, PLAIN)), UCS_ERR_UNSUPPORTED);
-    EQUAL(poll(sender, NULL, 0, 0), UCS_ERR_UNSUPPORTED);
+    REFUSED(listen(sender, NULL, NULL), UCS_ERR_UNSUPPORTED, "ucp_listener_create is unsupported");
+    REFUSED(poll(sender, NULL, 0, 0), UCS_ERR_UNSUPPORTED, "ucp_stream_worker_poll");
+    REFUSED((intptr_t)stream(ep, "a", 1, PLAIN), UCS_ERR_UNSUPPORTED, "ucp_stream_send_nbx");
+    EQUAL(stream(ep, "a", 1, PLAIN), UCS_ERR_UNSUPPORTED);
+    EQUAL(warning_count(), 1);
     ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_SOCK_ADDR};
-    EQUAL(ucp_ep_create(sender, &params, &ep), UCS_ERR_UNSUPPORTED);
+    REFUSED(ucp_ep_create(sender, &params, &ep), UCS_ERR_UNSUPPORTED, "`sockaddr`");
+}
+
+TEST(statuses_have_the_names_that_clients_match) {
+    CHECK(!strcmp(ucs_status_string(UCS_ERR_UNREACHABLE), "Destination is unreachable"));
+    CHECK(!strcmp(ucs_status_string(UCS_ERR_ENDPOINT_TIMEOUT), "Endpoint timeout"));
+}
+
+TEST(default_names_are_unique) {
+    start();
+    ucp_context_h other;
+    OK(ucp_init(&TAGS, NULL, &other));
+    ucp_context_attr_t contexts[] = {{UCP_ATTR_FIELD_NAME}, {UCP_ATTR_FIELD_NAME}};
+    OK(ucp_context_query(context, &contexts[0]));
+    OK(ucp_context_query(other, &contexts[1]));
+    ucp_ep_attr_t endpoints[] = {{UCP_EP_ATTR_FIELD_NAME}, {UCP_EP_ATTR_FIELD_NAME}};
+    OK(ucp_ep_query(ep, &endpoints[0]));
+    OK(ucp_ep_query(connect_to(sender, receiver, (ucp_ep_params_t){0}), &endpoints[1]));
+    CHECK(strcmp(contexts[0].name, contexts[1].name) && strcmp(endpoints[0].name, endpoints[1].name));
+}
+
+TEST(a_short_transport_entry_gets_the_fields_that_fit) {
+    start();
+    ucp_transport_entry_t entry = {0};
+    ucp_ep_attr_t attr = {.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS, .transports = {&entry, 1, sizeof(char *)}};
+    OK(ucp_ep_query(ep, &attr));
+    CHECK(attr.transports.num_entries == 1 && !strcmp(entry.transport_name, transport_of(ep)) && !entry.device_name);
 }

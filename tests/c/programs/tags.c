@@ -81,7 +81,7 @@ TEST(bad_arguments_are_refused_and_send_nothing) {
     EQUAL(finish(ucp_tag_send_nbx(ep, NULL, 1, 9, PLAIN)), UCS_ERR_INVALID_PARAM);
     EQUAL(finish(ucp_tag_send_nbx(ep, "a", 1, 9, NULL)), UCS_ERR_INVALID_PARAM);
     EQUAL(finish(ucp_tag_send_nb(ep, "a", SIZE_MAX, ucp_dt_make_contig(2), 9, NULL)), UCS_ERR_INVALID_PARAM);
-    EQUAL(finish(ucp_tag_send_nb(ep, "a", 1, 1, 9, NULL)), UCS_ERR_UNSUPPORTED);
+    REFUSED(finish(ucp_tag_send_nb(ep, "a", 1, 1, 9, NULL)), UCS_ERR_UNSUPPORTED, "STRIDED");
     EQUAL(finish(ucp_tag_send_nbx(ep, "a", 1, 9, PARAM(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL))), UCS_ERR_NO_RESOURCE);
     ucp_request_free(NULL);
     ucp_request_free(UCS_STATUS_PTR(UCS_ERR_CANCELED));

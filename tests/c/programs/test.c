@@ -2,7 +2,9 @@
 #include "test.h"
 
 #include <sched.h>
+#include <signal.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 ucp_context_h context;
 ucp_worker_h sender, receiver;
@@ -72,6 +74,56 @@ ucp_ep_h connect_to(ucp_worker_h from, ucp_worker_h to, ucp_ep_params_t params) 
     return made;
 }
 
+pid_t connect_to_child(ucp_ep_params_t params, ucp_ep_h *made) {
+    int channel[2];
+    char address[4096];
+    OK(pipe(channel));
+    pid_t child = fork();
+    if (child == 0) {
+        ucp_address_t *own;
+        size_t length;
+        start();
+        OK(ucp_worker_get_address(receiver, &own, &length));
+        EQUAL(write(channel[1], own, length), length);
+        OK(finish(ucp_tag_recv_nbx(receiver, NULL, 0, 1, EXACT, PLAIN)));
+        for (;;) pause();
+    }
+    close(channel[1]);
+    CHECK(read(channel[0], address, sizeof address) > 0);
+    params.field_mask |= UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
+    params.address = (ucp_address_t *)address;
+    OK(ucp_ep_create(sender, &params, made));
+    OK(finish(ucp_tag_send_sync_nbx(*made, NULL, 0, 1, PLAIN)));
+    return child;
+}
+
+void end_child(pid_t child) {
+    OK(kill(child, SIGKILL));
+    EQUAL(waitpid(child, NULL, 0), child);
+}
+
+window_t open_window(void *address, size_t length, ucp_mem_map_params_t params) {
+    window_t window = {.attr.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS | UCP_MEM_ATTR_FIELD_LENGTH |
+                                          UCP_MEM_ATTR_FIELD_MEM_TYPE};
+    params.field_mask |= UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
+    params.address = address;
+    params.length = length;
+    void *packed;
+    size_t size;
+    OK(ucp_mem_map(context, &params, &window.memory));
+    OK(ucp_mem_query(window.memory, &window.attr));
+    EQUAL(window.attr.length, length);
+    OK(ucp_rkey_pack(context, window.memory, &packed, &size));
+    OK(ucp_ep_rkey_unpack(ep, packed, &window.key));
+    ucp_rkey_buffer_release(packed);
+    window.base = (uintptr_t)window.attr.address;
+    return window;
+}
+
+window_t register_memory(void *address, size_t length) {
+    return open_window(address, length, (ucp_mem_map_params_t){0});
+}
+
 void progress(void) {
     unsigned worked = sender ? ucp_worker_progress(sender) : 0;
     worked += receiver ? ucp_worker_progress(receiver) : 0;
@@ -131,4 +183,11 @@ void capture_warnings(void) { EQUAL(dup2(memfd_create("warnings", 0), 2), 2); }
 bool warned(const char *text) {
     char warnings[4096] = "";
     return pread(2, warnings, sizeof warnings - 1, 0) > 0 && strstr(warnings, text);
+}
+
+int warning_count(void) {
+    int count = 0;
+    char byte;
+    for (off_t offset = 0; pread(2, &byte, 1, offset) == 1; offset++) count += byte == '\n';
+    return count;
 }

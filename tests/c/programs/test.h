@@ -20,6 +20,7 @@
 #define EXACT (~(ucp_tag_t)0)
 #define PARAM(mask, ...) (&(ucp_request_param_t){.op_attr_mask = (mask), __VA_ARGS__})
 #define PLAIN PARAM(0)
+#define FORCE PARAM(UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_EP_CLOSE_FLAG_FORCE)
 // Options whose callback counts into the calls_t at `calls`.
 #define COUNTED(mask, member, calls)                                            \
     PARAM(UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | (mask), \
@@ -47,6 +48,20 @@ void equal(long long left, long long right, const char *what, const char *file, 
 void start(void);
 void start_with(ucp_params_t params, ucp_worker_params_t worker_params);
 ucp_ep_h connect_to(ucp_worker_h from, ucp_worker_h to, ucp_ep_params_t params);
+// Connects the sender to a new process, which receives one message and then waits to be killed.
+pid_t connect_to_child(ucp_ep_params_t params, ucp_ep_h *made);
+void end_child(pid_t child);
+
+// Registered memory, with its key as the sender has unpacked it.
+typedef struct {
+    ucp_mem_h memory;
+    ucp_rkey_h key;
+    ucp_mem_attr_t attr;
+    uint64_t base;
+} window_t;
+
+window_t open_window(void *address, size_t length, ucp_mem_map_params_t params);
+window_t register_memory(void *address, size_t length);
 
 // Makes progress on both workers.
 void progress(void);
@@ -68,3 +83,6 @@ void count_recv_am(void *request, ucs_status_t status, size_t length, void *call
 // Standard error goes to a file from now on. `warned` says whether that holds `text`.
 void capture_warnings(void);
 bool warned(const char *text);
+int warning_count(void);
+// A call must give `status`, and a warning that holds `cause`.
+#define REFUSED(call, status, cause) (capture_warnings(), EQUAL(call, status), CHECK(warned(cause)))

@@ -1,7 +1,9 @@
 // Thread modes, and sleeping on a worker.
 #include <poll.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <sys/epoll.h>
+#include <sys/wait.h>
 
 #include "test.h"
 
@@ -63,10 +65,51 @@ TEST(threads_take_turns_at_a_serialized_worker) {
     EQUAL(all_receives.count, THREADS * ROUNDS);
 }
 
+static sem_t is_inside, may_leave;
+
+static void stay_inside(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info, void *unused) {
+    OK(sem_post(&is_inside));
+    OK(sem_wait(&may_leave));
+}
+
+// Holds the sender's lock, as a cancel runs the callback at once.
+static void *hold_lock(void *unused) {
+    ucp_request_cancel(sender, ucp_tag_recv_nbx(sender, NULL, 0, 8, EXACT,
+                                                PARAM(UCP_OP_ATTR_FIELD_CALLBACK, .cb.recv = stay_inside)));
+    return NULL;
+}
+
+TEST(a_child_forked_while_a_thread_holds_the_lock_is_refused) {
+    start_in(UCS_THREAD_MODE_MULTI, UCP_FEATURE_WAKEUP);
+    OK(sem_init(&is_inside, 0, 0));
+    OK(sem_init(&may_leave, 0, 0));
+    void *pending = ucp_tag_recv_nbx(sender, NULL, 0, 9, EXACT, PLAIN);
+    pthread_t thread = spawn(hold_lock, 0);
+    OK(sem_wait(&is_inside));
+    pid_t child = fork();
+    if (child == 0) {
+        EQUAL(finish(ucp_tag_send_nbx(ep, "a", 1, 9, PLAIN)), UCS_ERR_INVALID_PARAM);
+        EQUAL(ucp_worker_progress(sender), 0);
+        EQUAL(ucp_worker_signal(sender), UCS_ERR_INVALID_PARAM);
+        EQUAL(ucp_worker_flush(sender), UCS_ERR_INVALID_PARAM);
+        EQUAL(finish(pending), UCS_ERR_INVALID_PARAM);
+        ucp_ep_destroy(ep);
+        ucp_worker_destroy(sender);
+        ucp_worker_destroy(receiver);
+        ucp_cleanup(context);
+        exit(0);
+    }
+    int status;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    OK(sem_post(&may_leave));
+    OK(pthread_join(thread, NULL));
+    pass_marker();
+}
+
 TEST(sleeping_needs_its_feature) {
     start();
     int descriptor;
-    EQUAL(ucp_worker_get_efd(sender, &descriptor), UCS_ERR_INVALID_PARAM);
+    REFUSED(ucp_worker_get_efd(sender, &descriptor), UCS_ERR_INVALID_PARAM, "UCP_FEATURE_WAKEUP");
     EQUAL(ucp_worker_wait(sender), UCS_ERR_INVALID_PARAM);
 }
 
@@ -138,4 +181,5 @@ TEST(a_worker_joins_the_clients_epoll_set) {
     struct epoll_event event;
     OK(ucp_worker_signal(receiver));
     CHECK(epoll_wait(set, &event, 1, 0) == 1 && event.data.ptr == &set);
+    REFUSED(ucp_worker_get_efd(receiver, &set), UCS_ERR_UNSUPPORTED, "`event_fd`");
 }

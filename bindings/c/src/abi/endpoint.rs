@@ -20,6 +20,9 @@ pub const UCP_ERR_HANDLING_MODE_NONE: ucp_err_handling_mode_t = 0;
 /// Requests complete even if the peer is lost.
 pub const UCP_ERR_HANDLING_MODE_PEER: ucp_err_handling_mode_t = 1;
 
+/// In the `flags` of `ucp_ep_create`: connect to `sockaddr`. Unsupported.
+pub const UCP_EP_PARAMS_FLAGS_CLIENT_SERVER: c_uint = 1 << 0;
+
 /// In the `flags` of `ucp_ep_close_nbx`: cancel what is unfinished.
 pub const UCP_EP_CLOSE_FLAG_FORCE: u32 = 1 << 0;
 
@@ -34,7 +37,7 @@ pub const UCP_EP_CLOSE_MODE_FLUSH: c_uint = 1;
 pub struct ucp_err_handler_t {
     /// The function.
     pub cb: ucp_err_handler_cb_t,
-    /// Its first argument.
+    /// Its first argument, unless the endpoint has `user_data`.
     pub arg: *mut c_void,
 }
 
@@ -58,9 +61,9 @@ pub struct ucp_ep_params_t {
     pub err_mode: ucp_err_handling_mode_t,
     /// Called if the peer is lost.
     pub err_handler: ucp_err_handler_t,
-    /// Kept for `ucp_ep_query`.
+    /// For `ucp_ep_query`, and the first argument of the error handler.
     pub user_data: *mut c_void,
-    /// Ignored.
+    /// `UCP_EP_PARAMS_FLAGS_*` bits.
     pub flags: c_uint,
     /// Unsupported.
     pub sockaddr: ucs_sock_addr_t,

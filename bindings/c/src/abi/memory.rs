@@ -17,6 +17,8 @@ pub const UCS_MEMORY_TYPE_CUDA_MANAGED: ucs_memory_type_t = 2;
 pub const UCS_MEMORY_TYPE_ROCM: ucs_memory_type_t = 3;
 /// AMD managed memory.
 pub const UCS_MEMORY_TYPE_ROCM_MANAGED: ucs_memory_type_t = 4;
+/// Intel device memory. Unsupported.
+pub const UCS_MEMORY_TYPE_ZE_DEVICE: ucs_memory_type_t = 7;
 /// To be detected, as is any value not named here.
 pub const UCS_MEMORY_TYPE_UNKNOWN: ucs_memory_type_t = 10;
 
@@ -31,6 +33,8 @@ pub const UCP_MEM_MAP_NONBLOCK: c_uint = 1 << 0;
 pub const UCP_MEM_MAP_ALLOCATE: c_uint = 1 << 1;
 /// In `flags`: allocate at exactly `address`. Unsupported.
 pub const UCP_MEM_MAP_FIXED: c_uint = 1 << 2;
+/// In `flags`: makes no difference, as no network card needs the pages. Excludes `NONBLOCK`.
+pub const UCP_MEM_MAP_LOCK: c_uint = 1 << 4;
 /// In `prot`: makes no difference.
 pub const UCP_MEM_MAP_PROT_LOCAL_READ: c_uint = 1 << 0;
 /// In `prot`: makes no difference.
@@ -55,7 +59,7 @@ pub struct ucp_mem_map_params_t {
     pub prot: c_uint,
     /// Where it lives, or is to be allocated.
     pub memory_type: ucs_memory_type_t,
-    /// Unsupported.
+    /// Unsupported, unless it is null.
     pub exported_memh_buffer: *const c_void,
 }
 
@@ -97,12 +101,15 @@ pub const UCP_MEM_ATTR_FIELD_MEM_TYPE: u64 = 1 << 2;
 pub struct ucp_memh_pack_params_t {
     /// Which fields are in use, as `UCP_MEMH_PACK_PARAM_FIELD_*` bits.
     pub field_mask: u64,
-    /// Must be zero: exporting is unsupported.
+    /// `UCP_MEMH_PACK_FLAG_*` bits.
     pub flags: u64,
 }
 
 /// Selects `flags`.
 pub const UCP_MEMH_PACK_PARAM_FIELD_FLAGS: u64 = 1 << 0;
+
+/// Pack the handle for a peer to map. Unsupported.
+pub const UCP_MEMH_PACK_FLAG_EXPORT: u64 = 1 << 0;
 
 /// How to free a packed key. It has no fields yet.
 #[repr(C)]
@@ -111,10 +118,10 @@ pub struct ucp_memh_buffer_release_params_t {
     pub field_mask: u64,
 }
 
-/// Advice on registered memory, all of which is ignored.
+/// Advice on a part of registered memory. All fields are required.
 #[repr(C)]
 pub struct ucp_mem_advise_params_t {
-    /// Which fields are in use.
+    /// Which fields are in use, as `UCP_MEM_ADVISE_PARAM_FIELD_*` bits.
     pub field_mask: u64,
     /// The first byte.
     pub address: *mut c_void,
@@ -123,6 +130,13 @@ pub struct ucp_mem_advise_params_t {
     /// The advice.
     pub advice: c_uint,
 }
+
+/// Selects `address`.
+pub const UCP_MEM_ADVISE_PARAM_FIELD_ADDRESS: u64 = 1 << 0;
+/// Selects `length`.
+pub const UCP_MEM_ADVISE_PARAM_FIELD_LENGTH: u64 = 1 << 1;
+/// Selects `advice`.
+pub const UCP_MEM_ADVISE_PARAM_FIELD_ADVICE: u64 = 1 << 2;
 
 /// An operation of `ucp_atomic_op_nbx`.
 pub type ucp_atomic_op_t = c_uint;

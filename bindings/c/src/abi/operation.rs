@@ -238,7 +238,7 @@ pub struct ucp_request_attr_t {
     pub debug_string_size: usize,
     /// As `ucp_request_check_status`.
     pub status: ucs_status_t,
-    /// Always `UCS_MEMORY_TYPE_UNKNOWN`: requests do not keep it.
+    /// Where the operation's buffer lives.
     pub mem_type: ucs_memory_type_t,
 }
 

@@ -144,8 +144,9 @@ unsafe fn put(
     options: &Options,
 ) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
-    let ((worker, peer), data) =
-        unsafe { (Endpoint::enter(ep)?, Data::new(start, count, options)?) };
+    let ((worker, peer), data, options) = unsafe {
+        (Endpoint::enter(ep)?, Data::new(start, count, options)?, &options.through((*ep).id))
+    };
     if data.buffer.is_empty() {
         return worker.skip(options);
     }
@@ -163,8 +164,13 @@ unsafe fn get(
     options: &Options,
 ) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
-    let ((worker, peer), data) =
-        unsafe { (Endpoint::enter(ep)?, Data::new(start, count, &options.as_destination())?) };
+    let ((worker, peer), data, options) = unsafe {
+        (
+            Endpoint::enter(ep)?,
+            Data::new(start, count, &options.as_destination())?,
+            &options.through((*ep).id),
+        )
+    };
     if data.buffer.is_empty() {
         return worker.skip(options);
     }

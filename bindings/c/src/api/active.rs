@@ -10,6 +10,10 @@ use crate::data::Data;
 use crate::options::{Kind, Options};
 use crate::worker::{Endpoint, Handler};
 
+/// A payload of up to this many bytes reaches its handler as data, even if a lack of credit makes
+/// it travel by rendezvous. Handlers of small messages expect nothing else.
+const ALWAYS_EAGER: usize = 8 << 10;
+
 /// Sets or removes the handler of an id. Each sender's messages reach their handlers in order.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_set_am_recv_handler(
@@ -18,10 +22,11 @@ pub unsafe extern "C" fn ucp_worker_set_am_recv_handler(
 ) -> ucs_status_t {
     // SAFETY: the C contract.
     to_status(|| unsafe {
-        let id = field!(param.id, UCP_AM_HANDLER_PARAM_FIELD_ID).and_then(|id| id.try_into().ok());
-        let (id, cb) = id.zip(field!(param.cb, UCP_AM_HANDLER_PARAM_FIELD_CB)).ok_or(INVALID)?;
+        let (id, cb) = field!(param.id, UCP_AM_HANDLER_PARAM_FIELD_ID)
+            .zip(field!(param.cb, UCP_AM_HANDLER_PARAM_FIELD_CB))
+            .ok_or_else(|| refusal!(INVALID, "an active message's handler needs `id` and `cb`"))?;
         let arg = field!(param.arg, UCP_AM_HANDLER_PARAM_FIELD_ARG).unwrap_or_default();
-        borrow(worker)?.enter().set_handler(id, Handler::Current(cb, arg));
+        borrow(worker)?.enter()?.set_handler(short_id(id)?, Handler::Current(cb, arg));
         Ok(())
     })
 }
@@ -37,7 +42,7 @@ pub unsafe extern "C" fn ucp_worker_set_am_handler(
 ) -> ucs_status_t {
     // SAFETY: the C contract.
     to_status(|| unsafe {
-        borrow(worker)?.enter().set_handler(id, Handler::Older(cb, arg));
+        borrow(worker)?.enter()?.set_handler(id, Handler::Older(cb, arg));
         Ok(())
     })
 }
@@ -59,8 +64,7 @@ pub unsafe extern "C" fn ucp_am_send_nbx(
             0 => &[],
             _ => std::slice::from_raw_parts(given(header.cast_mut())?.cast(), header_length),
         };
-        let id = id.try_into().map_err(|_| INVALID)?;
-        send(ep, id, header, (buffer, count), &Options::read(Kind::Send, param)?)
+        send(ep, short_id(id)?, header, (buffer, count), &Options::read(Kind::Send, param)?)
     })
 }
 
@@ -83,7 +87,8 @@ pub unsafe extern "C" fn ucp_am_send_nb(
     })
 }
 
-/// Starts the receive of the payload that a handler got as `data`, which is dead from then on.
+/// Starts the receive of the payload that a handler got as `data`, which is dead from then on,
+/// even if this fails. A `count` of zero declines a rendezvous.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_am_recv_data_nbx(
     worker: ucp_worker_h,
@@ -94,8 +99,12 @@ pub unsafe extern "C" fn ucp_am_recv_data_nbx(
 ) -> ucs_status_ptr_t {
     // SAFETY: the C contract.
     to_pointer(|| unsafe {
-        let (worker, options) = (borrow(worker)?.enter(), Options::read(Kind::Payload, param)?);
-        worker.receive_payload(data, Data::new(buffer, count, &options)?, &options)
+        let worker = borrow(worker)?.enter()?;
+        let receive = || {
+            let options = Options::read(Kind::Payload, param)?;
+            worker.receive_payload(data, Data::new(buffer, count, &options)?, &options)
+        };
+        receive().inspect_err(|_| worker.release_payload(data))
     })
 }
 
@@ -104,9 +113,14 @@ pub unsafe extern "C" fn ucp_am_recv_data_nbx(
 pub unsafe extern "C" fn ucp_am_data_release(worker: ucp_worker_h, data: *mut c_void) {
     // SAFETY: the C contract.
     to_nothing(|| unsafe {
-        borrow(worker)?.enter().release_payload(data);
+        borrow(worker)?.enter()?.release_payload(data);
         Ok(())
     })
+}
+
+fn short_id(id: c_uint) -> Result<u16> {
+    id.try_into()
+        .map_err(|_| refusal!(INVALID, "an active message's `id` is at most 65535, not {id}"))
 }
 
 unsafe fn send(
@@ -118,15 +132,21 @@ unsafe fn send(
 ) -> Result<ucs_status_ptr_t> {
     let has = |flag| options.flags & flag != 0;
     let mode = match (has(UCP_AM_SEND_FLAG_EAGER), has(UCP_AM_SEND_FLAG_RNDV)) {
-        (true, true) => return Err(INVALID),
+        (true, true) => {
+            return Err(refusal!(INVALID, "UCP_AM_SEND_FLAG_EAGER excludes UCP_AM_SEND_FLAG_RNDV"));
+        }
         (_, true) => SendMode::Rendezvous,
         _ => SendMode::Standard,
     };
-    let flags = (options.flags & (UCP_AM_SEND_FLAG_REPLY | UCP_AM_SEND_FLAG_EAGER)) as u8;
     // SAFETY: the C contract.
     let ((worker, peer), data) =
         unsafe { (Endpoint::enter(ep)?, Data::new(start, count, options)?) };
+    let mut flags = options.flags & (UCP_AM_SEND_FLAG_REPLY | UCP_AM_SEND_FLAG_EAGER);
+    let is_small = data.buffer.len() <= ALWAYS_EAGER && data.buffer.memory_type().is_host();
+    if is_small && mode != SendMode::Rendezvous {
+        flags |= UCP_AM_SEND_FLAG_EAGER;
+    }
     worker.transfer_queued(options, data, |engine, payload, token| {
-        engine.send_active(peer, (id, flags), header, payload, mode, token)
+        engine.send_active(peer, (id, flags as u8), header, payload, mode, token)
     })
 }

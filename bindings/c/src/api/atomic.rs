@@ -27,10 +27,14 @@ pub unsafe extern "C" fn ucp_atomic_op_nbx(
     // SAFETY: the C contract.
     to_pointer(|| unsafe {
         let options = Options::read(Kind::Send, param)?;
-        if count != 1 || options.datatype & UCP_DATATYPE_CLASS_MASK != UCP_DATATYPE_CONTIG {
-            return Err(INVALID);
-        }
         let width = (options.datatype >> UCP_DATATYPE_SHIFT) as usize;
+        let is_contiguous = options.datatype & UCP_DATATYPE_CLASS_MASK == UCP_DATATYPE_CONTIG;
+        if count != 1 || !is_contiguous || !matches!(width, 4 | 8) {
+            return Err(refusal!(
+                INVALID,
+                "an atomic needs `count` 1 and a contiguous `datatype` of 4 or 8 bytes"
+            ));
+        }
         let operand = read_word(region(buffer, width, options.memory)?)?;
         start(ep, (opcode, operand, width), (remote_addr, rkey), &options)
     })
@@ -49,7 +53,7 @@ pub unsafe extern "C" fn ucp_atomic_post(
     // SAFETY: the C contract.
     to_status(|| unsafe {
         let opcodes = [UCP_ATOMIC_OP_ADD, UCP_ATOMIC_OP_AND, UCP_ATOMIC_OP_OR, UCP_ATOMIC_OP_XOR];
-        let opcode = *opcodes.get(opcode as usize).ok_or(INVALID)?;
+        let opcode = *opcodes.get(opcode as usize).ok_or_else(|| unknown(opcode))?;
         check(pointer_status(start(
             ep,
             (opcode, value, op_size),
@@ -87,7 +91,13 @@ unsafe fn start(
     options: &Options,
 ) -> Result<ucs_status_ptr_t> {
     if !matches!(width, 4 | 8) || !address.is_multiple_of(width as u64) {
-        return Err(INVALID);
+        return Err(refusal!(
+            INVALID,
+            "an atomic needs an aligned word of 4 or 8 bytes, not {width} at {address:#x}"
+        ));
+    }
+    if opcode == UCP_ATOMIC_OP_CSWAP && options.reply_buffer.is_null() {
+        return Err(refusal!(INVALID, "UCP_ATOMIC_OP_CSWAP needs a `reply_buffer`"));
     }
     let operand = operand & (u64::MAX >> (64 - 8 * width));
     let reply_length = if options.reply_buffer.is_null() { 0 } else { width };
@@ -101,17 +111,21 @@ unsafe fn start(
         UCP_ATOMIC_OP_AND => AtomicOp::And(operand),
         UCP_ATOMIC_OP_OR => AtomicOp::Or(operand),
         UCP_ATOMIC_OP_XOR => AtomicOp::Xor(operand),
-        _ => return Err(INVALID),
+        _ => return Err(unknown(opcode)),
     };
     let (key, offset) =
         key.locate(address, UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE)?;
     // SAFETY: the C contract.
-    let (worker, peer) = unsafe { Endpoint::enter(ep) }?;
+    let ((worker, peer), endpoint) = unsafe { (Endpoint::enter(ep)?, (*ep).id) };
     worker.transfer(
-        options,
+        &options.through(endpoint),
         Data { buffer: Buffer::from(reply), staged: None },
         |engine, old, token| engine.atomic(peer, key, (offset, width), operation, old, token),
     )
+}
+
+fn unknown(opcode: ucp_atomic_op_t) -> Failure {
+    refusal!(INVALID, "`opcode` {opcode} is no atomic operation")
 }
 
 /// The value of a word in any type of memory.

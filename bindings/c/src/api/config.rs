@@ -2,24 +2,34 @@
 
 use std::ffi::c_char;
 use std::fmt::Write;
+use std::io::ErrorKind;
 
 use libc::FILE;
+use tagwire::Error;
 use tagwire::config::SETTINGS;
 
 use crate::abi::*;
 use crate::boundary::*;
 use crate::settings::Settings;
 
-/// Reads `UCX_TLS` and `UCX_NET_DEVICES`, or their forms `UCX_<env_prefix>_*`. No file is read.
+/// Reads `UCX_TLS` and `UCX_NET_DEVICES`: from `<env_prefix>_UCX_*` or `UCX_<env_prefix>_*`, or else
+/// from the plain variables, or else from the `NAME=value` lines of a file, if it exists.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_config_read(
     env_prefix: *const c_char,
-    _filename: *const c_char,
+    filename: *const c_char,
     config: *mut *mut ucp_config_t,
 ) -> ucs_status_t {
     // SAFETY: the C contract.
     to_status(|| unsafe {
-        given(config)?.write(hand_out(Settings::from_env(text(env_prefix).as_deref())));
+        let file = match text(filename).map(|name| (std::fs::read(&name), name)) {
+            Some((Ok(bytes), _)) => String::from_utf8_lossy(&bytes).into_owned(),
+            Some((Err(error), name)) if error.kind() != ErrorKind::NotFound => {
+                return Err(explain(Error::system(&format!("read `{name}`"), error)));
+            }
+            _ => String::new(),
+        };
+        given(config)?.write(hand_out(Settings::read(text(env_prefix).as_deref(), &file)));
         Ok(())
     })
 }

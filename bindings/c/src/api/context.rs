@@ -62,12 +62,13 @@ pub unsafe extern "C" fn ucp_init_version(
     // SAFETY: the C contract.
     to_status(|| unsafe {
         if api_major != UCP_API_MAJOR {
-            return Err(UNSUPPORTED);
+            return Err(refusal!(UNSUPPORTED, "version {api_major} of the UCP API is unsupported"));
         }
-        let features = field!(params.features, UCP_PARAM_FIELD_FEATURES).ok_or(INVALID)?;
+        let features = field!(params.features, UCP_PARAM_FIELD_FEATURES)
+            .ok_or_else(|| refusal!(INVALID, "ucp_init needs `features`"))?;
         let config = config
             .as_ref()
-            .map_or_else(|| Settings::from_env(None).to_config(), Settings::to_config);
+            .map_or_else(|| Settings::read(None, "").to_config(), Settings::to_config);
         let name = field!(params.name, UCP_PARAM_FIELD_NAME).and_then(|name| text(name));
         let made = Context {
             inner: config.and_then(tagwire::Context::with_config).map_err(explain)?,
@@ -77,7 +78,7 @@ pub unsafe extern "C" fn ucp_init_version(
                 cleanup: field!(params.request_cleanup, UCP_PARAM_FIELD_REQUEST_CLEANUP).flatten(),
             },
             has_wakeup: features & UCP_FEATURE_WAKEUP != 0,
-            name: name.unwrap_or_else(|| "tagwire".into()),
+            name: name.unwrap_or_else(Context::unique_name),
         };
         given(context)?.write(hand_out(made));
         Ok(())

@@ -1,6 +1,6 @@
 //! Endpoints.
 
-use std::ffi::c_uint;
+use std::ffi::{c_char, c_uint};
 
 use libc::FILE;
 use tagwire::Transport;
@@ -20,17 +20,29 @@ pub unsafe extern "C" fn ucp_ep_create(
 ) -> ucs_status_t {
     // SAFETY: the C contract.
     to_status(|| unsafe {
-        if has!(params, UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_CONN_REQUEST) {
-            return Err(UNSUPPORTED);
+        let flags = field!(params.flags, UCP_EP_PARAM_FIELD_FLAGS).unwrap_or(0);
+        let address = field!(params.address, UCP_EP_PARAM_FIELD_REMOTE_ADDRESS);
+        if flags & UCP_EP_PARAMS_FLAGS_CLIENT_SERVER != 0
+            || has!(params, UCP_EP_PARAM_FIELD_CONN_REQUEST)
+            || (address.is_none() && has!(params, UCP_EP_PARAM_FIELD_SOCK_ADDR))
+        {
+            return Err(refusal!(
+                UNSUPPORTED,
+                "ucp_ep_create: `sockaddr`, `conn_request` and UCP_EP_PARAMS_FLAGS_CLIENT_SERVER \
+                 are unsupported; give a worker's `address`"
+            ));
         }
-        let address = field!(params.address, UCP_EP_PARAM_FIELD_REMOTE_ADDRESS).ok_or(INVALID)?;
+        let address = address.ok_or_else(|| refusal!(INVALID, "ucp_ep_create needs `address`"))?;
         let (address, out) = (super::worker::import(address)?, given(ep)?);
+        let user_data = field!(params.user_data, UCP_EP_PARAM_FIELD_USER_DATA);
+        let on_error = field!(params.err_handler, UCP_EP_PARAM_FIELD_ERR_HANDLER)
+            .map(|handler| ucp_err_handler_t { arg: user_data.unwrap_or(handler.arg), ..handler });
         let profile = Profile {
-            on_error: field!(params.err_handler, UCP_EP_PARAM_FIELD_ERR_HANDLER).into(),
-            user_data: field!(params.user_data, UCP_EP_PARAM_FIELD_USER_DATA),
+            on_error: on_error.into(),
+            user_data,
             name: field!(params.name, UCP_EP_PARAM_FIELD_NAME).and_then(|name| text(name)),
         };
-        out.write(borrow(worker)?.enter().connect(&address, profile)?);
+        out.write(borrow(worker)?.enter()?.connect(&address, profile)?);
         Ok(())
     })
 }
@@ -91,16 +103,14 @@ pub unsafe extern "C" fn ucp_ep_query(ep: ucp_ep_h, attr: *mut ucp_ep_attr_t) ->
         });
         if has!(attr, UCP_EP_ATTR_FIELD_TRANSPORTS) {
             let room = &mut (*attr).transports;
-            let fits =
-                room.num_entries > 0 && room.entry_size >= size_of::<ucp_transport_entry_t>();
-            room.num_entries = fits.into();
-            if fits {
+            room.num_entries = room.num_entries.min(1);
+            if room.num_entries == 1 {
                 let device =
                     if endpoint.transport == Transport::Tcp { c"network" } else { c"memory" };
-                given(room.entries)?.write(ucp_transport_entry_t {
-                    transport_name: ucx_name(endpoint.transport).as_ptr(),
-                    device_name: device.as_ptr(),
-                });
+                // An older client's entry may end before its last fields.
+                let fields = [ucx_name(endpoint.transport).as_ptr(), device.as_ptr()];
+                let count = fields.len().min(room.entry_size / size_of_val(&fields[0]));
+                given(room.entries)?.cast::<*const c_char>().copy_from(fields.as_ptr(), count);
             }
         }
         Ok(())
@@ -113,13 +123,13 @@ pub unsafe extern "C" fn ucp_ep_print_info(ep: ucp_ep_h, stream: *mut FILE) {
     // SAFETY: the C contract.
     to_nothing(|| unsafe {
         let endpoint = borrow(ep)?;
-        let (name, remote, transport) = (endpoint.name(), endpoint.remote, endpoint.transport);
+        let (name, remote, transport) = (endpoint.name(), endpoint.id.remote, endpoint.transport);
         print(stream, &format!("# UCP endpoint {name}: to worker {remote} over {transport}\n"))
     })
 }
 
 unsafe fn close(ep: ucp_ep_h, options: &Options) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
-    let (worker, remote) = unsafe { borrow(ep) }.map(|it| (it.worker(), it.remote))?;
-    worker.enter().close((ep, remote), options.flags & UCP_EP_CLOSE_FLAG_FORCE != 0, options)
+    let (worker, id) = unsafe { borrow(ep) }.map(|it| (it.worker(), it.id))?;
+    worker.enter()?.close(id, options.flags & UCP_EP_CLOSE_FLAG_FORCE != 0, options)
 }

@@ -6,10 +6,11 @@ use crate::abi::*;
 use crate::boundary::*;
 use crate::data::BYTES;
 use crate::options::{Kind, Options};
-use crate::worker::Endpoint;
+use crate::worker::Scope;
 
 /// Completes once earlier one-sided operations on `ep` have been applied and earlier messages have
-/// left, but for the bytes of those that wait for a receive. It reports any that were refused.
+/// left, but for the bytes of those that wait for a receive. It reports the failure of a
+/// one-sided operation on `ep` whose request the client does not hold.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_ep_flush_nbx(
     ep: ucp_ep_h,
@@ -40,7 +41,7 @@ pub unsafe extern "C" fn ucp_ep_flush(ep: ucp_ep_h) -> ucs_status_t {
     })
 }
 
-/// As `ucp_ep_flush_nbx`, for every endpoint of a worker.
+/// As `ucp_ep_flush_nbx`, for every endpoint of a worker. A lost peer fails it at most once.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_flush_nbx(
     worker: ucp_worker_h,
@@ -48,8 +49,8 @@ pub unsafe extern "C" fn ucp_worker_flush_nbx(
 ) -> ucs_status_ptr_t {
     // SAFETY: the C contract.
     to_pointer(|| unsafe {
-        let worker = borrow(worker)?.enter();
-        worker.flush(&worker.peers(), &Options::read(Kind::Send, param)?)
+        let worker = borrow(worker)?.enter()?;
+        worker.flush(Scope::Worker, &Options::read(Kind::Send, param)?)
     })
 }
 
@@ -62,8 +63,8 @@ pub unsafe extern "C" fn ucp_worker_flush_nb(
 ) -> ucs_status_ptr_t {
     // SAFETY: the C contract.
     to_pointer(|| unsafe {
-        let worker = borrow(worker)?.enter();
-        worker.flush(&worker.peers(), &Options::send_nb(BYTES, cb))
+        let worker = borrow(worker)?.enter()?;
+        worker.flush(Scope::Worker, &Options::send_nb(BYTES, cb))
     })
 }
 
@@ -79,14 +80,13 @@ pub unsafe extern "C" fn ucp_worker_flush(worker: ucp_worker_h) -> ucs_status_t 
 pub unsafe extern "C" fn ucp_worker_fence(worker: ucp_worker_h) -> ucs_status_t {
     // SAFETY: the C contract.
     to_status(|| unsafe {
-        let worker = borrow(worker)?.enter();
-        worker.peers().into_iter().for_each(|peer| worker.engine.borrow_mut().fence(peer));
+        borrow(worker)?.enter()?.fence();
         Ok(())
     })
 }
 
 unsafe fn flush_endpoint(ep: ucp_ep_h, options: &Options) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
-    let (worker, peer) = unsafe { Endpoint::enter(ep) }?;
-    worker.flush(&[peer], options)
+    let endpoint = unsafe { borrow(ep) }?;
+    endpoint.worker().enter()?.flush(Scope::Endpoint(endpoint.id), options)
 }

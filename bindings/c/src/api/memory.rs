@@ -23,18 +23,34 @@ pub unsafe extern "C" fn ucp_mem_map(
     to_status(|| unsafe {
         let (context, out) = (&borrow(context)?.inner, given(memh)?);
         let flags = field!(params.flags, UCP_MEM_MAP_PARAM_FIELD_FLAGS).unwrap_or(0);
-        if flags & UCP_MEM_MAP_FIXED != 0
-            || has!(params, UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER)
-        {
-            return Err(UNSUPPORTED);
+        if flags & UCP_MEM_MAP_FIXED != 0 {
+            return Err(refusal!(UNSUPPORTED, "UCP_MEM_MAP_FIXED is unsupported"));
+        }
+        if flags & UCP_MEM_MAP_LOCK != 0 && flags & UCP_MEM_MAP_NONBLOCK != 0 {
+            return Err(refusal!(INVALID, "UCP_MEM_MAP_LOCK excludes UCP_MEM_MAP_NONBLOCK"));
+        }
+        let exported =
+            field!(params.exported_memh_buffer, UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER);
+        if exported.is_some_and(|buffer| !buffer.is_null()) {
+            return Err(refusal!(UNSUPPORTED, "`exported_memh_buffer` is unsupported"));
         }
         let address = field!(params.address, UCP_MEM_MAP_PARAM_FIELD_ADDRESS).unwrap_or_default();
-        let length = field!(params.length, UCP_MEM_MAP_PARAM_FIELD_LENGTH).ok_or(INVALID)?;
-        let memory =
-            field!(params.memory_type, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE).and_then(memory_type);
+        let length = field!(params.length, UCP_MEM_MAP_PARAM_FIELD_LENGTH)
+            .ok_or_else(|| refusal!(INVALID, "ucp_mem_map needs `length`"))?;
+        let number = field!(params.memory_type, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE)
+            .unwrap_or(UCS_MEMORY_TYPE_UNKNOWN);
+        let memory = memory_type(number)?;
         let rights = field!(params.prot, UCP_MEM_MAP_PARAM_FIELD_PROT).unwrap_or(!0);
         out.write(hand_out(if flags & UCP_MEM_MAP_ALLOCATE != 0 {
+            if memory.is_none() && number < UCS_MEMORY_TYPE_UNKNOWN {
+                return Err(refusal!(
+                    UNSUPPORTED,
+                    "allocating `memory_type` {number} is unsupported"
+                ));
+            }
             Mapping::allocate(context, memory.unwrap_or(MemoryType::Host), length, rights)?
+        } else if address.is_null() && length > 0 {
+            return Err(refusal!(INVALID, "ucp_mem_map needs `address` or UCP_MEM_MAP_ALLOCATE"));
         } else {
             Mapping::new(context, region(address, length, memory)?, rights)?
         }));
@@ -64,14 +80,25 @@ pub unsafe extern "C" fn ucp_mem_query(memh: ucp_mem_h, attr: *mut ucp_mem_attr_
     })
 }
 
-/// Accepts advice on registered memory, and needs none.
+/// Accepts advice on a part of registered memory, and needs none.
 #[unsafe(no_mangle)]
-pub extern "C" fn ucp_mem_advise(
+pub unsafe extern "C" fn ucp_mem_advise(
     _context: ucp_context_h,
-    _memh: ucp_mem_h,
-    _params: *mut ucp_mem_advise_params_t,
+    memh: ucp_mem_h,
+    params: *mut ucp_mem_advise_params_t,
 ) -> ucs_status_t {
-    UCS_OK
+    // SAFETY: the C contract.
+    to_status(|| unsafe {
+        let address = field!(params.address, UCP_MEM_ADVISE_PARAM_FIELD_ADDRESS);
+        let length = field!(params.length, UCP_MEM_ADVISE_PARAM_FIELD_LENGTH);
+        match address.zip(length).filter(|_| has!(params, UCP_MEM_ADVISE_PARAM_FIELD_ADVICE)) {
+            Some((address, length)) if borrow(memh)?.contains(address.addr(), length) => Ok(()),
+            _ => Err(refusal!(
+                INVALID,
+                "ucp_mem_advise needs `advice`, and an `address` and `length` inside the region"
+            )),
+        }
+    })
 }
 
 /// Packs the key to registered memory, for `ucp_memh_buffer_release`.
@@ -84,8 +111,9 @@ pub unsafe extern "C" fn ucp_memh_pack(
 ) -> ucs_status_t {
     // SAFETY: the C contract.
     to_status(|| unsafe {
-        if field!(params.flags, UCP_MEMH_PACK_PARAM_FIELD_FLAGS).unwrap_or(0) != 0 {
-            return Err(UNSUPPORTED);
+        let flags = field!(params.flags, UCP_MEMH_PACK_PARAM_FIELD_FLAGS).unwrap_or(0);
+        if flags & UCP_MEMH_PACK_FLAG_EXPORT != 0 {
+            return Err(refusal!(UNSUPPORTED, "UCP_MEMH_PACK_FLAG_EXPORT is unsupported"));
         }
         let packed: PackedKey = borrow(memh)?.key().to_bytes();
         given(size)?.write(packed.len());

@@ -9,11 +9,11 @@ use crate::request::{Callback, Request, Stage};
 /// The room that a request's description needs.
 pub(super) const DESCRIPTION_BYTES: usize = 64;
 
-/// `UCS_INPROGRESS`, or how the request ended.
+/// `UCS_INPROGRESS`, or how the request ended. In a forked child, an inherited one has failed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_request_check_status(request: *mut c_void) -> ucs_status_t {
     // SAFETY: the C contract.
-    unsafe { Request::new(request) }.map_or_else(|failure| failure.0, Request::status)
+    unsafe { Request::new(request) }.map_or_else(|failure| failure.0, Request::reported_status)
 }
 
 /// Whether the request has ended, well or not.
@@ -31,7 +31,7 @@ pub unsafe extern "C" fn ucp_tag_recv_request_test(
 ) -> ucs_status_t {
     // SAFETY: the C contract.
     let Ok(request) = (unsafe { Request::new(request) }) else { return INVALID.0 };
-    let status = request.status();
+    let status = request.reported_status();
     if status != UCS_INPROGRESS
         && let Stage::Done(message) = request.header().stage.get()
     {
@@ -59,16 +59,17 @@ pub unsafe extern "C" fn ucp_request_query(
 ) -> ucs_status_t {
     // SAFETY: the C contract.
     to_status(|| unsafe {
-        let status = Request::new(request)?.status();
+        let request = Request::new(request)?;
+        let (status, memory) = (request.reported_status(), request.header().memory);
         answer!(attr {
             UCP_REQUEST_ATTR_FIELD_STATUS => status: status,
-            UCP_REQUEST_ATTR_FIELD_MEM_TYPE => mem_type: UCS_MEMORY_TYPE_UNKNOWN,
+            UCP_REQUEST_ATTR_FIELD_MEM_TYPE => mem_type: memory.map_or(UCS_MEMORY_TYPE_UNKNOWN, |it| it as _),
         });
         if let Some(room) = field!(attr.debug_string, UCP_REQUEST_ATTR_FIELD_INFO_STRING) {
             let size = field!(attr.debug_string_size, UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE);
             libc::snprintf(
                 given(room)?,
-                size.ok_or(INVALID)?,
+                size.ok_or_else(|| refusal!(INVALID, "`debug_string` needs `debug_string_size`"))?,
                 c"%s".as_ptr(),
                 describe(status).as_ptr(),
             );
@@ -97,7 +98,7 @@ pub unsafe extern "C" fn ucp_request_release(request: *mut c_void) {
 pub unsafe extern "C" fn ucp_request_cancel(worker: ucp_worker_h, request: *mut c_void) {
     // SAFETY: the C contract.
     to_nothing(|| unsafe {
-        borrow(worker)?.enter().cancel(Request::new(request)?);
+        borrow(worker)?.enter()?.cancel(Request::new(request)?);
         Ok(())
     })
 }
@@ -105,7 +106,7 @@ pub unsafe extern "C" fn ucp_request_cancel(worker: ucp_worker_h, request: *mut 
 #[inline(always)]
 unsafe fn release(request: Request, keeps_callback: bool) -> Result<()> {
     // SAFETY: by the C contract, the worker outlives its requests.
-    let worker = unsafe { borrow(request.header().worker) }?.enter();
+    let worker = unsafe { borrow(request.header().worker) }?.enter()?;
     if !keeps_callback {
         request.header().callback.set(Callback::None);
     }

@@ -96,7 +96,7 @@ pub unsafe extern "C" fn ucp_tag_probe_nb(
 ) -> ucp_tag_message_h {
     // SAFETY: the C contract.
     let found = guard(|| unsafe {
-        let (worker, pattern) = (borrow(worker)?.enter(), Match::masked(tag, tag_mask));
+        let (worker, pattern) = (borrow(worker)?.enter()?, Match::masked(tag, tag_mask));
         let mut engine = worker.engine.borrow_mut();
         let found = match remove {
             0 => engine.probe(pattern)?.map(|envelope| (NOT_REMOVED, envelope)),
@@ -327,7 +327,7 @@ unsafe fn receive(
 ) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
     let (worker, region) =
-        unsafe { (borrow(worker)?.enter(), Data::contiguous(start, count, options)) };
+        unsafe { (borrow(worker)?.enter()?, Data::contiguous(start, count, options)) };
     if let Some(region) = region
         && let Some(started) = worker.transfer_quickly(
             options,
@@ -359,7 +359,7 @@ unsafe fn receive_message(
     }
     // SAFETY: the C contract. The message is taken last, so that it outlives a refusal.
     let (worker, data, message) = unsafe {
-        (borrow(worker)?.enter(), Data::new(start, count, options)?, take_back(message)?)
+        (borrow(worker)?.enter()?, Data::new(start, count, options)?, take_back(message)?)
     };
     worker.transfer(options, data, |engine, buffer, token| {
         engine.recv_claimed(message.0, buffer, token)

@@ -4,13 +4,13 @@
 //! They are not in our header.
 
 use crate::abi::*;
-use crate::boundary::status_pointer;
+use crate::boundary::{refusal, status_pointer};
 
 macro_rules! unsupported {
     ($type:ty = $answer:expr; $($name:ident)+) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $name() -> $type {
-            $answer
+            refusal!($answer, "{} is unsupported", stringify!($name))
         }
     )+};
 }

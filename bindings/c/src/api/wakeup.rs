@@ -1,17 +1,17 @@
 //! Sleeping on a worker. Its context must have `UCP_FEATURE_WAKEUP`.
 
 use std::ffi::{c_int, c_void};
-use std::os::fd::{AsFd, AsRawFd};
 
 use crate::abi::*;
 use crate::boundary::*;
 
-/// Gives the descriptor to poll after `ucp_worker_arm`. It belongs to the worker.
+/// Gives the descriptor to poll after `ucp_worker_arm`. It belongs to the worker. A worker that
+/// was given an `event_fd` has none to give.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_get_efd(worker: ucp_worker_h, fd: *mut c_int) -> ucs_status_t {
     // SAFETY: the C contract.
     to_status(|| unsafe {
-        given(fd)?.write(borrow(worker)?.wakeup()?.as_fd().as_raw_fd());
+        given(fd)?.write(borrow(worker)?.wakeup()?.descriptor()?);
         Ok(())
     })
 }
@@ -20,7 +20,7 @@ pub unsafe extern "C" fn ucp_worker_get_efd(worker: ucp_worker_h, fd: *mut c_int
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_arm(worker: ucp_worker_h) -> ucs_status_t {
     // SAFETY: the C contract.
-    to_status(|| unsafe { borrow(worker)?.enter().arm() })
+    to_status(|| unsafe { borrow(worker)?.enter()?.arm() })
 }
 
 /// Sleeps until the worker has something to do or is signalled. It may return sooner.

@@ -28,13 +28,13 @@ pub unsafe extern "C" fn ucp_worker_create(
         let mode = field!(params.thread_mode, UCP_WORKER_PARAM_FIELD_THREAD_MODE);
         let alignment = field!(params.am_alignment, UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT);
         let name = field!(params.name, UCP_WORKER_PARAM_FIELD_NAME).and_then(|name| text(name));
-        let worker = Worker::new(
+        let mut worker = Worker::new(
             borrow(context)?,
             mode.unwrap_or(UCS_THREAD_MODE_SINGLE),
             alignment.unwrap_or(1).max(1),
             name,
         )?;
-        if let Some(wakeup) = &worker.wakeup
+        if let Some(wakeup) = &mut worker.wakeup
             && let Some(set) = field!(params.event_fd, UCP_WORKER_PARAM_FIELD_EVENT_FD)
         {
             let data =
@@ -55,7 +55,7 @@ pub unsafe extern "C" fn ucp_worker_create(
 pub unsafe extern "C" fn ucp_worker_destroy(worker: ucp_worker_h) {
     // SAFETY: the C contract.
     to_nothing(|| unsafe {
-        borrow(worker)?.shut_down();
+        borrow(worker)?.shut_down()?;
         take_back(worker).map(drop)
     })
 }
@@ -64,7 +64,7 @@ pub unsafe extern "C" fn ucp_worker_destroy(worker: ucp_worker_h) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_progress(worker: ucp_worker_h) -> c_uint {
     // SAFETY: the C contract.
-    guard(|| Ok(unsafe { borrow(worker) }?.enter().progress())).unwrap_or(0)
+    guard(|| Ok(unsafe { borrow(worker) }?.enter()?.progress())).unwrap_or(0)
 }
 
 /// Answers questions about a worker.
@@ -140,7 +140,7 @@ pub unsafe extern "C" fn ucp_worker_print_info(worker: ucp_worker_h, stream: *mu
     // SAFETY: the C contract.
     to_nothing(|| unsafe {
         let worker = borrow(worker)?;
-        let report = worker.enter().report();
+        let report = worker.enter()?.report();
         print(stream, &format!("# UCP worker {}: {report}", worker.name))
     })
 }

@@ -5,9 +5,9 @@ use std::ffi::c_uint;
 use tagwire::WorkerId;
 use tagwire::engine::{Event, Outcome, PeerId};
 
-use super::Entered;
+use super::{EndpointId, Entered, Scope};
 use crate::abi::*;
-use crate::boundary::Failure;
+use crate::boundary::{Failure, first_failure};
 use crate::generic::Staged;
 use crate::request::{Owner, Request, Stage};
 
@@ -16,11 +16,13 @@ pub(crate) enum Epilogue {
     Unpack(Box<Staged>),
     /// Wait for the other flushes that share the request.
     Flush {
+        scope: Scope,
         remaining: usize,
         status: ucs_status_t,
     },
     /// Let go of a closed endpoint's link. What a forced close cancels is no failure.
     Close {
+        endpoint: EndpointId,
         peer: PeerId,
         is_forced: bool,
     },
@@ -67,7 +69,9 @@ impl Entered<'_> {
         let mut engine = self.engine.borrow_mut();
         let outcome = engine.cancel(handle).then(|| engine.take_outcome(request.token()));
         drop(engine);
-        outcome.flatten().into_iter().for_each(|outcome| self.finish(request, outcome));
+        if let Some(outcome) = outcome.flatten() {
+            self.finish(request, outcome);
+        }
     }
 
     /// The request's status after its epilogue, if it has one: `UCS_INPROGRESS` if it goes on.
@@ -124,12 +128,15 @@ impl Entered<'_> {
         if status == UCS_INPROGRESS {
             return;
         }
-        let owner = request.header().owner.get();
+        let is_released = request.header().owner.get() == Owner::Worker;
+        if status != UCS_OK
+            && is_released
+            && let Stage::Accessing(endpoint) = request.header().stage.get()
+        {
+            self.ledger.borrow_mut().record(endpoint, status);
+        }
         request.complete(status, info);
-        if matches!(owner, Owner::Worker | Owner::Flush) {
-            if owner == Owner::Flush && self.unreported.get() == UCS_OK {
-                self.unreported.set(status);
-            }
+        if is_released {
             self.pool.put(request);
         }
     }
@@ -144,27 +151,29 @@ impl Entered<'_> {
 
     #[inline(never)]
     fn epilogue(&self, request: Request, status: ucs_status_t, length: usize) -> ucs_status_t {
-        let or = |first, second| if first == UCS_OK { second } else { first };
         let Some(epilogue) = self.epilogues.borrow_mut().remove(&request.token()) else {
             return status;
         };
         match epilogue {
             Epilogue::Unpack(staged) if matches!(status, UCS_OK | UCS_ERR_MESSAGE_TRUNCATED) => {
-                staged.unpack(length).map_or_else(|failure| or(status, failure.0), |()| status)
+                staged
+                    .unpack(length)
+                    .map_or_else(|failure| first_failure(status, failure.0), |()| status)
             }
             Epilogue::Unpack(_) => status,
-            Epilogue::Flush { remaining: ..=1, status: earlier } => {
-                or(or(earlier, status), self.unreported.replace(UCS_OK))
-            }
-            Epilogue::Flush { remaining, status: earlier } => {
-                let rest =
-                    Epilogue::Flush { remaining: remaining - 1, status: or(earlier, status) };
+            Epilogue::Flush { scope, remaining, status: earlier } => {
+                let status = first_failure(earlier, status);
+                if remaining <= 1 {
+                    return self.end_flush(scope, status);
+                }
+                let rest = Epilogue::Flush { scope, remaining: remaining - 1, status };
                 self.epilogues.borrow_mut().insert(request.token(), rest);
                 UCS_INPROGRESS
             }
-            Epilogue::Close { peer, is_forced } => {
+            Epilogue::Close { endpoint, peer, is_forced } => {
                 self.engine.borrow_mut().release(peer);
-                if is_forced { UCS_OK } else { status }
+                let unreported = self.ledger.borrow_mut().close(endpoint);
+                if is_forced { UCS_OK } else { first_failure(status, unreported) }
             }
             Epilogue::Deliver(sender) => {
                 self.on_fetched(sender, request, status);

@@ -1,25 +1,32 @@
-//! Endpoints: making, flushing and closing them, and telling them of a lost peer.
+//! Endpoints: making and closing them, and telling them of a lost peer.
 
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 
 use rustc_hash::FxHashMap;
-use tagwire::engine::{ClaimId, Flush, Handle, PeerId, Started};
+use tagwire::engine::{ClaimId, Flush, PeerId};
 use tagwire::{Address, Transport, WorkerId};
 
 use super::{Entered, Epilogue, Worker};
 use crate::abi::*;
-use crate::boundary::{Failure, INVALID, Result, borrow, check, explain};
+use crate::boundary::{Failure, INVALID, Result, borrow, explain};
 use crate::options::Options;
 
 /// A worker's way to one peer. All endpoints to that peer share one link.
 pub struct Endpoint {
     worker: NonNull<Worker>,
     pub(crate) peer: PeerId,
-    pub(crate) remote: WorkerId,
+    pub(crate) id: EndpointId,
     pub(crate) transport: Transport,
     pub(crate) profile: Profile,
+}
+
+/// Names an endpoint of a worker, even after it is closed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct EndpointId {
+    pub(crate) remote: WorkerId,
+    serial: u64,
 }
 
 /// What the client says about an endpoint.
@@ -55,11 +62,12 @@ impl Endpoint {
     pub(crate) unsafe fn enter<'a>(handle: ucp_ep_h) -> Result<(Entered<'a>, PeerId)> {
         // SAFETY: the caller's promise.
         let endpoint = unsafe { borrow(handle) }?;
-        Ok((endpoint.worker().enter(), endpoint.peer))
+        Ok((endpoint.worker().enter()?, endpoint.peer))
     }
 
     pub(crate) fn name(&self) -> String {
-        self.profile.name.clone().unwrap_or_else(|| self.remote.to_string())
+        let EndpointId { remote, serial } = self.id;
+        self.profile.name.clone().unwrap_or_else(|| format!("{remote}-{serial}"))
     }
 }
 
@@ -92,13 +100,17 @@ impl Entered<'_> {
     /// Closes an endpoint. Force cuts the link only if no other endpoint of ours is using it.
     pub(crate) fn close(
         &self,
-        (endpoint, remote): (ucp_ep_h, WorkerId),
+        endpoint: EndpointId,
         is_forced: bool,
         options: &Options,
     ) -> Result<ucs_status_ptr_t> {
         let request = self.next_request(options)?;
-        let peer = self.endpoints.borrow_mut().remove(endpoint, remote).ok_or(INVALID)?.peer;
-        let is_shared = self.endpoints.borrow().to(remote).any(|other| other.peer == peer);
+        let peer = self.endpoints.borrow_mut().remove(endpoint).ok_or(INVALID)?.peer;
+        let is_shared = self.endpoints.borrow().to(endpoint.remote).any(|other| other.peer == peer);
+        if is_forced {
+            // What it cancels must not fail a flush of the worker.
+            self.ledger.borrow_mut().close(endpoint);
+        }
         let mut engine = self.engine.borrow_mut();
         let started = match (is_forced, is_shared) {
             (true, true) => self.done(),
@@ -110,34 +122,12 @@ impl Entered<'_> {
             }
         };
         drop(engine);
-        Ok(self.follow(request, *options, started, Some(Epilogue::Close { peer, is_forced })))
-    }
-
-    /// Flushes the links to `peers` under one request.
-    pub(crate) fn flush(&self, peers: &[PeerId], options: &Options) -> Result<ucs_status_ptr_t> {
-        self.engine.borrow().check()?;
-        let request = self.next_request(options)?;
-        let start = |&peer| self.engine.borrow_mut().flush(peer, Flush::Departed, request.token());
-        let remaining =
-            peers.iter().map(start).filter(|it| matches!(it, Started::Pending(_))).count();
-        if remaining > 0 {
-            let epilogue = Epilogue::Flush { remaining, status: UCS_OK };
-            return Ok(self.follow(
-                request,
-                *options,
-                Started::Pending(Handle::default()),
-                Some(epilogue),
-            ));
-        }
-        check(self.unreported.replace(UCS_OK))?;
-        self.skip(options)
-    }
-
-    /// The link of every open endpoint.
-    pub(crate) fn peers(&self) -> Vec<PeerId> {
-        let mut peers: Vec<PeerId> = self.endpoints.borrow().all().map(|it| it.peer).collect();
-        peers.dedup();
-        peers
+        Ok(self.follow(
+            request,
+            *options,
+            started,
+            Some(Epilogue::Close { endpoint, peer, is_forced }),
+        ))
     }
 
     /// A handler may close or make any endpoint, so each is looked for afresh.
@@ -160,9 +150,11 @@ impl Entered<'_> {
 
     fn adopt(&self, peer: PeerId, profile: Profile) -> Result<ucp_ep_h> {
         let (remote, transport) = self.engine.borrow().describe(peer).ok_or(INVALID)?;
-        let endpoint = Endpoint { worker: self.worker.into(), peer, remote, transport, profile };
-        let endpoint = NonNull::from(Box::leak(Box::new(endpoint)));
         let mut endpoints = self.endpoints.borrow_mut();
+        let id = EndpointId { remote, serial: endpoints.made.iter().sum() };
+        let endpoint = Endpoint { worker: self.worker.into(), peer, id, transport, profile };
+        let endpoint = NonNull::from(Box::leak(Box::new(endpoint)));
+        self.ledger.borrow_mut().open(id, peer);
         endpoints.made[transport as usize] += 1;
         endpoints.by_remote.entry(remote).or_default().push(endpoint);
         Ok(endpoint.as_ptr())
@@ -170,10 +162,6 @@ impl Entered<'_> {
 }
 
 impl Endpoints {
-    fn all(&self) -> impl Iterator<Item = &Endpoint> {
-        self.by_remote.keys().flat_map(|&remote| self.to(remote))
-    }
-
     fn to(&self, remote: WorkerId) -> impl Iterator<Item = &Endpoint> {
         // SAFETY: an endpoint lives as long as it is listed.
         self.by_remote
@@ -183,11 +171,12 @@ impl Endpoints {
             .map(|endpoint| unsafe { endpoint.as_ref() })
     }
 
-    fn remove(&mut self, endpoint: ucp_ep_h, remote: WorkerId) -> Option<Box<Endpoint>> {
-        let siblings = self.by_remote.get_mut(&remote)?;
-        let removed = siblings.remove(siblings.iter().position(|it| it.as_ptr() == endpoint)?);
+    fn remove(&mut self, id: EndpointId) -> Option<Box<Endpoint>> {
+        let index = self.to(id.remote).position(|endpoint| endpoint.id == id)?;
+        let siblings = self.by_remote.get_mut(&id.remote)?;
+        let removed = siblings.remove(index);
         if siblings.is_empty() {
-            self.by_remote.remove(&remote);
+            self.by_remote.remove(&id.remote);
         }
         // SAFETY: `adopt` leaked it, and it is listed no longer.
         Some(unsafe { Box::from_raw(removed.as_ptr()) })

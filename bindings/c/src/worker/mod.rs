@@ -5,13 +5,14 @@
 mod active;
 mod complete;
 mod endpoints;
+mod flush;
 mod patience;
 mod payload;
 mod report;
 mod start;
 mod wakeup;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::ops::Deref;
 
@@ -19,16 +20,19 @@ use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use rustc_hash::FxHashMap;
 use tagwire::Address;
 use tagwire::engine::{Engine, Outcome, Token};
+use tagwire_ucs::sys::fork::Origin;
 
 pub(crate) use self::active::Handler;
 use self::active::Mailroom;
 pub(crate) use self::complete::Epilogue;
 use self::endpoints::Endpoints;
-pub(crate) use self::endpoints::{Endpoint, Profile};
+pub(crate) use self::endpoints::{Endpoint, EndpointId, Profile};
+use self::flush::Ledger;
+pub(crate) use self::flush::Scope;
 use self::patience::Patience;
 pub(crate) use self::wakeup::Wakeup;
 use crate::abi::*;
-use crate::boundary::{INVALID, Result, explain};
+use crate::boundary::{FORKED, INVALID, Result, explain, refusal};
 use crate::context::Context;
 use crate::pool::Pool;
 use crate::request::Request;
@@ -38,6 +42,7 @@ pub struct Worker {
     /// Absent unless threads share the worker or may sleep on it. It is held across callbacks, so
     /// that they run one at a time, and none runs once `ucp_request_free` has returned.
     lock: Option<ReentrantMutex<()>>,
+    origin: Origin,
     state: State,
     pub(crate) wakeup: Option<Wakeup>,
     pub(crate) thread_mode: ucs_thread_mode_t,
@@ -53,8 +58,7 @@ pub(crate) struct State {
     /// Operations that were done at once, but whose callbacks had to wait for the call to return.
     deferred: RefCell<VecDeque<(Request, Outcome)>>,
     epilogues: RefCell<FxHashMap<Token, Epilogue>>,
-    /// The first failure since the last flush of an operation that has no request.
-    unreported: Cell<ucs_status_t>,
+    ledger: RefCell<Ledger>,
     endpoints: RefCell<Endpoints>,
     mailroom: RefCell<Mailroom>,
     patience: Patience,
@@ -74,8 +78,11 @@ impl Worker {
         payload_alignment: usize,
         name: Option<String>,
     ) -> Result<Self> {
-        if thread_mode > UCS_THREAD_MODE_MULTI || !payload_alignment.is_power_of_two() {
-            return Err(INVALID);
+        if thread_mode > UCS_THREAD_MODE_MULTI {
+            return Err(refusal!(INVALID, "`thread_mode` {thread_mode} is no UCS_THREAD_MODE_*"));
+        }
+        if !payload_alignment.is_power_of_two() {
+            return Err(refusal!(INVALID, "`am_alignment` {payload_alignment} is no power of two"));
         }
         let engine = Engine::new(&context.inner).map_err(explain)?;
         let wakeup =
@@ -83,13 +90,14 @@ impl Worker {
         let address = engine.address().clone();
         Ok(Self {
             lock: (thread_mode == UCS_THREAD_MODE_MULTI || wakeup.is_some()).then(Default::default),
+            origin: Origin::here(),
             state: State {
                 engine: RefCell::new(engine),
                 deferred: RefCell::default(),
                 epilogues: RefCell::default(),
-                unreported: Cell::new(UCS_OK),
+                ledger: RefCell::default(),
                 endpoints: RefCell::default(),
-                mailroom: RefCell::default(),
+                mailroom: RefCell::new(Mailroom::new(context.inner.config().unmatched_budget)),
                 patience: Patience::default(),
                 pool: Pool::new(context.client_area)?,
             },
@@ -101,22 +109,39 @@ impl Worker {
         })
     }
 
+    /// In a forked child, the lock may belong to a thread that exists only in the parent.
     #[inline(always)]
-    pub(crate) fn enter(&self) -> Entered<'_> {
+    pub(crate) fn enter(&self) -> Result<Entered<'_>> {
         #[inline(never)]
-        fn acquire(lock: &ReentrantMutex<()>) -> ReentrantMutexGuard<'_, ()> {
-            lock.lock()
+        fn acquire(
+            lock: &ReentrantMutex<()>,
+            origin: Origin,
+        ) -> Option<ReentrantMutexGuard<'_, ()>> {
+            origin.is_here().then(|| lock.lock())
         }
-        Entered { worker: self, guard: self.lock.as_ref().map(acquire) }
+        let guard = match &self.lock {
+            Some(lock) => Some(acquire(lock, self.origin).ok_or(FORKED)?),
+            None => None,
+        };
+        Ok(Entered { worker: self, guard })
     }
 
     /// Waits until every buffer is back. Unfinished requests get no callback.
-    pub(crate) fn shut_down(&self) {
-        let worker = self.enter();
+    ///
+    /// It fails if a fork caught a thread inside the worker. The child's copy may then be half
+    /// changed, and must not be dropped.
+    pub(crate) fn shut_down(&self) -> Result<()> {
+        if !self.origin.is_here() {
+            let is_torn = self.lock.as_ref().is_some_and(ReentrantMutex::is_locked)
+                || self.state.engine.try_borrow_mut().is_err();
+            return if is_torn { Err(FORKED) } else { Ok(()) };
+        }
+        let worker = self.enter()?;
         while !worker.engine.borrow_mut().shut_down() {}
         worker.append_report();
         // These call the client's `finish`, which may look at its requests.
         drop(worker.epilogues.take());
+        Ok(())
     }
 
     #[inline(never)]

@@ -80,6 +80,8 @@ impl Payload {
     }
 
     pub(super) fn discard(self, engine: &mut Engine) {
-        self.claim.into_iter().for_each(|claim| engine.discard(claim));
+        if let Some(claim) = self.claim {
+            engine.discard(claim);
+        }
     }
 }

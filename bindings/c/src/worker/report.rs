@@ -29,9 +29,6 @@ impl Entered<'_> {
         let Some(path) = std::env::var_os(REPORT_FILE).filter(|path| !path.is_empty()) else {
             return;
         };
-        if self.engine.borrow().check().is_err() {
-            return;
-        }
         let file = OpenOptions::new().append(true).create(true).open(&path);
         if let Err(error) = file.and_then(|mut file| file.write_all(self.report().as_bytes())) {
             tagwire_ucs::warn(format_args!(

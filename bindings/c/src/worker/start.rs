@@ -22,6 +22,7 @@ impl Entered<'_> {
         region: Region,
         operation: impl FnOnce(&mut Engine, Region, Token) -> Option<Quick>,
     ) -> Option<ucs_status_ptr_t> {
+        let options = &options.knowing(Some(region));
         let request = self.next_request(options).ok()?;
         let quick = operation(&mut self.engine.borrow_mut(), region, request.token())?;
         Some(match quick {
@@ -66,6 +67,7 @@ impl Entered<'_> {
         Data { buffer, staged }: Data,
         operation: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
     ) -> Result<ucs_status_ptr_t> {
+        let options = &Options { memory: Some(buffer.memory_type()), ..*options };
         let request = self.next_request(options)?;
         let started = operation(&mut self.engine.borrow_mut(), buffer, request.token());
         Ok(match (started, staged) {
@@ -160,14 +162,10 @@ impl Entered<'_> {
             Owner::Nobody
         } else {
             self.pool.take(request);
-            if options.is_implicit { Owner::Flush } else { Owner::Client }
+            if options.is_implicit { Owner::Worker } else { Owner::Client }
         };
-        request.open(
-            self.worker,
-            owner,
-            Stage::Pending(handle),
-            (options.callback, options.user_data),
-        );
+        let stage = options.endpoint.map_or(Stage::Pending(handle), Stage::Accessing);
+        request.open((self.worker, self.worker.origin), owner, stage, options);
         request
     }
 

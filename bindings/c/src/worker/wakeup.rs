@@ -1,6 +1,6 @@
 //! Sleeping: one descriptor for the engine's events and for `ucp_worker_signal`.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
@@ -13,7 +13,7 @@ use tagwire_ucs::sys::wait_readable;
 
 use super::{Entered, State, Worker};
 use crate::abi::*;
-use crate::boundary::{Failure, INVALID, Result, check, pointer_status};
+use crate::boundary::{Failure, INVALID, Result, UNSUPPORTED, check, pointer_status, refusal};
 use crate::request::Request;
 
 /// How many idle progress calls a blocking function makes before it sleeps.
@@ -29,6 +29,8 @@ pub(crate) struct Wakeup {
     is_armed: AtomicBool,
     /// The threads in `ucp_worker_wait`.
     sleepers: AtomicUsize,
+    /// Whether it reports to an epoll set of the client's.
+    has_joined: bool,
 }
 
 impl Wakeup {
@@ -38,13 +40,20 @@ impl Wakeup {
             let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
             epoll.add(engine, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
             epoll.add(&bell, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
-            nix::Result::Ok(Self { epoll, bell, is_armed: false.into(), sleepers: 0.into() })
+            nix::Result::Ok(Self {
+                epoll,
+                bell,
+                is_armed: false.into(),
+                sleepers: 0.into(),
+                has_joined: false,
+            })
         };
         make().map_err(|error| Error::system("make a worker's event descriptor", error))
     }
 
     /// Has the client's epoll set report `data` for this worker, until the worker is destroyed.
-    pub(crate) fn join(&self, set: i32, data: u64, is_edge: bool) -> tagwire::Result<()> {
+    pub(crate) fn join(&mut self, set: i32, data: u64, is_edge: bool) -> tagwire::Result<()> {
+        self.has_joined = true;
         let events = libc::EPOLLIN | if is_edge { libc::EPOLLET } else { 0 };
         let mut event = libc::epoll_event { events: events as u32, u64: data };
         // SAFETY: the event is valid, and the kernel checks the descriptors.
@@ -54,6 +63,14 @@ impl Wakeup {
             0 => Ok(()),
             _ => Err(Error::system("add a worker to `event_fd`", std::io::Error::last_os_error())),
         }
+    }
+
+    /// What the client polls.
+    pub(crate) fn descriptor(&self) -> Result<RawFd> {
+        if self.has_joined {
+            return Err(refusal!(UNSUPPORTED, "ucp_worker_get_efd: poll the worker's `event_fd`"));
+        }
+        Ok(self.as_fd().as_raw_fd())
     }
 
     /// Any thread may call it, whatever the thread mode.
@@ -79,12 +96,14 @@ impl AsFd for Wakeup {
 
 impl Worker {
     pub(crate) fn wakeup(&self) -> Result<&Wakeup> {
-        self.wakeup.as_ref().ok_or(INVALID)
+        // A forked child shares these descriptors, and would wake its parent or take its events.
+        self.origin.check()?;
+        self.wakeup.as_ref().ok_or_else(|| refusal!(INVALID, "sleeping needs UCP_FEATURE_WAKEUP"))
     }
 
     /// Sleeps until there is something to do, or a signal.
     pub(crate) fn wait(&self) -> Result<()> {
-        let (wakeup, worker) = (self.wakeup()?, self.enter());
+        let (wakeup, worker) = (self.wakeup()?, self.enter()?);
         match worker.arm() {
             Err(Failure(UCS_ERR_BUSY)) => return Ok(()),
             other => other?,
@@ -92,7 +111,7 @@ impl Worker {
         wakeup.sleepers.fetch_add(1, Relaxed);
         drop(worker);
         wait_readable(&[wakeup.as_fd()], None);
-        let _worker = self.enter();
+        let _worker = self.enter()?;
         if wakeup.sleepers.fetch_sub(1, Relaxed) == 1 {
             wakeup.is_armed.store(false, Relaxed);
             let _ = wakeup.bell.read();
@@ -108,7 +127,7 @@ impl Worker {
         };
         let mut idle = 0;
         while request.status() == UCS_INPROGRESS {
-            let worker = self.enter();
+            let worker = self.enter()?;
             idle = if worker.progress() == 0 { SPINS.min(idle + 1) } else { 0 };
             if idle == SPINS && worker.engine.borrow_mut().arm() {
                 let descriptor = worker.engine.borrow().as_fd().as_raw_fd();
@@ -118,7 +137,7 @@ impl Worker {
             }
         }
         let status = request.status();
-        self.enter().release(request);
+        self.enter()?.release(request);
         check(status)
     }
 }
@@ -127,7 +146,6 @@ impl Entered<'_> {
     /// Succeeds if the descriptor will be readable as soon as there is something to do.
     pub(crate) fn arm(&self) -> Result<()> {
         let wakeup = self.worker.wakeup()?;
-        self.engine.borrow().check()?;
         // The last of the threads that a signal wakes clears it, so that none of them misses it.
         let is_signalled = wakeup.sleepers.load(Relaxed) == 0 && wakeup.bell.read().is_ok();
         if is_signalled || !self.engine.borrow_mut().arm() || !self.may_sleep() {

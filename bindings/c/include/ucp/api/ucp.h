@@ -142,6 +142,9 @@
 // Selects `max_thread_level`.
 #define UCP_LIB_ATTR_FIELD_MAX_THREAD_LEVEL (1 << 0)
 
+// In the `flags` of `ucp_ep_create`: connect to `sockaddr`. Unsupported.
+#define UCP_EP_PARAMS_FLAGS_CLIENT_SERVER (1 << 0)
+
 // In the `flags` of `ucp_ep_close_nbx`: cancel what is unfinished.
 #define UCP_EP_CLOSE_FLAG_FORCE (1 << 0)
 
@@ -202,6 +205,9 @@
 // In `flags`: allocate at exactly `address`. Unsupported.
 #define UCP_MEM_MAP_FIXED (1 << 2)
 
+// In `flags`: makes no difference, as no network card needs the pages. Excludes `NONBLOCK`.
+#define UCP_MEM_MAP_LOCK (1 << 4)
+
 // In `prot`: makes no difference.
 #define UCP_MEM_MAP_PROT_LOCAL_READ (1 << 0)
 
@@ -243,6 +249,18 @@
 
 // Selects `flags`.
 #define UCP_MEMH_PACK_PARAM_FIELD_FLAGS (1 << 0)
+
+// Pack the handle for a peer to map. Unsupported.
+#define UCP_MEMH_PACK_FLAG_EXPORT (1 << 0)
+
+// Selects `address`.
+#define UCP_MEM_ADVISE_PARAM_FIELD_ADDRESS (1 << 0)
+
+// Selects `length`.
+#define UCP_MEM_ADVISE_PARAM_FIELD_LENGTH (1 << 1)
+
+// Selects `advice`.
+#define UCP_MEM_ADVISE_PARAM_FIELD_ADVICE (1 << 2)
 
 // Selects `packed_size`.
 #define UCP_DATATYPE_ATTR_FIELD_PACKED_SIZE (1 << 0)
@@ -644,7 +662,7 @@ typedef void (*ucp_err_handler_cb_t)(void *arg, ucp_ep_h ep, ucs_status_t status
 typedef struct {
   // The function.
   ucp_err_handler_cb_t cb;
-  // Its first argument.
+  // Its first argument, unless the endpoint has `user_data`.
   void *arg;
 } ucp_err_handler_t;
 
@@ -666,9 +684,9 @@ typedef struct {
   ucp_err_handling_mode_t err_mode;
   // Called if the peer is lost.
   ucp_err_handler_t err_handler;
-  // Kept for `ucp_ep_query`.
+  // For `ucp_ep_query`, and the first argument of the error handler.
   void *user_data;
-  // Ignored.
+  // `UCP_EP_PARAMS_FLAGS_*` bits.
   unsigned int flags;
   // Unsupported.
   ucs_sock_addr_t sockaddr;
@@ -728,7 +746,7 @@ typedef struct {
   unsigned int prot;
   // Where it lives, or is to be allocated.
   ucs_memory_type_t memory_type;
-  // Unsupported.
+  // Unsupported, unless it is null.
   const void *exported_memh_buffer;
 } ucp_mem_map_params_t;
 
@@ -744,9 +762,9 @@ typedef struct {
   ucs_memory_type_t mem_type;
 } ucp_mem_attr_t;
 
-// Advice on registered memory, all of which is ignored.
+// Advice on a part of registered memory. All fields are required.
 typedef struct {
-  // Which fields are in use.
+  // Which fields are in use, as `UCP_MEM_ADVISE_PARAM_FIELD_*` bits.
   uint64_t field_mask;
   // The first byte.
   void *address;
@@ -760,7 +778,7 @@ typedef struct {
 typedef struct {
   // Which fields are in use, as `UCP_MEMH_PACK_PARAM_FIELD_*` bits.
   uint64_t field_mask;
-  // Must be zero: exporting is unsupported.
+  // `UCP_MEMH_PACK_FLAG_*` bits.
   uint64_t flags;
 } ucp_memh_pack_params_t;
 
@@ -780,7 +798,7 @@ typedef struct {
   size_t debug_string_size;
   // As `ucp_request_check_status`.
   ucs_status_t status;
-  // Always `UCS_MEMORY_TYPE_UNKNOWN`: requests do not keep it.
+  // Where the operation's buffer lives.
   ucs_memory_type_t mem_type;
 } ucp_request_attr_t;
 
@@ -887,6 +905,9 @@ typedef struct {
 
 // AMD managed memory.
 #define UCS_MEMORY_TYPE_ROCM_MANAGED 4
+
+// Intel device memory. Unsupported.
+#define UCS_MEMORY_TYPE_ZE_DEVICE 7
 
 // To be detected, as is any value not named here.
 #define UCS_MEMORY_TYPE_UNKNOWN 10
@@ -1144,7 +1165,8 @@ ucs_status_ptr_t ucp_am_send_nb(ucp_ep_h ep,
                                 ucp_send_callback_t cb,
                                 unsigned int flags);
 
-// Starts the receive of the payload that a handler got as `data`, which is dead from then on.
+// Starts the receive of the payload that a handler got as `data`, which is dead from then on,
+// even if this fails. A `count` of zero declines a rendezvous.
 ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker,
                                       void *data,
                                       void *buffer,
@@ -1182,8 +1204,9 @@ ucs_status_ptr_t ucp_atomic_fetch_nb(ucp_ep_h ep,
                                      ucp_rkey_h rkey,
                                      ucp_send_callback_t cb);
 
-// Reads `UCX_TLS` and `UCX_NET_DEVICES`, or their forms `UCX_<env_prefix>_*`. No file is read.
-ucs_status_t ucp_config_read(const char *env_prefix, const char *_filename, ucp_config_t **config);
+// Reads `UCX_TLS` and `UCX_NET_DEVICES`: from `<env_prefix>_UCX_*` or `UCX_<env_prefix>_*`, or else
+// from the plain variables, or else from the `NAME=value` lines of a file, if it exists.
+ucs_status_t ucp_config_read(const char *env_prefix, const char *filename, ucp_config_t **config);
 
 // Frees settings. A context that was made from them keeps its own copy.
 void ucp_config_release(ucp_config_t *config);
@@ -1260,7 +1283,8 @@ ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t *attr);
 void ucp_ep_print_info(ucp_ep_h ep, FILE *stream);
 
 // Completes once earlier one-sided operations on `ep` have been applied and earlier messages have
-// left, but for the bytes of those that wait for a receive. It reports any that were refused.
+// left, but for the bytes of those that wait for a receive. It reports the failure of a
+// one-sided operation on `ep` whose request the client does not hold.
 ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param);
 
 // The older form of `ucp_ep_flush_nbx`.
@@ -1269,7 +1293,7 @@ ucs_status_ptr_t ucp_ep_flush_nb(ucp_ep_h ep, unsigned int _flags, ucp_send_call
 // The blocking form of `ucp_ep_flush_nbx`.
 ucs_status_t ucp_ep_flush(ucp_ep_h ep);
 
-// As `ucp_ep_flush_nbx`, for every endpoint of a worker.
+// As `ucp_ep_flush_nbx`, for every endpoint of a worker. A lost peer fails it at most once.
 ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_param_t *param);
 
 // The older form of `ucp_worker_flush_nbx`.
@@ -1295,10 +1319,10 @@ ucs_status_t ucp_mem_unmap(ucp_context_h _context, ucp_mem_h memh);
 // Answers questions about registered memory, such as the type that was detected.
 ucs_status_t ucp_mem_query(ucp_mem_h memh, ucp_mem_attr_t *attr);
 
-// Accepts advice on registered memory, and needs none.
+// Accepts advice on a part of registered memory, and needs none.
 ucs_status_t ucp_mem_advise(ucp_context_h _context,
-                            ucp_mem_h _memh,
-                            ucp_mem_advise_params_t *_params);
+                            ucp_mem_h memh,
+                            ucp_mem_advise_params_t *params);
 
 // Packs the key to registered memory, for `ucp_memh_buffer_release`.
 ucs_status_t ucp_memh_pack(ucp_mem_h memh,
@@ -1324,7 +1348,7 @@ void ucp_rkey_destroy(ucp_rkey_h rkey);
 // Always `UCS_ERR_UNREACHABLE`: a region is never mapped into a peer, so that unmapping is final.
 ucs_status_t ucp_rkey_ptr(ucp_rkey_h _rkey, uint64_t _remote_addr, void **_local);
 
-// `UCS_INPROGRESS`, or how the request ended.
+// `UCS_INPROGRESS`, or how the request ended. In a forked child, an inherited one has failed.
 ucs_status_t ucp_request_check_status(void *request);
 
 // Whether the request has ended, well or not.
@@ -1436,7 +1460,8 @@ ucs_status_ptr_t ucp_tag_msg_recv_nb(ucp_worker_h worker,
                                      ucp_tag_message_h message,
                                      ucp_tag_recv_callback_t cb);
 
-// Gives the descriptor to poll after `ucp_worker_arm`. It belongs to the worker.
+// Gives the descriptor to poll after `ucp_worker_arm`. It belongs to the worker. A worker that
+// was given an `event_fd` has none to give.
 ucs_status_t ucp_worker_get_efd(ucp_worker_h worker, int *fd);
 
 // Prepares to sleep on the descriptor. `UCS_ERR_BUSY` means: make progress, and then try again.
