@@ -9,6 +9,7 @@ use tagwire::memory::Region;
 use crate::abi::*;
 use crate::boundary::{INVALID, Result, UNSUPPORTED, refusal};
 use crate::generic::{Generic, Staged};
+use crate::gpu;
 use crate::options::{Kind, Options};
 
 /// The datatype of plain bytes.
@@ -50,7 +51,7 @@ impl Data {
                 return Self::scattered(start, count, datatype, memory, kind);
             }
             let region = region(start, contiguous_length(datatype, count)?, memory)?;
-            Ok(Self { buffer: region.into(), staged: None })
+            Ok(Self { buffer: gpu::ordered(region)?, staged: None })
         }
     }
 
@@ -82,8 +83,7 @@ impl Data {
         unsafe {
             if datatype & UCP_DATATYPE_CLASS_MASK == UCP_DATATYPE_IOV {
                 let pieces = list(start, count)?.0.iter();
-                let pieces =
-                    pieces.map(|it| region(it.buffer, it.length, memory).map(Buffer::from));
+                let pieces = pieces.map(|it| gpu::ordered(region(it.buffer, it.length, memory)?));
                 return Ok(Self { buffer: pieces.collect::<Result<_>>()?, staged: None });
             }
             let generic = generic_type(datatype)?;

@@ -19,6 +19,7 @@ mod boundary;
 mod context;
 mod data;
 mod generic;
+mod gpu;
 mod mapping;
 mod options;
 mod pool;

@@ -8,6 +8,7 @@ use tagwire::memory::{self, MemoryType, Region};
 
 use crate::abi::*;
 use crate::boundary::{Failure, INVALID, Result, explain, refusal};
+use crate::gpu;
 
 /// Memory that is open to one-sided access.
 pub struct Mapping {
@@ -33,7 +34,7 @@ impl Mapping {
     /// Registers the client's memory. `rights` are `UCP_MEM_MAP_PROT_*` bits.
     pub(crate) fn new(context: &tagwire::Context, region: Region, rights: c_uint) -> Result<Self> {
         Ok(Self {
-            registration: context.register(region)?,
+            registration: context.register(gpu::settled(region)?)?,
             _allocation: None,
             address: if region.is_empty() { std::ptr::null_mut() } else { region.as_ptr() },
             length: region.len(),

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::sync::{Mutex, OnceLock};
 
+use super::cuda::Memops;
 use super::runtime::{Block, Card, Context, Entered, Handle, IpcHandle, Kernel, Runtime};
 use super::stream::StreamParts;
 use super::{Vendor, exit};
@@ -23,6 +24,7 @@ pub struct Device {
     pub(super) kernel: OnceLock<Option<Kernel>>,
     pub(super) idle_streams: Mutex<Vec<StreamParts>>,
     pub(super) idle_events: Mutex<Vec<Handle>>,
+    pub(super) memops: Memops,
 }
 
 impl Block {
@@ -118,9 +120,18 @@ impl Device {
         vendor: &'static Vendor,
         context: Handle,
     ) -> Result<&'static Self> {
-        thread_local!(static LAST: Cell<Option<&'static Device>> = const { Cell::new(None) });
         // SAFETY: the caller's promise.
-        let context = unsafe { vendor.runtime()?.identify(context) }?;
+        unsafe { Self::identified(vendor, vendor.runtime()?.identify(context)?) }
+    }
+
+    /// # Safety
+    /// As [`Device::in_context`].
+    #[inline]
+    pub(super) unsafe fn identified(
+        vendor: &'static Vendor,
+        context: Context,
+    ) -> Result<&'static Self> {
+        thread_local!(static LAST: Cell<Option<&'static Device>> = const { Cell::new(None) });
         if let Some(last) = LAST.get().filter(|last| last.is(vendor, context)) {
             return Ok(last);
         }
@@ -153,6 +164,7 @@ impl Device {
             kernel: OnceLock::new(),
             idle_streams: Mutex::default(),
             idle_events: Mutex::default(),
+            memops: Memops::default(),
         }));
         known.push(device);
         Ok(device)
@@ -160,6 +172,14 @@ impl Device {
 
     fn is(&self, vendor: &Vendor, context: Context) -> bool {
         self.context == context && self.vendor.device == vendor.device
+    }
+
+    pub(super) fn handle(&self) -> Handle {
+        self.context.handle
+    }
+
+    pub(super) fn ordinal(&self) -> i32 {
+        self.ordinal
     }
 
     pub(super) fn enter(&self) -> Result<Entered> {

@@ -9,6 +9,7 @@ use tagwire::memory::{self, MemoryType, Region};
 use crate::abi::*;
 use crate::boundary::*;
 use crate::data::{BYTES, Data, region};
+use crate::gpu;
 use crate::options::{Kind, Options};
 use crate::worker::Endpoint;
 
@@ -35,7 +36,7 @@ pub unsafe extern "C" fn ucp_atomic_op_nbx(
                 "an atomic needs `count` 1 and a contiguous `datatype` of 4 or 8 bytes"
             ));
         }
-        let operand = read_word(region(buffer, width, options.memory)?)?;
+        let operand = read_word(gpu::settled(region(buffer, width, options.memory)?)?)?;
         start(ep, (opcode, operand, width), (remote_addr, rkey), &options)
     })
 }
@@ -104,6 +105,7 @@ unsafe fn start(
     // SAFETY: the C contract.
     let (reply, key) =
         unsafe { (region(options.reply_buffer, reply_length, None)?, borrow(rkey)?) };
+    let reply = gpu::settled(reply)?;
     let operation = match opcode {
         UCP_ATOMIC_OP_ADD => AtomicOp::Add(operand),
         UCP_ATOMIC_OP_SWAP => AtomicOp::Swap(operand),

@@ -8,6 +8,7 @@ use crate::abi::*;
 use crate::boundary::*;
 use crate::context::Context;
 use crate::data::MEMORY_TYPES;
+use crate::gpu;
 use crate::pool::ClientArea;
 use crate::request::Request;
 use crate::settings::Settings;
@@ -80,6 +81,7 @@ pub unsafe extern "C" fn ucp_init_version(
             has_wakeup: features & UCP_FEATURE_WAKEUP != 0,
             name: name.unwrap_or_else(Context::unique_name),
         };
+        gpu::on_init();
         given(context)?.write(hand_out(made));
         Ok(())
     })

@@ -9,6 +9,7 @@ use tagwire::engine::{ClaimId, SendMode};
 use crate::abi::*;
 use crate::boundary::*;
 use crate::data::Data;
+use crate::gpu;
 use crate::options::{Kind, Options};
 use crate::request::Request;
 use crate::worker::Endpoint;
@@ -329,6 +330,7 @@ unsafe fn receive(
     let (worker, region) =
         unsafe { (borrow(worker)?.enter()?, Data::contiguous(start, count, options)) };
     if let Some(region) = region
+        && gpu::is_ready(region)
         && let Some(started) = worker.transfer_quickly(
             options,
             region,

@@ -7,6 +7,7 @@ use tagwire::memory::{Region, Span};
 use tagwire::{Envelope, MemoryType, WorkerId};
 
 use crate::boundary::{INVALID, NO_MEMORY, Result};
+use crate::gpu;
 
 pub(super) struct Payload {
     /// Always allocated, so that its address names the payload.
@@ -68,14 +69,15 @@ impl Payload {
     }
 
     /// Starts moving the bytes to the client's buffer.
-    pub(super) fn receive(self, engine: &mut Engine, buffer: Buffer, token: Token) -> Started {
+    pub(super) fn receive(self, engine: &mut Engine, mut buffer: Buffer, token: Token) -> Started {
         if let Some(claim) = self.claim {
             return engine.recv_claimed(claim, buffer, token);
         }
         let (data, length) = self.parts();
         // SAFETY: without a claim, all the bytes have arrived in `storage`.
         let bytes = Span::new(unsafe { std::slice::from_raw_parts(data.cast(), length) });
-        let error = buffer.write(0, bytes).err().or_else(|| self.envelope.truncation(buffer.len()));
+        let written = gpu::wait(&mut buffer).and_then(|()| buffer.write(0, bytes));
+        let error = written.err().or_else(|| self.envelope.truncation(buffer.len()));
         Started::Done(Outcome { envelope: self.envelope, error })
     }
 

@@ -25,6 +25,8 @@ function_table! {
     fn cuCtxGetCurrent(context: *mut CUcontext);
     fn cuCtxGetDevice(device: *mut CUdevice);
     fn cuCtxGetId(context: CUcontext, id: *mut u64);
+    fn cuCtxGetFlags(flags: *mut c_uint);
+    fn cuCtxSetFlags(flags: c_uint);
     fn cuCtxPushCurrent_v2(context: CUcontext);
     fn cuCtxPopCurrent_v2(context: *mut CUcontext);
     fn cuThreadExchangeStreamCaptureMode(mode: *mut u32);
@@ -32,6 +34,7 @@ function_table! {
     fn cuPointerGetAttributes(
         count: c_uint, keys: *const CUpointer_attribute, values: *mut *mut c_void, at: CUdeviceptr
     );
+    fn cuPointerSetAttribute(value: *const c_void, key: CUpointer_attribute, at: CUdeviceptr);
     fn cuMemAlloc_v2(start: *mut CUdeviceptr, length: usize);
     fn cuMemAllocManaged(start: *mut CUdeviceptr, length: usize, flags: c_uint);
     fn cuMemFree_v2(start: CUdeviceptr);

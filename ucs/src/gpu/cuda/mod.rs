@@ -3,6 +3,7 @@
 mod api;
 mod kernel;
 mod loader;
+mod memops;
 mod module;
 mod runtime;
 
@@ -11,6 +12,8 @@ use std::sync::OnceLock;
 use cudarc::driver::sys::{CUevent, CUstream};
 use cudarc::driver::{CudaStream, DevicePtr, DevicePtrMut};
 
+pub(super) use self::memops::Memops;
+pub use self::memops::{sync_memops, sync_memops_for};
 pub use self::module::Module;
 use super::runtime::Entered;
 use super::{Fence, Vendor};

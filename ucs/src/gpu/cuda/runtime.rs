@@ -44,7 +44,7 @@ impl Api {
         (values[0] as u32 != UNKNOWN_MEMORY).then_some(values)
     }
 
-    fn current_context(&self) -> Result<Handle> {
+    pub(super) fn current_context(&self) -> Result<Handle> {
         // SAFETY: it writes one handle.
         Ok(answer(|out: *mut Handle| unsafe { self.cuCtxGetCurrent(out.cast()) })?)
     }
