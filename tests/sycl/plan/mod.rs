@@ -6,10 +6,10 @@ mod elements;
 mod images;
 mod native_types;
 mod opencl;
+mod visibility;
 
 pub(crate) use native_types::trials as native_types;
-pub(crate) use opencl::add as add_opencl;
-use tagwire_sycl::Cuda;
+use tagwire_sycl::{Cuda, OpenCl};
 
 use crate::harness::Suite;
 use crate::native::Native;
@@ -22,4 +22,9 @@ pub(crate) fn add<B: Native>(suite: &mut Suite<'_, B>) {
 pub(crate) fn add_cuda(suite: &mut Suite<'_, Cuda>) {
     cuda::add(suite);
     images::add(suite);
+}
+
+pub(crate) fn add_opencl(suite: &mut Suite<'_, OpenCl>) {
+    opencl::add(suite);
+    visibility::add(suite);
 }

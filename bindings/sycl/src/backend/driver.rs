@@ -65,6 +65,7 @@ pub(crate) trait Queues: NativeTypes {
         after: &[Handle<Self::Event>],
     ) -> Result<Handle<Self::Event>>;
 
+    /// Does not block. After `true`, what the command wrote is visible as after [`Self::wait`].
     fn has_happened(session: &Session<Self>, event: &Handle<Self::Event>) -> Result<bool>;
 
     fn wait(session: &Session<Self>, event: &Handle<Self::Event>) -> Result<()>;

@@ -43,7 +43,7 @@ impl Queues for OpenCl {
         }
         // Until its queue is flushed, commands of other queues might wait for it for ever.
         let queue = object(event::get_event_data(raw, event::CL_EVENT_COMMAND_QUEUE))?;
-        if !queue.is_null() && !has_happened(&event).unwrap_or(true) {
+        if !queue.is_null() && !is_complete(&event).unwrap_or(true) {
             command_queue::flush(queue).map_err(cannot("flush an event's queue"))?;
         }
         Ok(event)
@@ -62,14 +62,19 @@ impl Queues for OpenCl {
         }
     }
 
-    fn has_happened(_: &Session<Self>, event: &Handle<cl_event>) -> Result<bool> {
-        has_happened(event)
+    fn has_happened(session: &Session<Self>, event: &Handle<cl_event>) -> Result<bool> {
+        // A status is no synchronisation point: only the wait, which returns at once, makes the
+        // command's writes visible to the host and to other queues.
+        if !is_complete(event)? {
+            return Ok(false);
+        }
+        Self::wait(session, event).map(|()| true)
     }
 
     fn wait(_: &Session<Self>, event: &Handle<cl_event>) -> Result<()> {
         let waited = event::wait_for_events(&[event.raw()]).map_err(cannot("wait for a command"));
         // The event knows a more exact cause than the wait does.
-        has_happened(event).and(waited)
+        is_complete(event).and(waited)
     }
 }
 
@@ -92,7 +97,7 @@ pub(super) unsafe fn enqueue(
     Ok(unsafe { adopt(event, event::release_event) })
 }
 
-fn has_happened(event: &Handle<cl_event>) -> Result<bool> {
+fn is_complete(event: &Handle<cl_event>) -> Result<bool> {
     match number(event::get_event_data(event.raw(), CL_EVENT_COMMAND_EXECUTION_STATUS))? {
         failure @ ..0 => Err(cannot("complete a command")(failure)),
         status => Ok(status == CL_COMPLETE),
