@@ -10,7 +10,8 @@ use crate::{Error, Pod, Result};
 
 /// An array of plain data in host, CUDA, managed or ROCm memory, freed on drop.
 ///
-/// GPU memory is made in the thread's current context, or else on device 0.
+/// GPU memory is made for the thread's current context, or else on device 0. It stays valid if that
+/// context is dropped.
 pub struct Allocation<T = u8> {
     bytes: memory::Allocation,
     length: usize,
@@ -20,7 +21,7 @@ pub struct Allocation<T = u8> {
 impl<T: Pod> Allocation<T> {
     /// `length` elements whose bytes are zero.
     pub fn zeroed(memory_type: MemoryType, length: usize) -> Result<Self> {
-        let bytes = memory::Allocation::new(memory_type, Self::bytes_in(length)?)?;
+        let bytes = memory::Allocation::lasting(memory_type, Self::bytes_in(length)?)?;
         Ok(Self { bytes, length, element: PhantomData })
     }
 

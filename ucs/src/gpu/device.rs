@@ -174,6 +174,12 @@ impl Device {
         self.context == context && self.vendor.device == vendor.device
     }
 
+    /// The primary context of its card, which stays for as long as the process unless it is reset.
+    pub(super) fn primary(&self) -> Result<&'static Self> {
+        // SAFETY: we hold a share in the context.
+        unsafe { Self::in_context(self.vendor, self.runtime.primary_context(self.ordinal)?) }
+    }
+
     pub(super) fn handle(&self) -> Handle {
         self.context.handle
     }

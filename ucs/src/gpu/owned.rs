@@ -1,7 +1,7 @@
 //! Memory that we allocated, mapped or pinned, and give back on drop.
 
 use super::runtime::{Block, IpcHandle, Runtime};
-use super::{Device, exit};
+use super::{Device, Stream, exit};
 use crate::memory::{MemoryType, Region};
 use crate::{Error, ErrorKind, Result};
 
@@ -60,35 +60,90 @@ impl Pinned {
 }
 
 /// Device or managed memory of our own.
-pub(crate) struct Memory(Owned);
+pub(crate) struct Memory {
+    /// First, so that its kernels end before the memory is freed.
+    _user: Option<User>,
+    owned: Owned,
+}
 
 impl Memory {
+    /// Memory that goes with the context of `device`.
     pub(crate) fn zeroed(device: &'static Device, length: usize, managed: bool) -> Result<Self> {
-        // SAFETY: the device was just found, and `free` undoes `allocate`.
-        let owned = unsafe {
-            Owned::new(device, |it| it.allocate(length, managed), |it, start| it.free(start))
-        }?;
-        let stream = device.stream()?;
-        stream.zero(owned.region(device.memory_type()).take(length))?;
-        stream.wait()?;
-        Ok(Self(owned))
+        Self::zeroed_by(&device.stream()?, length, |it| {
+            // SAFETY: the device was just found.
+            unsafe { it.allocate(length, managed) }
+        })
+    }
+
+    /// Memory for the kernels of `device` that stays even if its context is destroyed.
+    ///
+    /// We cannot keep a context that the program created, so the card's primary context holds the
+    /// memory. Managed and pool memory are in reach of every context on the card.
+    pub(crate) fn lasting(device: &'static Device, length: usize, managed: bool) -> Result<Self> {
+        let primary = device.primary()?;
+        if primary == device {
+            return Self::zeroed(device, length, managed);
+        }
+        let (pinned, stream) = (device.stream()?.pinned(), primary.stream()?);
+        // SAFETY: the primary context and our stream in it are live.
+        let memory = Self::zeroed_by(&stream, length, |it| unsafe {
+            if managed {
+                return it.allocate(length, true);
+            }
+            // Some cards have no pool.
+            it.allocate_pooled(stream.handle(), length).or_else(|_| it.allocate(length, false))
+        })?;
+        Ok(Self { _user: Some(User { device, pinned }), ..memory })
     }
 
     pub(crate) fn start(&self) -> usize {
-        self.0.start
+        self.owned.start
     }
 
     pub(crate) fn device(&self) -> &'static Device {
-        self.0.device
+        self.owned.device
     }
 
     /// Fails if the memory went with its context, or stayed with our parent.
     pub(crate) fn check(&self) -> Result<()> {
-        self.0.device.vendor.check_origin()?;
-        if self.0.is_live() {
+        self.owned.device.vendor.check_origin()?;
+        if self.owned.is_live() {
             return Ok(());
         }
         Err(Error::new(ErrorKind::Gpu, "the GPU context of this allocation has been destroyed"))
+    }
+
+    fn zeroed_by(
+        stream: &Stream,
+        length: usize,
+        allocate: impl FnOnce(&dyn Runtime) -> Result<usize>,
+    ) -> Result<Self> {
+        let device = stream.device();
+        // SAFETY: `free` undoes every kind of allocation.
+        let owned = unsafe { Owned::new(device, allocate, |it, start| it.free(start)) }?;
+        stream.zero(owned.region(device.memory_type()).take(length))?;
+        stream.wait()?;
+        Ok(Self { _user: None, owned })
+    }
+}
+
+/// A context whose kernels may use another's memory. Dropping it waits for them, as a free would.
+struct User {
+    device: &'static Device,
+    /// Shows whether the context still exists.
+    pinned: Block,
+}
+
+impl Drop for User {
+    fn drop(&mut self) {
+        exit::unless_exiting(|| {
+            if self.device.still_has(&self.pinned)
+                && let Ok(runtime) = self.device.enter()
+            {
+                // SAFETY: the context is entered. If it has failed, its kernels have ended.
+                let _ = unsafe { runtime.wait_for_context() };
+            }
+        });
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a vendor's back end provides: its runtime's calls, with no policy.
 
-use crate::Result;
 use crate::memory::{MemoryType, Region};
+use crate::{Error, ErrorKind, Result};
 
 /// What a runtime knows of one allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,9 +85,14 @@ pub(super) trait Runtime: Sync {
     fn locate(&self, pointer: *const u8) -> Option<Block>;
     /// Initialises the runtime and names its devices.
     fn start(&self) -> Result<Vec<String>>;
-    /// The thread's current context if it is on the card `ordinal`, or else that card's default
-    /// one. With no `ordinal` any current context will do, and the default card is the first.
+    /// The context for memory on the card `ordinal` that has none: the card's primary context,
+    /// unless that is not running and the thread's current one is on the card. With no `ordinal`,
+    /// the current context, or else the first card's primary one.
     fn choose_context(&self, ordinal: Option<i32>) -> Result<Handle>;
+    /// A card's primary context, started if need be. We keep it until the process ends.
+    fn primary_context(&self, ordinal: i32) -> Result<Handle> {
+        self.choose_context(Some(ordinal))
+    }
     unsafe fn identify(&self, context: Handle) -> Result<Context>;
     unsafe fn context_of(&self, stream: Handle) -> Result<Handle>;
 
@@ -120,6 +125,14 @@ pub(super) trait Runtime: Sync {
     unsafe fn is_event_done(&self, event: Handle) -> Result<bool>;
     unsafe fn wait_for_event(&self, event: Handle) -> Result<()>;
 
+    /// Allocates device memory that every context on the card can reach, for use after `stream`.
+    /// Only a runtime that has several contexts on a card needs this and the next.
+    unsafe fn allocate_pooled(&self, _stream: Handle, _length: usize) -> Result<usize> {
+        Err(Error::new(ErrorKind::Unsupported, "the GPU runtime has no memory pool"))
+    }
+    unsafe fn wait_for_context(&self) -> Result<()> {
+        Ok(())
+    }
     /// Has the stream store `value` once its earlier writes are visible everywhere. Returns
     /// whether it will; if not, events serve instead.
     unsafe fn write_flag(&self, _stream: Handle, _flag: usize, _value: u32) -> bool {

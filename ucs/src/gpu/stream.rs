@@ -185,6 +185,11 @@ impl Stream {
         self.parts.handle
     }
 
+    /// Memory that lasts exactly as long as the context.
+    pub(super) fn pinned(&self) -> Block {
+        self.parts.pinned
+    }
+
     pub(super) fn zero(&self, region: Region) -> Result<()> {
         // SAFETY: the promise made for the region.
         unsafe { self.device.enter()?.zero(self.parts.handle, region.as_ptr() as _, region.len()) }

@@ -26,9 +26,10 @@ enum Backing {
 
 impl Allocation {
     /// Allocates `bytes`. GPU memory is made in the thread's current context, or else on device 0.
+    /// It goes with that context.
     pub fn new(memory_type: MemoryType, bytes: usize) -> Result<Self> {
         if !memory_type.is_host() {
-            return Self::on(Device::current(memory_type)?, memory_type, bytes);
+            return Self::on(Device::current(memory_type)?, memory_type, bytes, Memory::zeroed);
         }
         let pages = MmapOptions::new().len(bytes).map_anon();
         let pages = pages.map_err(|error| Error::system(&format!("allocate {bytes} bytes"), error));
@@ -36,6 +37,14 @@ impl Allocation {
         // SAFETY: the pages stay for as long as the allocation.
         let region = unsafe { Region::new(pages.as_ptr(), bytes, memory_type) };
         Ok(Self { region, memory_type, backing: Backing::Host { _pages: pages } })
+    }
+
+    /// As [`Allocation::new`], but the bytes stay even if the current context is destroyed.
+    pub fn lasting(memory_type: MemoryType, bytes: usize) -> Result<Self> {
+        if memory_type.is_host() {
+            return Self::new(memory_type, bytes);
+        }
+        Self::on(Device::current(memory_type)?, memory_type, bytes, Memory::lasting)
     }
 
     /// Allocates `bytes` of plain device memory beside the GPU memory `near`: in its context.
@@ -46,7 +55,7 @@ impl Allocation {
         let device = Device::near(near)?;
         let reserved = bytes.saturating_add(PAGE).checked_next_multiple_of(OWN_PAGES);
         let reserved = reserved.map_or(bytes, |whole_pages| whole_pages - PAGE);
-        let whole = Self::on(device, device.memory_type(), reserved)?;
+        let whole = Self::on(device, device.memory_type(), reserved, Memory::zeroed)?;
         Ok(Self { region: whole.region.take(bytes), ..whole })
     }
 
@@ -109,13 +118,19 @@ impl Allocation {
         self.read(0, &mut bytes).map(|()| bytes)
     }
 
-    fn on(device: &'static Device, memory_type: MemoryType, bytes: usize) -> Result<Self> {
+    fn on(
+        device: &'static Device,
+        memory_type: MemoryType,
+        bytes: usize,
+        allocate: fn(&'static Device, usize, bool) -> Result<Memory>,
+    ) -> Result<Self> {
         // Runtimes promise an alignment of only 256 bytes.
-        let memory = Memory::zeroed(device, bytes.saturating_add(PAGE), memory_type.is_managed())
+        let memory = allocate(device, bytes.saturating_add(PAGE), memory_type.is_managed())
             .map_err(|error| {
-            let message = format!("cannot allocate {bytes} bytes of {memory_type} memory: {error}");
-            Error::new(error.kind(), message)
-        })?;
+                let message =
+                    format!("cannot allocate {bytes} bytes of {memory_type} memory: {error}");
+                Error::new(error.kind(), message)
+            })?;
         // SAFETY: the spare page covers the alignment, and the memory stays as long as we do.
         let region =
             unsafe { Region::new(memory.start().next_multiple_of(PAGE) as _, bytes, memory_type) };

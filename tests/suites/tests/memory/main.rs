@@ -4,6 +4,7 @@ mod bursts;
 mod common;
 mod contexts;
 mod detection;
+mod dropped_contexts;
 mod fallbacks;
 mod guest;
 mod mappings;
@@ -21,6 +22,7 @@ fn main() {
         fallbacks::cases(),
         mappings::cases(),
         contexts::cases(),
+        dropped_contexts::cases(),
         guest::cases(),
         stream_order::cases(),
         slices::cases(),

@@ -29,6 +29,7 @@ function_table! {
     fn cuCtxSetFlags(flags: c_uint);
     fn cuCtxPushCurrent_v2(context: CUcontext);
     fn cuCtxPopCurrent_v2(context: *mut CUcontext);
+    fn cuCtxSynchronize();
     fn cuThreadExchangeStreamCaptureMode(mode: *mut u32);
 
     fn cuPointerGetAttributes(
@@ -37,6 +38,7 @@ function_table! {
     fn cuPointerSetAttribute(value: *const c_void, key: CUpointer_attribute, at: CUdeviceptr);
     fn cuMemAlloc_v2(start: *mut CUdeviceptr, length: usize);
     fn cuMemAllocManaged(start: *mut CUdeviceptr, length: usize, flags: c_uint);
+    fn cuMemAllocAsync(start: *mut CUdeviceptr, length: usize, stream: CUstream);
     fn cuMemFree_v2(start: CUdeviceptr);
     fn cuMemHostRegister_v2(start: *mut c_void, length: usize, flags: c_uint);
     fn cuMemHostUnregister(start: *mut c_void);

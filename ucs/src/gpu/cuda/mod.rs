@@ -96,6 +96,11 @@ fn enter(stream: &CudaStream) -> Result<Entered> {
 /// # Safety
 /// As [`Region::new`].
 unsafe fn fenced(start: u64, length: usize, stream: &CudaStream) -> Result<(Region, Fence)> {
+    let context = stream.context();
+    if !context.is_primary() {
+        // Have the transfer run in the primary context, the only one that safe code cannot destroy.
+        VENDOR.runtime()?.primary_context(context.cu_device())?;
+    }
     // SAFETY: the caller's promise. cudarc's buffers can also be managed or pinned memory.
     Ok((unsafe { Region::detect(start as _, length) }, Fence::after(stream)?))
 }

@@ -19,6 +19,9 @@ const UNKNOWN_MEMORY: u32 = 0;
 const DEVICE_MEMORY: u32 = sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u32;
 const RELAXED_CAPTURE: u32 = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
 
+/// The primary contexts in which we hold a share, by card.
+static RETAINED: Mutex<BTreeMap<i32, Handle>> = Mutex::new(BTreeMap::new());
+
 /// Detection needs the first two.
 static ATTRIBUTES: [Attribute; 7] = [
     Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
@@ -101,16 +104,27 @@ impl Runtime for Api {
     }
 
     fn choose_context(&self, ordinal: Option<i32>) -> Result<Handle> {
-        static RETAINED: Mutex<BTreeMap<i32, Handle>> = Mutex::new(BTreeMap::new());
         // SAFETY: each writes one integer. The first fails unless the current context is live.
-        let current = unsafe {
+        let card = unsafe {
             answer(|out| self.cuCtxGetId(std::ptr::null_mut(), out))
                 .and_then(|_| answer(|out| self.cuCtxGetDevice(out)))
         };
-        if current.is_ok_and(|current| ordinal.is_none_or(|ordinal| ordinal == current)) {
-            return self.current_context();
+        if !card.is_ok_and(|card| ordinal.is_none_or(|ordinal| ordinal == card)) {
+            return self.primary_context(ordinal.unwrap_or(0));
         }
-        let (device, mut retained) = (ordinal.unwrap_or(0), lock(&RETAINED));
+        let current = self.current_context()?;
+        let is_retained = |card| lock(&RETAINED).get(&card) == Some(&current);
+        match ordinal {
+            // Any other context could be destroyed during a transfer, since the memory outlives it.
+            Some(card) if !is_retained(card) && self.is_primary_active(card)? => {
+                self.primary_context(card)
+            }
+            _ => Ok(current),
+        }
+    }
+
+    fn primary_context(&self, device: i32) -> Result<Handle> {
+        let mut retained = lock(&RETAINED);
         match retained.get(&device) {
             // A reset ends even a retained context.
             Some(&primary) if self.is_primary_active(device)? => Ok(primary),
@@ -271,6 +285,16 @@ impl Runtime for Api {
     unsafe fn wait_for_event(&self, event: Handle) -> Result<()> {
         // SAFETY: the trait's contract.
         Ok(unsafe { self.cuEventSynchronize(event as _) }?)
+    }
+
+    unsafe fn allocate_pooled(&self, stream: Handle, length: usize) -> Result<usize> {
+        // SAFETY: the trait's contract.
+        Ok(answer(|out| unsafe { self.cuMemAllocAsync(out, length, stream as _) })? as _)
+    }
+
+    unsafe fn wait_for_context(&self) -> Result<()> {
+        // SAFETY: the trait's contract.
+        Ok(unsafe { self.cuCtxSynchronize() }?)
     }
 
     unsafe fn write_flag(&self, stream: Handle, flag: usize, value: u32) -> bool {
