@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use crate::buffer::{Lease, filling};
-use crate::engine::ClaimId;
+use crate::engine::{Buffer, ClaimId, Engine, Started, Token};
 use crate::{
     Endpoint, Envelope, Error, ErrorKind, Local, Mode, OwnedBuffer, Pod, RecvBuffer, Request,
     Result, Worker,
@@ -27,6 +27,8 @@ pub struct Claimed<M: Mode = Local> {
     worker: Worker<M>,
     /// [`ClaimId::NONE`] once a receive has started.
     claim: Cell<ClaimId>,
+    /// From then on, what keeps the link to the sender open for a reply.
+    sender: Cell<ClaimId>,
     envelope: Envelope,
 }
 
@@ -36,23 +38,25 @@ impl<M: Mode> Claimed<M> {
         self.envelope
     }
 
-    /// An endpoint to the message's sender, for which no address is needed.
+    /// An endpoint to the message's sender, for which no address is needed. It can be had before
+    /// or after the message is received.
     pub fn reply_endpoint(&self) -> Result<Endpoint<M>> {
-        let peer = self.worker.enter(|state| state.engine.sender_of(self.claim.get()))?;
+        let claim = if self.claim.get() == ClaimId::NONE { &self.sender } else { &self.claim };
+        let peer = self.worker.enter(|state| state.engine.sender_of(claim.get()))?;
         Ok(Endpoint::new(self.worker.clone(), peer, self.envelope.sender))
     }
 
     /// Receives the message into `buffer`, as [`Worker::recv`] does.
     pub fn recv<B: RecvBuffer + ?Sized>(&self, buffer: &mut B) -> Result<Envelope> {
         filling(buffer, |buffer| {
-            self.worker.complete(|engine, token| engine.recv_claimed(self.end(), buffer, token))
+            self.worker.complete(|engine, token| self.start(engine, buffer, token))
         })
     }
 
     /// Starts receiving the message into `buffer`.
     pub fn irecv<B: RecvBuffer + OwnedBuffer>(&self, buffer: B) -> Request<B, M> {
         Request::start(&self.worker, Lease::to_fill(buffer), |engine, buffer, token| {
-            engine.recv_claimed(self.end(), buffer, token)
+            self.start(engine, buffer, token)
         })
     }
 
@@ -62,18 +66,31 @@ impl<M: Mode> Claimed<M> {
         self.recv(&mut values).map(|_| values)
     }
 
-    pub(crate) fn new(worker: Worker<M>, claim: ClaimId, envelope: Envelope) -> Self {
-        Self { worker, claim: Cell::new(claim), envelope }
+    /// Refuses the message. If its sender waits for the receive, as a large or synchronous send
+    /// does, it fails as [`Rejected`](ErrorKind::Rejected) with `code`.
+    pub fn reject(self, code: i8) {
+        self.worker.enter(|state| state.engine.reject(self.claim.replace(ClaimId::NONE), code));
     }
 
-    fn end(&self) -> ClaimId {
-        self.claim.replace(ClaimId::NONE)
+    pub(crate) fn new(worker: Worker<M>, claim: ClaimId, envelope: Envelope) -> Self {
+        Self { worker, claim: Cell::new(claim), sender: Cell::new(ClaimId::NONE), envelope }
+    }
+
+    fn start(&self, engine: &mut Engine, buffer: Buffer, token: Token) -> Started {
+        let claim = self.claim.replace(ClaimId::NONE);
+        if let Some(sender) = engine.keep_sender(claim) {
+            self.sender.set(sender);
+        }
+        engine.recv_claimed(claim, buffer, token)
     }
 }
 
 impl<M: Mode> Drop for Claimed<M> {
     fn drop(&mut self) {
-        self.worker.enter(|state| state.engine.discard(self.end()));
+        self.worker.enter(|state| {
+            state.engine.discard(self.claim.get());
+            state.engine.discard(self.sender.get());
+        });
     }
 }
 

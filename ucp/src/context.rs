@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use tagwire_ucs::memory::{self, Region};
+use tagwire_ucs::sys::ptracer;
 
 use crate::engine::{Registration, Windows};
-use crate::{Config, MemoryType, Result, SharedWorker, Worker};
+use crate::{Config, MemoryType, Result, SharedWorker, Transport, Worker};
 
 /// Settings, and the regions that are open to one-sided access.
 ///
@@ -22,6 +23,9 @@ impl Context {
     /// A context with exactly these settings.
     pub fn with_config(config: Config) -> Result<Self> {
         config.validate()?;
+        if config.transports.contains(Transport::Cma) {
+            ptracer::allow_launcher();
+        }
         Ok(Self(Arc::new((config, Arc::default()))))
     }
 

@@ -87,6 +87,17 @@ impl Account {
         self.told_dry
     }
 
+    /// Whether a message that was sent without credit could be kept.
+    pub(crate) fn has_room(&self, cost: usize, pool: &Pool) -> bool {
+        cost <= self.room(pool)
+    }
+
+    /// Books such a message, until its [release](Self::release).
+    pub(crate) fn reserve(&mut self, cost: usize, pool: &mut Pool) {
+        self.hold(cost);
+        self.settle(pool);
+    }
+
     /// Whether the sender was told to expect no more credit.
     pub(crate) fn is_dry(&self) -> bool {
         self.told_dry
@@ -98,9 +109,7 @@ impl Account {
         // Idle senders keep their windows, so together these must stay well under the budget.
         let fair = (pool.budget / 8 / links.max(1)).clamp(ALLOWANCE, LARGEST_WINDOW);
         self.window = (self.window * 2).min(fair);
-        let share = (pool.budget - pool.budget / 8).min(pool.budget - (pool.drawn - self.drawn));
-        let room = (ALLOWANCE + share).saturating_sub(self.granted + self.held);
-        let grant = self.window.saturating_sub(self.granted).min(room);
+        let grant = self.window.saturating_sub(self.granted).min(self.room(pool));
         if grant >= LARGEST_COST {
             self.granted += grant;
             self.told_dry = false;
@@ -115,6 +124,12 @@ impl Account {
     pub(crate) fn close(&mut self, pool: &mut Pool) {
         (self.granted, self.told_dry) = (0, false);
         self.settle(pool);
+    }
+
+    /// How much more this link may hold or be granted.
+    fn room(&self, pool: &Pool) -> usize {
+        let share = (pool.budget - pool.budget / 8).min(pool.budget - (pool.drawn - self.drawn));
+        (ALLOWANCE + share).saturating_sub(self.granted + self.held)
     }
 
     #[inline(always)]

@@ -80,8 +80,12 @@ impl<M: Mode> Endpoint<M> {
         self.start_flush(Flush::Departed)
     }
 
-    /// Waits until every send to this peer has completed and is with its host, then lets go of
-    /// the link. It fails only if something that we sent did not reach the peer.
+    /// Waits until every message to this peer is with its host, then lets go of the link. It fails
+    /// only if something that we sent did not reach the peer.
+    ///
+    /// The peer keeps the messages that it has not received yet, as far as its
+    /// [budget](crate::Config::unmatched_budget) allows; the rest are waited for. A synchronous send
+    /// still completes only when it is matched.
     pub fn close(self) -> Result<()> {
         self.start_flush(Flush::Completed).wait().map(drop).map_err(Into::into)
     }

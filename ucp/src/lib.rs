@@ -65,6 +65,7 @@ pub use tagwire_ucs::config::{self, Config, Transport};
 pub use tagwire_ucs::gpu::Fence;
 pub use tagwire_ucs::gpu::cuda::Module as CudaModule;
 pub use tagwire_ucs::memory::{self, MemoryType};
+pub use tagwire_ucs::sys::ptracer::allow_descendants_of;
 pub use tagwire_ucs::{Error, ErrorKind, Result, cudarc};
 pub use tagwire_uct::{Address, WorkerId};
 pub use wire::AtomicOp;

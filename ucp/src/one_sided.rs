@@ -64,7 +64,7 @@ impl Window {
 
 impl std::fmt::Debug for Window {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Window").field(&*lock(&self.memory)).finish()
+        f.debug_tuple("Window").field(&self.key()).finish()
     }
 }
 
@@ -149,7 +149,8 @@ impl<M: Mode> Endpoint<M> {
         })
     }
 
-    /// Has the peer apply our later one-sided operations only after all earlier ones. It does not wait.
+    /// Holds back every later operation to this peer, messages too, until the earlier one-sided
+    /// operations have been applied. It does not wait.
     pub fn fence(&self) {
         self.worker.enter(|state| state.engine.fence(self.peer));
     }

@@ -13,8 +13,8 @@ const SHARED_COPY_BYTES: usize = 32 << 10;
 /// What a receiver copies while its request for help and the answer travel.
 const HEAD_START_BYTES: usize = 4 << 10;
 
-/// Up to this size a [prompt](crate::engine::SendMode::Prompt) message goes through the ring.
-pub(crate) const PROMPT_BYTES: usize = 128 << 10;
+/// Up to this size a [prompt](crate::engine::SendMode::Prompt) message does not wait for its receive.
+pub(crate) const PROMPT_BYTES: usize = 256 << 10;
 
 /// How a message's bytes travel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -75,10 +75,17 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
     ///
     /// If it returns true the request ends as [cancelled](crate::ErrorKind::Cancelled), and no
     /// message was taken or sent. If it returns false the operation goes on to its own end.
+    /// To stop a send that waits for its receive, [withdraw](Self::withdraw) it.
     pub fn cancel(&mut self) -> bool {
         self.worker.enter(|state| {
             state.handle(self.launch).is_some_and(|handle| state.engine.cancel(handle))
         })
+    }
+
+    /// As [`cancel`](Self::cancel), but also takes back a send that the peer has heard of and has
+    /// not received. See [`Pending::withdraw`](crate::Pending::withdraw).
+    pub fn withdraw(&mut self) -> bool {
+        self.worker.withdraw(self.launch)
     }
 
     #[inline(always)]

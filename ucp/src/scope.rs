@@ -180,8 +180,9 @@ impl<M: Mode> Pending<'_, '_, M> {
     /// Stops this operation, unless the peer is known to have matched it. Returns whether it did;
     /// the operation then ends as [cancelled](crate::ErrorKind::Cancelled).
     ///
-    /// The peer may already have matched a send that is stopped. Its receive then fails, except
-    /// that a small synchronous message is received whole.
+    /// A message that is stopped is never delivered: a receive that has just matched it fails as
+    /// cancelled too. A small synchronous message is already with the peer, so for that one this
+    /// waits for the peer's answer.
     pub fn withdraw(&self) -> bool {
         self.operations.worker.withdraw(self.launch())
     }
@@ -237,7 +238,7 @@ impl<M: Mode> Drop for Operations<'_, M> {
         let rest: Vec<_> =
             self.all.get_mut().drain(..).map(|launch| Borrowed { worker, launch }).collect();
         for operation in rest.iter().rev() {
-            worker.withdraw(operation.launch);
+            worker.abandon(operation.launch);
         }
     }
 }

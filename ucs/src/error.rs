@@ -35,6 +35,13 @@ pub enum ErrorKind {
     Protocol,
     /// The peer refused a one-sided access.
     AccessDenied,
+    /// The peer refused the message.
+    Rejected {
+        /// The reason that the peer's program gave.
+        code: i8,
+    },
+    /// The operation was to complete at once or not at all, and could not. Nothing has happened.
+    WouldBlock,
     /// A limit on descriptors or memory was reached. A later try may succeed.
     Limit,
     /// The memory type or feature is absent from this machine.

@@ -23,7 +23,7 @@ impl Site {
 
     pub(super) fn exposure(&self) -> Exposure {
         match self {
-            Self::Inline | Self::Indirect => Exposure::Indirect,
+            Self::Inline | Self::Indirect | Self::Following => Exposure::Indirect,
             Self::Private => Exposure::Private,
             Self::Local(_) | Self::Address(_) | Self::Exported(_) => Exposure::Open,
         }

@@ -29,7 +29,7 @@ impl Engine {
             .and_then(|access| self.live_peer(link).map(|_| access))
         {
             Ok(Access { key, offset, .. }) => {
-                self.core.peers[link].has_unconfirmed_puts |= mode == SendMode::Standard;
+                self.core.peers[link].has_unconfirmed_puts |= mode != SendMode::Synchronous;
                 self.enqueue(
                     link,
                     buffer,
@@ -84,9 +84,18 @@ impl Engine {
         }
     }
 
-    /// Has the peer apply our later one-sided operations only after all earlier ones.
+    /// Holds back every later message and access until the earlier accesses have been applied.
     pub fn fence(&mut self, PeerId(link): PeerId) {
-        self.core.peers.get_mut(link).into_iter().for_each(|peer| peer.is_fenced = true);
+        let Ok(peer) = self.live_peer(link) else { return };
+        // A put that has already completed is applied on arrival, ahead of any later frame.
+        let is_needed = match peer.sends.back() {
+            None => peer.counts.accesses > 0,
+            Some(last) => !matches!(last, Queued::Fence),
+        };
+        if is_needed {
+            self.core.peers[link].sends.push_back(Queued::Fence);
+            self.core.attend(link);
+        }
     }
 }
 
@@ -159,7 +168,7 @@ impl Core {
                 let envelope =
                     Envelope { tag: 0, length: access.length, sender: self.peers[link].remote };
                 let key = self.start_transfer(link, None, buffer, envelope, Stage::Offered);
-                self.transfers[key].traits.is_put = true;
+                self.transfers[key].traits.awaits_receipt = true;
                 self.match_up(key, id, offer, Vec::new());
             })
         };

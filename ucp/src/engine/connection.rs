@@ -11,11 +11,11 @@ use tagwire_uct::{Address, Interface, LinkId, LinkInfo, WorkerId};
 use super::peer::{Peer, Queued};
 use super::relay::Relay;
 use super::transfer::Stage;
-use super::{Core, Engine, Event, PeerId};
+use super::{Core, Engine, Event, PeerId, poll_delay};
 use crate::wire::{Offer, Site};
 
-/// How long [`Engine::shut_down`] waits for a peer that is in the middle of a copy.
-const RECALL_LIMIT: Duration = Duration::from_secs(1);
+/// How long [`Engine::shut_down`] waits for a peer to take our answers, or to finish a copy.
+const GRACE: Duration = Duration::from_secs(1);
 
 impl Engine {
     /// A reference to the link to `address`, which is made if there is none. It does not wait.
@@ -101,18 +101,18 @@ impl Engine {
         let stopped = Error::new(ErrorKind::Cancelled, "the worker was shut down");
         self.core.fail_receives(|_| true, &stopped);
         let keys: Vec<usize> = self.core.transfers.iter().map(|(key, _)| key).collect();
+        // Where a send is cancelled, our answers may lie behind bytes that the peer never reads.
+        let mut answered = self.peers();
+        answered.retain(|&PeerId(link)| self.core.peers[link].counts.outgoing == 0);
         keys.into_iter().for_each(|key| self.core.conclude(key, Some(stopped.clone()), None));
-        self.wait_while(|engine| {
-            let links = engine.peers();
-            links
-                .into_iter()
-                .filter(|peer| !engine.core.is_delivered(&mut engine.io, peer.0))
-                .count()
-                > 0
-        });
+        let links = self.peers().into_iter();
+        let owed = links.map(|PeerId(link)| (link, self.core.peers[link].completed_mark)).collect();
+        self.wait_until_delivered(owed, Duration::MAX);
+        answered.retain(|&PeerId(link)| self.live_peer(link).is_ok());
+        let owed = answered.into_iter().map(|PeerId(link)| (link, self.io.mark(link))).collect();
+        self.wait_until_delivered(owed, GRACE);
         self.peers().into_iter().for_each(|peer| self.cut(peer.0));
-        let deadline = Instant::now() + RECALL_LIMIT;
-        self.wait_while(|engine| !engine.core.transfers.is_empty() && Instant::now() < deadline);
+        self.wait_while(GRACE, |engine| !engine.core.transfers.is_empty());
         self.core.transfers.is_empty()
     }
 
@@ -134,12 +134,26 @@ impl Engine {
         }
     }
 
-    fn wait_while(&mut self, mut is_unfinished: impl FnMut(&mut Self) -> bool) {
-        while is_unfinished(self) {
+    /// Waits until each link has delivered up to its mark or has ended, for at most `limit`.
+    fn wait_until_delivered(&mut self, mut marks: Vec<(LinkId, u64)>, limit: Duration) {
+        self.wait_while(limit, |engine| {
+            marks.retain(|&(link, mark)| {
+                engine.live_peer(link).is_ok()
+                    && !engine.core.is_delivered_until(&mut engine.io, link, mark)
+            });
+            !marks.is_empty()
+        });
+    }
+
+    fn wait_while(&mut self, limit: Duration, mut is_unfinished: impl FnMut(&mut Self) -> bool) {
+        let start = Instant::now();
+        while is_unfinished(self)
+            && let Some(left) = limit.checked_sub(start.elapsed())
+        {
             // Nobody is left to hear of these, and while any wait we could not sleep.
             self.core.events = Default::default();
             if self.arm() {
-                wait_readable(&[self.as_fd()], Some(Duration::from_millis(1)));
+                wait_readable(&[self.as_fd()], Some(poll_delay(start).min(left)));
             }
         }
     }
@@ -149,6 +163,12 @@ impl Core {
     pub(super) fn add_link(&mut self, link: LinkId, info: LinkInfo) {
         let partner = self.partners.meet(self.id, info.remote);
         self.peers.insert(link, Peer::new(info, partner));
+        // The link before it may have stayed open only for a reply.
+        if let Some(older) = self.partners[partner].newest.replace(link)
+            && self.peers.get(older).is_some()
+        {
+            self.attend(older);
+        }
     }
 
     /// Fails all that needs `link`, which has ended.
@@ -158,11 +178,14 @@ impl Core {
             return;
         }
         (peer.failure, peer.credit) = (Some(cause.clone()), 0);
-        peer.lost_sends = peer.counts.outgoing > 0;
+        // A ring shows how far it was read, but a socket only how far it reached the peer's host.
+        let may_have_lost_puts = peer.has_unconfirmed_puts && peer.neighbour.is_none();
+        peer.lost_sends = peer.counts.outgoing > peer.counts.unmatched || may_have_lost_puts;
         peer.account.close(&mut self.pool);
         peer.relay.abandon();
         peer.neighbour.iter().for_each(tagwire_uct::Neighbour::leave);
         peer.streams.clear();
+        peer.handovers.clear();
         peer.replies.clear();
         for queued in peer.sends.drain(..) {
             if let Queued::Flush(token, flush) = queued {

@@ -6,7 +6,7 @@
 use tagwire_ucs::{Error, ErrorKind, Result};
 use tagwire_uct::{Interface, LinkId, WorkerId};
 
-use super::peer::{Peer, Queued};
+use super::peer::{Inbound, Peer, Queued};
 use super::{Core, PeerId};
 use crate::wire::Control;
 
@@ -52,12 +52,17 @@ impl Core {
         if peer.counts.endpoints > 0 || peer.counts.claims > 0 || peer.has_output() {
             return false;
         }
+        // Our user may yet claim a waiting message and reply. One link to its sender serves for that.
+        let is_newest = io.links_to(peer.remote).last() == Some(&link);
+        if peer.counts.messages > 0 && is_newest && !peer.farewell.said_gone {
+            return false;
+        }
         let word = peer.farewell.next_word();
         let is_over = peer.farewell.said_gone
             && peer.farewell.heard_gone
             && !peer.may_be_unread()
             && peer.counts.transfers == 0
-            && peer.offers.is_empty();
+            && peer.offers.values().all(|it| matches!(it, Inbound::Stored(it) if it.is_settled()));
         // Until our bytes are with the peer, a new link could overtake them.
         if !(word.is_some() || is_over) || !self.is_delivered(io, link) {
             return false;
@@ -86,6 +91,22 @@ impl Core {
         peer.farewell.is_route = true;
         peer.counts.endpoints += 1;
         PeerId(link)
+    }
+
+    /// A reference for replying to `remote`, which may have called us.
+    pub(super) fn refer_back_to(&mut self, io: &Interface, remote: WorkerId) -> Result<PeerId> {
+        let is_open = |&&link: &&LinkId| !self.peers[link].farewell.said_gone;
+        let open = io.links_to(remote).iter().filter(is_open);
+        match open.max_by_key(|&&link| self.peers[link].failure.is_none()) {
+            Some(&link) => self.refer_back(io, link),
+            None => Err(Error::new(
+                ErrorKind::Unreachable,
+                format!(
+                    "worker {remote} has no link to us: it has dropped its endpoint or exited; \
+                     claim its message to keep the link, or connect to its address"
+                ),
+            )),
+        }
     }
 
     /// A reference for replying to a message that came by `link`.

@@ -17,7 +17,8 @@ pub enum Flush {
     /// Every earlier message is with the peer's host, but for the bytes of those that wait for a
     /// receive; and every earlier one-sided operation has been applied.
     Departed,
-    /// That, and every send has completed.
+    /// That, and the bytes of the others too: the peer keeps those that it has no receive for, as
+    /// far as its budget allows. A synchronous send still completes only when it is matched.
     Completed,
 }
 
@@ -34,6 +35,8 @@ pub(super) struct Flushes {
     /// Each with the mark that must be with the peer's host.
     departing: VecDeque<(Waiting, u64)>,
     closes: Vec<Waiting>,
+    /// How many of them all are closes.
+    closing: usize,
 }
 
 struct Waiting {
@@ -55,7 +58,12 @@ impl Flushes {
         self.accessing.is_empty() && self.departing.is_empty() && self.closes.is_empty()
     }
 
+    pub(super) fn is_closing(&self) -> bool {
+        self.closing > 0
+    }
+
     pub(super) fn push(&mut self, token: Token, flush: Flush) {
+        self.closing += usize::from(flush == Flush::Completed);
         self.accessing.push_back(Waiting { token, flush, debts: std::mem::take(&mut self.later) });
     }
 
@@ -92,6 +100,7 @@ impl Flushes {
 
     fn take_all(&mut self) -> Vec<Waiting> {
         self.depart(0);
+        self.closing = 0;
         self.departing.drain(..).map(|(waiting, _)| waiting).chain(self.closes.drain(..)).collect()
     }
 }
@@ -101,8 +110,18 @@ impl Flushes {
 pub(super) struct Nudges {
     pub(super) sent: u64,
     pub(super) answered: u64,
-    /// The link's mark when the last was sent.
-    mark: u64,
+    /// The link's mark when each of the unanswered ones was sent.
+    marks: VecDeque<u64>,
+    /// The peer has read up to this mark, whatever our kernel can tell us.
+    confirmed: u64,
+}
+
+impl Nudges {
+    pub(super) fn on_answer(&mut self) {
+        if let Some(mark) = self.marks.pop_front() {
+            (self.answered, self.confirmed) = (self.answered + 1, mark);
+        }
+    }
 }
 
 impl Engine {
@@ -136,7 +155,8 @@ impl Core {
             _ if peer.flushes.is_empty() => return false,
             Some(_) if peer.counts.transfers > 0 => return false,
             Some(failure) => {
-                let has_lost = peer.lost_sends || !io.is_delivered(link);
+                let is_read = (1..=peer.nudges.confirmed).contains(&io.mark(link));
+                let has_lost = peer.lost_sends || !(is_read || io.is_delivered(link));
                 (peer.flushes.take_all(), has_lost.then(|| failure.clone()))
             }
             None => (self.due_flushes(io, link), None),
@@ -157,7 +177,8 @@ impl Core {
     /// Asks the peer for a frame, which also shows that it has read all before this one.
     pub(super) fn nudge(&mut self, io: &mut Interface, link: LinkId) {
         let nudges = &mut self.peers[link].nudges;
-        (nudges.sent, nudges.mark) = (nudges.sent + 1, io.mark(link));
+        nudges.sent += 1;
+        nudges.marks.push_back(io.mark(link));
         self.queue_control(link, Control::Nudge);
         self.pump_control(io, link);
     }
@@ -174,19 +195,28 @@ impl Core {
             due.extend(self.peers[link].flushes.departing.pop_front().map(|(waiting, _)| waiting));
         }
         let peer = &self.peers[link];
-        let is_quiet =
-            peer.counts.outgoing == 0 && peer.control.is_empty() && peer.unwritten.is_empty();
+        let is_quiet = peer.counts.outgoing == peer.counts.unmatched
+            && peer.control.is_empty()
+            && peer.unwritten.is_empty();
         if is_quiet && !peer.flushes.closes.is_empty() && self.is_delivered(io, link) {
-            due.append(&mut self.peers[link].flushes.closes);
+            let flushes = &mut self.peers[link].flushes;
+            flushes.closing -= flushes.closes.len();
+            due.append(&mut flushes.closes);
         }
         due
     }
 
-    fn is_delivered_until(&mut self, io: &mut Interface, link: LinkId, mark: u64) -> bool {
-        let is_delivered = io.is_delivered_until(link, mark);
+    /// The same, for what was sent before `mark`.
+    pub(super) fn is_delivered_until(
+        &mut self,
+        io: &mut Interface,
+        link: LinkId,
+        mark: u64,
+    ) -> bool {
         let peer = &mut self.peers[link];
+        let is_delivered = peer.nudges.confirmed >= mark || io.is_delivered_until(link, mark);
         peer.needs_polling |= !is_delivered;
-        if !is_delivered && peer.nudges.mark < mark {
+        if !is_delivered && peer.nudges.marks.back().is_none_or(|&latest| latest < mark) {
             self.nudge(io, link);
         }
         is_delivered

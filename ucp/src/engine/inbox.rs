@@ -6,11 +6,13 @@ use tagwire_uct::{Frame, LinkId, LinkInfo, Loan, Sink};
 
 use super::issuer::Issuer;
 use super::peer::Inbound;
+use super::store::Stored;
 use super::transfer::Stage;
 use super::{Arrival, Core, Envelope, Event};
 use crate::Path;
 use crate::credit::{self, OFFER_LIMIT};
-use crate::matcher::Stamp;
+use crate::matcher::{Place, Stamp};
+use crate::path::PROMPT_BYTES;
 use crate::wire::{self, Control, Label, Offer, Packet, Reason, Site};
 
 impl Sink for Core {
@@ -55,7 +57,8 @@ impl Core {
         }
         let peer = &self.peers[link];
         // An honest peer stays under the limit for each of these.
-        if peer.offers.len() + peer.replies.len() + peer.control.len() > 8 * OFFER_LIMIT {
+        let queued = peer.replies.len() + peer.control.len() + peer.handovers.len();
+        if peer.offers.len() + queued > 8 * OFFER_LIMIT {
             return Err(Error::protocol("more requests than it may have outstanding"));
         }
         match Packet::decode(frame)? {
@@ -83,12 +86,18 @@ impl Core {
         if (id == 0 && !is_inline) || peer.offers.contains_key(&id) {
             return Err(Error::protocol("an offer without a number of its own"));
         }
-        let cost = if is_inline && label.may_wait() {
-            credit::cost(payload.len() + label.header_length())
+        let is_following = matches!(offer.site, Site::Following);
+        if is_following && !(label.may_wait() && (1..=PROMPT_BYTES).contains(&offer.length)) {
+            return Err(Error::protocol("bytes unasked that must wait for their receive"));
+        }
+        let paid = if (is_inline || is_following) && label.may_wait() {
+            credit::cost(offer.length + label.header_length())
         } else {
             0
         };
-        let is_low = peer.account.spend(cost)? || peer.account.is_dry();
+        let is_low = peer.account.spend(paid)? || peer.account.is_dry();
+        // Bytes that follow are stored apart from their message, and hold their credit there.
+        let cost = if is_inline { paid } else { 0 };
         self.statistics.received[Path::Eager as usize] += u64::from(is_inline);
         let is_withdrawn = offer.loan != 0
             && peer
@@ -118,12 +127,19 @@ impl Core {
                         envelope,
                         Stage::Offered,
                     );
-                    let bytes = if is_inline { self.payloads.copy_of(payload) } else { Vec::new() };
-                    self.match_up(key, id, offer, bytes);
+                    let buffer = &self.transfers[key].buffer;
+                    if is_following && !(buffer.is_immediate() && offer.length <= buffer.len()) {
+                        self.note_offer(link, id, offer, None, paid);
+                        self.receive_stored(key, id);
+                    } else {
+                        let bytes =
+                            if is_inline { self.payloads.copy_of(payload) } else { Vec::new() };
+                        self.match_up(key, id, offer, bytes);
+                    }
                 } else {
                     let message = self.hold(link, id, offer.length, payload, cost);
                     let (place, _) = self.unexpected.push(stamp, message);
-                    self.note_offer(link, id, Inbound::Waiting(offer, Some(place)));
+                    self.note_offer(link, id, offer, Some(place), paid);
                 }
             }
             Label::Active { id: handler, flags, header } => {
@@ -133,7 +149,7 @@ impl Core {
                 );
                 let (envelope, claim) =
                     (Envelope::new(stamp, offer.length), self.set_aside(stamp, message));
-                self.note_offer(link, id, Inbound::Waiting(offer, None));
+                self.note_offer(link, id, offer, None, paid);
                 self.events.push(Event::Arrived(Box::new(Arrival {
                     id: handler,
                     flags,
@@ -184,6 +200,18 @@ impl Core {
                 self.receive_of(link, id).into_iter().for_each(|key| self.make_runnable(key))
             }
             Control::Withdraw(id, reason) => self.on_withdraw(link, id, reason),
+            Control::HandOver(id, wants_receipt) => {
+                let peer = &mut self.peers[link];
+                if let Some(Inbound::Waiting(offer, _)) = peer.offers.get(&id)
+                    && !matches!(offer.site, Site::Inline)
+                {
+                    peer.handovers.push_back((id, wants_receipt));
+                    self.attend(link);
+                }
+            }
+            Control::Store(id) => {
+                return self.announced(link, id).map_or(Ok(()), |key| self.on_store(key));
+            }
             Control::Staged(id, piece) => return self.on_staged(link, id, piece),
             Control::Unstaged(area, offset) => self.on_unstaged(link, area, offset),
             Control::DeviceArea(export) => self.peers[link].relay.their_device_area = Some(export),
@@ -195,7 +223,7 @@ impl Core {
             Control::YourTurn => *self.issuer(link) = Issuer::new(true),
             Control::Nudge => self.queue_control(link, Control::Nod),
             Control::Nod => {
-                self.peers[link].nudges.answered += 1;
+                self.peers[link].nudges.on_answer();
                 self.attend(link);
             }
             Control::Bye => {
@@ -211,24 +239,46 @@ impl Core {
     }
 
     fn on_withdraw(&mut self, link: LinkId, id: u64, reason: Reason) {
-        if let Some(key) = self.receive_of(link, id) {
-            return self.conclude(key, Some(reason.to_error()), None);
-        }
-        let offers = &mut self.peers[link].offers;
-        let Some(&Inbound::Waiting(_, place)) = offers.get(&id) else { return };
-        match place.and_then(|place| self.unexpected.remove(place)) {
-            Some(message) => {
-                offers.remove(&id);
-                self.forget(&message);
+        let (receive, place) = match self.peers[link].offers.get(&id) {
+            Some(&Inbound::Moving(key)) => (Some(key), None),
+            Some(Inbound::Stored(stored)) => (stored.receive, stored.place),
+            Some(&Inbound::Waiting(_, place)) => (None, place),
+            Some(Inbound::Withdrawn) | None => return,
+        };
+        if let Some(key) = receive {
+            // A receive that has the whole message goes on, and its receipt is the answer.
+            let is_whole = matches!(&self.transfers[key].stage, Stage::Matched(offer, _)
+                if matches!(offer.site, Site::Inline) || offer.length == 0);
+            if !is_whole {
+                self.conclude(key, Some(reason.to_error()), None);
             }
-            None => drop(offers.insert(id, Inbound::Withdrawn)),
+            return;
         }
-        self.attend(link);
+        self.forget_offer(link, id);
+        match place.and_then(|place| self.unexpected.remove(place)) {
+            Some(message) => _ = self.forget(&message),
+            None => _ = self.peers[link].offers.insert(id, Inbound::Withdrawn),
+        }
+        // A sender whose whole message is here cannot know otherwise whether it was in time.
+        self.queue_control(link, Control::Decline(id, Reason::Cancelled));
     }
 
-    fn note_offer(&mut self, link: LinkId, id: u64, inbound: Inbound) {
-        if id != 0 {
-            self.peers[link].offers.insert(id, inbound);
+    /// Records an unmatched message, if its sender is not done with it. It has `paid` so much credit.
+    fn note_offer(
+        &mut self,
+        link: LinkId,
+        id: u64,
+        offer: Offer,
+        place: Option<Place>,
+        paid: usize,
+    ) {
+        let peer = &mut self.peers[link];
+        if matches!(offer.site, Site::Following) {
+            peer.account.hold(paid);
+            let stored = Stored::pushed(offer.length, paid, place);
+            peer.offers.insert(id, Inbound::Stored(Box::new(stored)));
+        } else if id != 0 {
+            peer.offers.insert(id, Inbound::Waiting(offer, place));
         }
     }
 

@@ -26,6 +26,7 @@ mod receive;
 mod relay;
 mod send;
 mod statistics;
+mod store;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -44,6 +45,7 @@ use tagwire_uct::gpu::{Copied, Copier};
 use tagwire_uct::{Address, Interface, LinkId, WorkerId};
 
 pub use self::buffer::Buffer;
+pub use self::cancel::Withdrawal;
 pub use self::event::{Arrival, ClaimId, Envelope, Event, Handle, Outcome, PeerId, Started, Token};
 use self::events::Events;
 pub use self::flush::Flush;
@@ -63,8 +65,10 @@ use crate::Context;
 use crate::credit::Pool;
 use crate::matcher::{Posted, Stamp, Unexpected};
 
-/// How soon a sleeper looks again at what no descriptor reports: the GPU, a peer's claim.
+/// How soon a sleeper looks again at what no descriptor reports, such as the GPU.
 const POLL_AGAIN: Duration = Duration::from_micros(100);
+/// The longest that it leaves between looks at a peer that has stalled.
+const LONGEST_POLL_DELAY: Duration = Duration::from_secs(1);
 
 /// A worker without the safe wrapper: no lock, no waiting, and raw [`Buffer`]s.
 ///
@@ -75,6 +79,8 @@ pub struct Engine {
     io: Interface,
     origin: Origin,
     is_shut_down: bool,
+    /// Since when a sleeper has been polling for a peer's acknowledgement or the end of its copy.
+    stalled_since: Option<Instant>,
 }
 
 /// All but the transports, so that they can hand it frames while they are borrowed.
@@ -140,7 +146,7 @@ impl Engine {
             id: io.address().id(),
             context: context.clone(),
         };
-        Ok(Self { core, io, origin: Origin::here(), is_shut_down: false })
+        Ok(Self { core, io, origin: Origin::here(), is_shut_down: false, stalled_since: None })
     }
 
     /// How peers reach this worker.
@@ -224,15 +230,21 @@ impl Engine {
         }
         if worked {
             io.disarm();
+            self.stalled_since = None;
         } else if io.is_armed() && core.needs_polling() {
             // Not only in `arm`: this call may have taken the timer that a sleeper was to wake by.
-            io.wake_within(POLL_AGAIN);
+            io.wake_within(if core.waits_for_gpu() {
+                POLL_AGAIN
+            } else {
+                poll_delay(*self.stalled_since.get_or_insert_with(Instant::now))
+            });
         }
         worked
     }
 
     /// Sends at once what a call has just queued for `link`.
     fn kick(&mut self, link: LinkId) {
+        self.stalled_since = None;
         self.core.attend(link);
         self.core.pump(&mut self.io, link);
         self.io.disarm();
@@ -254,6 +266,23 @@ impl Core {
         let is_polled = |&link| self.peers.get(link).is_some_and(|peer| peer.needs_polling);
         self.has_copies() || self.attention.iter().any(is_polled)
     }
+
+    fn waits_for_gpu(&self) -> bool {
+        let has_fence = |key: usize| self.transfers[key].buffer.has_fences();
+        let first_send = |&link| match self.peers.get(link)?.sends.front()? {
+            &peer::Queued::Transfer(id) => Some(id),
+            _ => None,
+        };
+        let waiting =
+            self.runnable.iter().copied().chain(self.attention.iter().filter_map(first_send));
+        !(self.copier.is_idle() && self.left_to_senders.is_empty())
+            || waiting.filter_map(|id| self.key_of(id)).any(has_fence)
+    }
+}
+
+/// How long to sleep before the next look at a peer that has been stalled `since` then.
+fn poll_delay(since: Instant) -> Duration {
+    (since.elapsed() / 2).clamp(POLL_AGAIN, LONGEST_POLL_DELAY)
 }
 
 impl AsFd for Engine {

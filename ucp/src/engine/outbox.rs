@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use tagwire_ucs::memory::Span;
 use tagwire_uct::{Frame, Interface, LinkId, Sent};
 
-use super::Core;
 use super::peer::{Peer, Queued};
 use super::transfer::Stage;
+use super::{Core, Flush};
 use crate::wire::Control;
 
 impl Core {
@@ -59,6 +59,7 @@ impl Core {
         let mut worked = false;
         if peer.failure.is_none() {
             worked |= self.pump_relay(link);
+            worked |= self.pump_handovers(link);
             worked |= self.pump_control(io, link);
             worked |= self.pump_queue(io, link, |peer| &mut peer.replies);
             worked |= self.pump_queue(io, link, |peer| &mut peer.sends);
@@ -95,7 +96,13 @@ impl Core {
         let mut worked = false;
         while let Some(&head) = queue(&mut self.peers[link]).front() {
             match head {
-                Queued::Flush(token, flush) => self.peers[link].flushes.push(token, flush),
+                Queued::Flush(token, flush) => {
+                    self.peers[link].flushes.push(token, flush);
+                    if flush == Flush::Completed {
+                        self.hand_over_all(link);
+                        self.pump_control(io, link);
+                    }
+                }
                 Queued::Fence if self.peers[link].counts.accesses > 0 => break,
                 Queued::Handover if self.could_overtake(io, link) => break,
                 Queued::Fence | Queued::Handover => {}
@@ -128,6 +135,9 @@ impl Core {
         for (mark, mut parked) in peer.unwritten.drain(..count) {
             if mark > written && parked.needs_link {
                 (parked.outcome.error, peer.lost_sends) = (peer.failure.clone(), true);
+            }
+            if parked.needs_link {
+                peer.completed_mark = peer.completed_mark.max(mark);
             }
             self.events.release(Some(parked));
         }

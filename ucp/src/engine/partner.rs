@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
-use tagwire_uct::WorkerId;
+use tagwire_uct::{LinkId, WorkerId};
 
 use super::issuer::Issuer;
 use crate::path::Exchange;
@@ -17,6 +17,8 @@ pub(super) struct Partner {
     pub(super) outgoing_bytes: usize,
     /// Our unfinished receives of its messages.
     pub(super) incoming: usize,
+    /// The link that was last made to it.
+    pub(super) newest: Option<LinkId>,
 }
 
 /// Names a [`Partner`] for as long as there is a link to it.
@@ -34,7 +36,13 @@ impl Partners {
     pub(super) fn meet(&mut self, local: WorkerId, remote: WorkerId) -> PartnerId {
         *self.ids.entry(remote).or_insert_with(|| {
             let (issuer, exchange) = (Issuer::new(local < remote), Exchange::default());
-            PartnerId(self.all.insert(Partner { issuer, exchange, outgoing_bytes: 0, incoming: 0 }))
+            PartnerId(self.all.insert(Partner {
+                issuer,
+                exchange,
+                outgoing_bytes: 0,
+                incoming: 0,
+                newest: None,
+            }))
         })
     }
 

@@ -12,6 +12,7 @@ use super::farewell::Farewell;
 use super::flush::{Flushes, Nudges};
 use super::partner::PartnerId;
 use super::relay::Relay;
+use super::store::Stored;
 use super::{Flush, Outcome, Token};
 use crate::credit::{ALLOWANCE, Account};
 use crate::matcher::Place;
@@ -45,6 +46,10 @@ pub(super) struct Peer {
     pub(super) flushes: Flushes,
     /// The peer's transfers, by its numbers.
     pub(super) offers: FxHashMap<u64, Inbound>,
+    /// Those that it wants us to keep, and whether each wants a receipt.
+    pub(super) handovers: VecDeque<(u64, bool)>,
+    /// The link's mark after the last send that has completed.
+    pub(super) completed_mark: u64,
 
     pub(super) counts: Counts,
     pub(super) nudges: Nudges,
@@ -56,8 +61,6 @@ pub(super) struct Peer {
     pub(super) has_unconfirmed_puts: bool,
     /// The refusal of such a put, which the next flush reports.
     pub(super) refused_put: Option<Error>,
-    /// Whether the next one-sided operation waits for all before it.
-    pub(super) is_fenced: bool,
 
     pub(super) is_attended: bool,
     /// Whether it waits for something that no descriptor reports.
@@ -83,6 +86,8 @@ pub(super) struct Counts {
     pub(super) transfers: usize,
     /// Those that our user started.
     pub(super) outgoing: usize,
+    /// Those of them that are synchronous, and are with the peer, waiting only for their match.
+    pub(super) unmatched: usize,
     /// Those of them that the peer has heard of, by [weight](crate::credit::weight).
     pub(super) announced: usize,
     /// Those of them that are one-sided.
@@ -104,6 +109,7 @@ pub(super) enum Inbound {
     Waiting(Offer, Option<Place>),
     /// Its sender took it back after it was claimed. It counts toward the limit until the claim ends.
     Withdrawn,
+    Stored(Box<Stored>),
     Moving(usize),
 }
 
@@ -133,6 +139,8 @@ impl Peer {
             unwritten: VecDeque::new(),
             flushes: Flushes::default(),
             offers: FxHashMap::default(),
+            handovers: VecDeque::new(),
+            completed_mark: 0,
             counts: Counts::default(),
             nudges: Nudges::default(),
             farewell: Farewell::default(),
@@ -140,7 +148,6 @@ impl Peer {
             lost_sends: false,
             has_unconfirmed_puts: false,
             refused_put: None,
-            is_fenced: false,
             is_attended: false,
             needs_polling: false,
             has_warned: false,
@@ -156,11 +163,17 @@ impl Peer {
         Reach { transport: self.transport, closeness, allowed, is_cma_denied: self.is_read_denied }
     }
 
+    #[inline(always)]
+    pub(super) fn is_ending(&self) -> bool {
+        self.failure.is_some() || self.farewell.heard || self.farewell.is_ours_to_start
+    }
+
     pub(super) fn has_output(&self) -> bool {
         !(self.sends.is_empty()
             && self.replies.is_empty()
             && self.control.is_empty()
             && self.streams.is_empty()
+            && self.handovers.is_empty()
             && self.unwritten.is_empty()
             && self.flushes.is_empty()
             && self.relay.is_idle())

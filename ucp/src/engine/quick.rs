@@ -98,7 +98,7 @@ impl Engine {
     fn send_paid(&mut self, link: LinkId, tag: u64, body: Span<'_>, token: Token) -> Sent {
         let sent = self.io.send(link, &[], Frame { kind: wire::EAGER, word: tag, body });
         match sent {
-            Sent::Done => {}
+            Sent::Done => self.core.peers[link].completed_mark = self.io.mark(link),
             Sent::Gathered(mark) => {
                 let outcome = Outcome {
                     envelope: Envelope { tag, length: body.len(), sender: self.core.id },

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use tagwire_ucs::memory::{Region, Span};
 use tagwire_ucs::{Error, Result};
-use tagwire_uct::LinkId;
+use tagwire_uct::{LinkId, WorkerId};
 
 use super::message::Message;
 use super::peer::Inbound;
@@ -12,9 +12,9 @@ use super::transfer::{Stage, Turn};
 use super::{
     Buffer, ClaimId, Core, Engine, Envelope, Event, Handle, Outcome, PeerId, Started, Token,
 };
-use crate::Match;
 use crate::matcher::Stamp;
 use crate::wire::{Control, Offer, Reason, Site};
+use crate::{Match, Path};
 
 /// A receive that has no message yet.
 #[derive(Clone, Copy)]
@@ -100,14 +100,47 @@ impl Engine {
         if self.origin.is_here()
             && let Some((stamp, message)) = self.core.end_claim(claim)
         {
-            let link = message.link;
-            self.core.start_receive(stamp, message, Buffer::EMPTY, None);
-            self.kick(link);
+            if message.offer != 0 {
+                self.core.start_receive(stamp, message, Buffer::EMPTY, None);
+            } else if !self.core.forget(&message) && !self.core.peers[message.link].is_attended {
+                return;
+            }
+            self.kick(message.link);
         }
+    }
+
+    /// Ends a claim without taking the bytes. A sender that waits for the receive fails as
+    /// [rejected](tagwire_ucs::ErrorKind::Rejected), with `code`.
+    pub fn reject(&mut self, claim: ClaimId, code: i8) {
+        if self.origin.is_here()
+            && let Some((_, message)) = self.core.end_claim(claim)
+        {
+            if self.core.forget_offer(message.link, message.offer).is_some() {
+                let decline = Control::Decline(message.offer, Reason::Rejected(code));
+                self.core.queue_control(message.link, decline);
+            }
+            self.core.forget(&message);
+            self.kick(message.link);
+            self.io.flush();
+        }
+    }
+
+    /// A claim on no bytes that keeps the link of `claim` open for a reply, until it is discarded.
+    pub fn keep_sender(&mut self, claim: ClaimId) -> Option<ClaimId> {
+        let &(stamp, Message { link, .. }) = self.core.claimed.get(claim.0)?;
+        let empty = self.core.peers[link].hold(link, 0, 0, 0);
+        Some(self.core.set_aside(stamp, empty))
+    }
+
+    /// A new reference to a link that `sender` still has to us, for replying on.
+    pub fn link_from(&mut self, sender: WorkerId) -> Result<PeerId> {
+        self.check()?;
+        self.core.refer_back_to(&self.io, sender)
     }
 
     /// A new reference to the link to the sender of a claimed message, for replying on.
     pub fn sender_of(&mut self, claim: ClaimId) -> Result<PeerId> {
+        self.check()?;
         let (_, message) = self.core.claimed.get(claim.0).ok_or_else(no_such_claim)?;
         self.core.refer_back(&self.io, message.link)
     }
@@ -169,7 +202,7 @@ impl Core {
         let peer = &mut self.peers[link];
         let is_awaited = peer.account.release(cost as usize, &mut self.pool);
         peer.counts.messages -= 1;
-        if peer.counts.messages == 0 && peer.failure.is_some() {
+        if peer.counts.messages == 0 && peer.counts.endpoints == 0 && peer.is_ending() {
             self.attend(link);
         }
         if is_awaited {
@@ -234,7 +267,11 @@ impl Core {
         );
         self.release_credit(message.link, message.cost);
         let bytes = self.payloads.take(&message);
-        let offer = match self.peers[message.link].offers.remove(&message.offer) {
+        let offers = &mut self.peers[message.link].offers;
+        if let Some(Inbound::Stored(_)) = offers.get(&message.offer) {
+            return self.receive_stored(key, message.offer);
+        }
+        let offer = match offers.remove(&message.offer) {
             _ if message.offer == 0 => Offer::inline(message.length),
             Some(Inbound::Waiting(offer, _)) => offer,
             _ => {
@@ -281,6 +318,8 @@ impl Core {
             }
         } else if let Some(failure) = self.peers[transfer.link].failure.clone() {
             self.conclude(key, Some(failure), None);
+        } else if matches!(offer.site, Site::Following) {
+            (transfer.path, transfer.stage) = (Path::Stream, Stage::Streaming);
         } else if transfer.length == 0 {
             self.succeed(key, receipt);
         } else {

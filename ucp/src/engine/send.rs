@@ -1,7 +1,7 @@
 //! Sending: at once if the message is small and nothing is in its way, and otherwise in its turn.
 
 use tagwire_ucs::memory::{MemoryType, Span};
-use tagwire_ucs::{Error, Result};
+use tagwire_ucs::{Error, ErrorKind, Result};
 use tagwire_uct::local::Shown;
 use tagwire_uct::{Frame, Interface, LinkId, Sent, gpu};
 
@@ -19,9 +19,11 @@ use crate::{Path, Route};
 pub enum SendMode {
     /// As soon as its buffer is free.
     Standard,
-    /// The same, for a message that was just written and that its sender waits for alone. One of
-    /// middling size then goes through the ring, which is sooner done but takes more copying.
+    /// The same, and up to 256 KiB without waiting for its receive, while the peer has room for it.
+    /// That is sooner done, but takes more copying.
     Prompt,
+    /// Before the call returns, or else it fails as [`WouldBlock`](ErrorKind::WouldBlock).
+    Immediate,
     /// Not before the peer has matched it, or applied it.
     Synchronous,
     /// The payload stays here until the peer asks for it, however small it is.
@@ -116,9 +118,13 @@ impl Engine {
             _ => (0, false, matches!(stage, Stage::Unasked(_))),
         };
         let envelope = Envelope { tag, length: buffer.len(), sender: self.core.id };
+        if let Stage::Queued(label, SendMode::Immediate) = &stage {
+            let error = self.send_now(link, label, &buffer).err();
+            return Started::Done(Outcome { envelope, error });
+        }
         let key = self.core.start_transfer(link, token, buffer, envelope, stage);
         let (transfer, peer) = (&mut self.core.transfers[key], &mut self.core.peers[link]);
-        (transfer.traits.is_outgoing, transfer.traits.is_put, transfer.traits.is_access) =
+        (transfer.traits.is_outgoing, transfer.traits.awaits_receipt, transfer.traits.is_access) =
             (true, is_put, is_access);
         peer.counts.outgoing += 1;
         let partner = &mut self.core.partners[peer.partner];
@@ -127,20 +133,36 @@ impl Engine {
             partner.exchange.overlap(partner.outgoing_bytes);
         }
         let (id, is_first) = (transfer.id, peer.sends.is_empty());
-        if is_access && std::mem::take(&mut peer.is_fenced) {
-            peer.sends.push_back(Queued::Fence);
-        }
         if !(peer.sends.is_empty() && self.core.announce(&mut self.io, key)) {
             self.core.peers[link].sends.push_back(Queued::Transfer(id));
             if is_first {
                 self.kick(link);
             }
-        } else if !self.core.transfers.contains(key) {
-            // It is over, but for what its end has queued.
+        } else if !self.core.transfers.contains(key) || self.core.peers[link].is_attended {
+            // More than its first frame is due: its bytes, or what its end has queued.
             self.kick(link);
         }
         self.io.disarm();
         Started::Pending(Handle::send(id))
+    }
+
+    /// Sends a whole message in one frame, unless it would have to wait for anything.
+    fn send_now(&mut self, link: LinkId, label: &Label, buffer: &Buffer) -> Result<()> {
+        let (core, io) = (&mut self.core, &mut self.io);
+        let (peer, size) = (&core.peers[link], buffer.len() + label.header_length());
+        let cost = if label.may_wait() { credit::cost(size) } else { 0 };
+        let may_go = peer.sends.is_empty()
+            && buffer.is_immediate()
+            && size <= peer.eager_limit
+            && cost <= peer.credit;
+        if !may_go || write_inline(io, link, &mut core.head, label, 0, buffer)? == Sent::Full {
+            return Err(Error::new(ErrorKind::WouldBlock, "the message cannot be sent at once"));
+        }
+        io.flush();
+        let peer = &mut core.peers[link];
+        (peer.credit, peer.completed_mark) = (peer.credit - cost, io.mark(link));
+        core.statistics.sent[Path::Eager as usize] += 1;
+        Ok(())
     }
 
     #[cold]
@@ -177,11 +199,22 @@ impl Core {
             && *mode != SendMode::Rendezvous
             && transfer.buffer.memory_type().is_host();
         let cost = if label.may_wait() { credit::cost(size) } else { 0 };
+        let is_prompt =
+            *mode == SendMode::Prompt && label.may_wait() && transfer.length <= PROMPT_BYTES;
+        let is_on_host = transfer.buffer.memory_type().is_host();
         match (is_small, cost <= peer.credit) {
             (true, true) => self.send_inline(io, key, cost),
             // Credit is on its way. An offer would make a small send wait for its receive.
             (true, false) if !peer.is_dry => false,
-            _ => self.send_offer(io, key),
+            (false, true) if is_prompt && is_on_host => self.send_following(io, key, cost),
+            _ => {
+                let is_in_haste = is_prompt || peer.flushes.is_closing();
+                let is_sent = self.send_offer(io, key);
+                if is_sent && is_in_haste {
+                    self.hand_over(key);
+                }
+                is_sent
+            }
         }
     }
 
@@ -191,7 +224,11 @@ impl Core {
         let transfer = &mut self.transfers[key];
         let Peer { counts, flushes, .. } = &mut self.peers[transfer.link];
         let header = match std::mem::replace(&mut transfer.stage, stage) {
-            Stage::Queued(label, _) => label.header_length(),
+            Stage::Queued(label, mode) => {
+                transfer.traits.may_hand_over = label.may_wait();
+                transfer.traits.is_sync = label.may_wait() && mode == SendMode::Synchronous;
+                label.header_length()
+            }
             _ => 0,
         };
         transfer.traits.announced =
@@ -207,50 +244,67 @@ impl Core {
         let transfer = &mut self.transfers[key];
         let Stage::Queued(label, mode) = &transfer.stage else { return true };
         let wants_receipt = *mode == SendMode::Synchronous;
-        self.head.clear();
-        let (kind, word) = match label {
-            Label::Tag(tag) if !wants_receipt => (wire::EAGER, *tag),
-            _ => {
-                Offer::inline(transfer.length).encode(label, &mut self.head);
-                (wire::OFFER, if wants_receipt { transfer.id } else { 0 })
+        let (link, id) = (transfer.link, if wants_receipt { transfer.id } else { 0 });
+        match write_inline(io, link, &mut self.head, label, id, &transfer.buffer) {
+            Ok(Sent::Full) => return false,
+            Ok(Sent::Gathered(mark)) if !wants_receipt => transfer.mark = mark,
+            Ok(_) => {}
+            Err(error) => {
+                self.give_up(key, error);
+                return true;
             }
-        };
-        let body = transfer.buffer.contiguous().and_then(Span::of);
-        if body.is_none()
-            && let Err(error) = transfer.buffer.read(0, transfer.length, &mut self.head)
-        {
-            self.give_up(key, error);
-            return true;
         }
-        match io.send(
-            transfer.link,
-            &self.head,
-            Frame { kind, word, body: body.unwrap_or(Span::EMPTY) },
-        ) {
-            Sent::Full => return false,
-            Sent::Gathered(mark) if !wants_receipt => transfer.mark = mark,
-            _ => {}
-        }
-        self.peers[transfer.link].credit -= cost;
+        self.peers[link].credit -= cost;
         self.statistics.sent[Path::Eager as usize] += 1;
         if wants_receipt {
-            self.await_answer(key, Stage::Sent)
+            self.await_answer(key, Stage::Sent);
+            self.peers[link].counts.unmatched += usize::from(self.transfers[key].traits.is_sync);
+            self.transfers[key].traits.is_unmatched = self.transfers[key].traits.is_sync;
         } else {
-            self.succeed(key, None)
+            self.sent_until(key, io.mark(link));
         }
+        true
+    }
+
+    /// Ends a send whose last frame has been given to the link, before `mark`.
+    pub(super) fn sent_until(&mut self, key: usize, mark: u64) {
+        let transfer = &self.transfers[key];
+        if transfer.mark == 0 && transfer.token.is_some() {
+            let peer = &mut self.peers[transfer.link];
+            peer.completed_mark = peer.completed_mark.max(mark);
+        }
+        self.succeed(key, None);
+    }
+
+    /// Sends the header of a prompt message, and has its bytes follow without an answer.
+    fn send_following(&mut self, io: &mut Interface, key: usize, cost: usize) -> bool {
+        let transfer = &mut self.transfers[key];
+        let Stage::Queued(label, _) = &transfer.stage else { return true };
+        let (link, id) = (transfer.link, transfer.id);
+        self.head.clear();
+        Offer { site: Site::Following, ..Offer::inline(transfer.length) }
+            .encode(label, &mut self.head);
+        let frame = Frame { kind: wire::OFFER, word: id, body: Span::EMPTY };
+        if io.send(link, &self.head, frame) == Sent::Full {
+            return false;
+        }
+        // A flush waits for it as it does for a put, since no receive holds it up.
+        (transfer.path, transfer.traits.is_access) = (Path::Stream, true);
+        self.await_answer(key, Stage::Streaming);
+        self.peers[link].credit -= cost;
+        self.peers[link].streams.push_back(id);
+        self.attend(link);
         true
     }
 
     fn send_offer(&mut self, io: &mut Interface, key: usize) -> bool {
         let transfer = &mut self.transfers[key];
-        let Stage::Queued(_, mode) = &transfer.stage else { return true };
         let peer = &mut self.peers[transfer.link];
         let (memory, region) = (transfer.buffer.memory_type(), transfer.buffer.contiguous());
         // That we may not read the peer's memory says nothing of whether it may read ours.
         let reach = Reach { is_cma_denied: false, ..peer.reach(self.context.config().transports) };
         if transfer.lending.is_none()
             && let Some((region, path)) = region.zip(reach.direct(memory).ok())
-            && !(*mode == SendMode::Prompt && path == Path::Cma && transfer.length <= PROMPT_BYTES)
             && let Some(loan) = peer.neighbour.as_mut().and_then(|neighbour| neighbour.loans.open())
         {
             transfer.path = path;
@@ -321,4 +375,28 @@ impl Core {
     pub(super) fn without_message(&self, error: Option<Error>) -> Outcome {
         Outcome { envelope: Envelope { tag: 0, length: 0, sender: self.id }, error }
     }
+}
+
+/// Gives a whole message to the link as one frame. It asks for a receipt unless `id` is zero.
+fn write_inline(
+    io: &mut Interface,
+    link: LinkId,
+    head: &mut Vec<u8>,
+    label: &Label,
+    id: u64,
+    buffer: &Buffer,
+) -> Result<Sent> {
+    head.clear();
+    let (kind, word) = match label {
+        Label::Tag(tag) if id == 0 => (wire::EAGER, *tag),
+        _ => {
+            Offer::inline(buffer.len()).encode(label, head);
+            (wire::OFFER, id)
+        }
+    };
+    let body = buffer.contiguous().and_then(Span::of);
+    if body.is_none() {
+        buffer.read(0, buffer.len(), head)?;
+    }
+    Ok(io.send(link, head, Frame { kind, word, body: body.unwrap_or(Span::EMPTY) }))
 }

@@ -88,7 +88,14 @@ impl Core {
                 Some((_, Sent::Full)) => break,
                 Some((length, sent)) => {
                     bytes += length;
-                    self.streamed_out(key, length, sent);
+                    let transfer = &mut self.transfers[key];
+                    if let Sent::Gathered(mark) = sent
+                        && transfer.moved + length == transfer.length
+                        && !transfer.traits.awaits_receipt
+                    {
+                        transfer.mark = mark;
+                    }
+                    self.streamed_out(key, length, io.mark(link));
                 }
                 None => bytes += 1,
             }
@@ -97,7 +104,9 @@ impl Core {
     }
 
     pub(super) fn on_bulk(&mut self, link: LinkId, id: u64, piece: Span<'_>) -> Result<()> {
-        let Some(key) = self.streaming_receive(link, id) else { return Ok(()) };
+        let Some(key) = self.streaming_receive(link, id) else {
+            return self.store_piece(link, id, piece);
+        };
         let transfer = &mut self.transfers[key];
         if piece.len() > transfer.length - transfer.moved {
             return Err(Error::protocol("more bytes than were accepted"));
@@ -118,25 +127,25 @@ impl Core {
         let transfer = &mut self.transfers[key];
         transfer.moved += length;
         if transfer.moved == transfer.length {
-            let receipt = transfer.traits.is_put.then_some(Control::Received(transfer.offer));
+            let receipt =
+                transfer.traits.awaits_receipt.then_some(Control::Received(transfer.offer));
             self.succeed(key, receipt);
         }
     }
 
-    fn streamed_out(&mut self, key: usize, length: usize, sent: Sent) {
+    /// Books `length` more bytes as given to the link, before `mark`.
+    pub(super) fn streamed_out(&mut self, key: usize, length: usize, mark: u64) {
         let transfer = &mut self.transfers[key];
         transfer.moved += length;
         if transfer.moved < transfer.length {
             return;
         }
-        if transfer.traits.is_put {
-            transfer.stage = Stage::Sent;
+        if transfer.traits.awaits_receipt {
+            (transfer.stage, transfer.traits.is_unmatched) = (Stage::Sent, transfer.traits.is_sync);
+            self.peers[transfer.link].counts.unmatched += usize::from(transfer.traits.is_sync);
             return;
         }
-        if let Sent::Gathered(mark) = sent {
-            transfer.mark = mark;
-        }
-        self.succeed(key, None);
+        self.sent_until(key, mark);
     }
 
     fn streaming_receive(&self, link: LinkId, id: u64) -> Option<usize> {

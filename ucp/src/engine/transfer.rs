@@ -49,8 +49,13 @@ pub(super) struct Traits {
     pub(super) is_outgoing: bool,
     pub(super) announced: u8,
     pub(super) is_access: bool,
-    /// Even a stream ends with a receipt, because the target may yet refuse it.
-    pub(super) is_put: bool,
+    /// Even a stream ends with a receipt: the target may yet refuse it, or has yet to match it.
+    pub(super) awaits_receipt: bool,
+    pub(super) is_sync: bool,
+    /// Counted as [unmatched](super::peer::Counts).
+    pub(super) is_unmatched: bool,
+    /// The peer could be asked to keep it, and has not been.
+    pub(super) may_hand_over: bool,
     pub(super) is_runnable: bool,
 }
 
@@ -67,6 +72,8 @@ pub(super) enum Stage {
     Sent,
     /// A receive that has its message, and waits for its buffer's fences.
     Matched(Offer, Vec<u8>),
+    /// A receive whose message is still arriving in memory of our own.
+    Storing,
     /// One side or both copy straight between the two buffers.
     Lent,
     /// The bytes go over the link.
@@ -270,6 +277,7 @@ impl Core {
             self.transfers.remove(key);
         peer.counts.transfers -= 1;
         peer.counts.outgoing -= usize::from(traits.is_outgoing);
+        peer.counts.unmatched -= usize::from(traits.is_unmatched);
         let partner = &mut self.partners[peer.partner];
         partner.outgoing_bytes -= if traits.is_outgoing { buffer.len() } else { 0 };
         partner.incoming -= usize::from(traits.is_receive);
@@ -279,8 +287,9 @@ impl Core {
             peer.flushes.end_access(next_flush);
         }
         if offer != 0 {
-            peer.offers.remove(&offer);
+            self.forget_offer(link, offer);
         }
+        let peer = &mut self.peers[link];
 
         let Stage::Ending(error, notice) = stage else { return true };
         let mut parked = token.map(|token| Parked {

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 use tagwire_ucs::memory::{Region, Span};
+use tagwire_ucs::sys::fork::{Origin, PerProcess};
 use tagwire_ucs::{Error, Result, lock};
 
 use super::{Buffer, RemoteKey};
@@ -28,31 +29,36 @@ impl Registration {
     }
 
     /// Runs `access` while no peer's operation touches the region.
-    pub fn exclusively<R>(&self, access: impl FnOnce() -> R) -> R {
-        let _guard = lock(&self.window.is_mapped);
-        access()
+    pub fn exclusively<R>(&self, access: impl FnOnce() -> Result<R>) -> Result<R> {
+        self.window.while_mapped(access)
     }
 
     /// Applies an atomic operation to the `width` bytes at `offset`, as a peer would.
     pub fn atomic(&self, offset: u64, width: usize, operation: AtomicOp) -> Result<u64> {
+        self.window.origin.check()?;
         self.windows.atomic(self.key.access(offset, width)?, operation)
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        lock(&self.windows.0).remove(&self.key.secret);
-        *lock(&self.window.is_mapped) = false;
+        self.windows.0.lock().remove(&self.key.secret);
+        if self.window.origin.is_here() {
+            *lock(&self.window.is_mapped) = false;
+        }
     }
 }
 
 pub(super) struct Window {
     region: Region,
     is_mapped: Mutex<bool>,
+    /// A forked child never takes the lock, which another thread may have held.
+    origin: Origin,
 }
 
 impl Window {
     pub(super) fn while_mapped<R>(&self, access: impl FnOnce() -> Result<R>) -> Result<R> {
+        self.origin.check()?;
         let is_mapped = lock(&self.is_mapped);
         if *is_mapped { access() } else { Err(denied()) }
     }
@@ -60,13 +66,14 @@ impl Window {
 
 /// The registered regions of one context, by key.
 #[derive(Default)]
-pub(crate) struct Windows(Mutex<FxHashMap<u64, Arc<Window>>>);
+pub(crate) struct Windows(PerProcess<FxHashMap<u64, Arc<Window>>>);
 
 impl Windows {
     pub(crate) fn register(self: &Arc<Self>, region: Region) -> Result<Registration> {
         let key = RemoteKey::random(region.len())?;
-        let window = Arc::new(Window { region, is_mapped: Mutex::new(true) });
-        lock(&self.0).insert(key.secret, window.clone());
+        let window =
+            Arc::new(Window { region, is_mapped: Mutex::new(true), origin: Origin::here() });
+        self.0.lock().insert(key.secret, window.clone());
         Ok(Registration { windows: self.clone(), window, key })
     }
 
@@ -100,7 +107,7 @@ impl Windows {
     }
 
     fn find(&self, access: Access) -> Result<(Region, Arc<Window>)> {
-        let window = lock(&self.0).get(&access.key).cloned().ok_or_else(denied)?;
+        let window = self.0.lock().get(&access.key).cloned().ok_or_else(denied)?;
         let region = usize::try_from(access.offset)
             .ok()
             .and_then(|offset| window.region.part(offset, access.length));

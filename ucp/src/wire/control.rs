@@ -22,6 +22,10 @@ pub(crate) enum Control {
     HandBack(u64),
     /// Sender: I take it back.
     Withdraw(u64, Reason),
+    /// Sender: keep its bytes even if no receive has matched it. True if I still want a receipt.
+    HandOver(u64, bool),
+    /// Receiver: I will keep them, so stream them all.
+    Store(u64),
     /// Sender: a piece is in my relay area.
     Staged(u64, Piece),
     /// Receiver: I have done with the piece at this offset of the area.
@@ -79,10 +83,28 @@ pub(crate) enum Reason {
     Cancelled,
     AccessDenied,
     CopyFailed,
+    Rejected(i8),
 }
 
 impl Reason {
-    const ALL: [Self; 3] = [Self::Cancelled, Self::AccessDenied, Self::CopyFailed];
+    fn encode(self, out: &mut Vec<u8>) {
+        match self {
+            Self::Cancelled => out.push(0),
+            Self::AccessDenied => out.push(1),
+            Self::CopyFailed => out.push(2),
+            Self::Rejected(code) => out.extend([3, code as u8]),
+        }
+    }
+
+    fn decode(body: &mut Span<'_>) -> Option<Self> {
+        match body.read::<u8>()? {
+            0 => Some(Self::Cancelled),
+            1 => Some(Self::AccessDenied),
+            2 => Some(Self::CopyFailed),
+            3 => body.read().map(Self::Rejected),
+            _ => None,
+        }
+    }
 
     pub(crate) fn of(error: &Error) -> Self {
         match error.kind() {
@@ -103,6 +125,10 @@ impl Reason {
             Self::CopyFailed => {
                 Error::new(ErrorKind::Gpu, "the peer could not copy to or from its buffer")
             }
+            Self::Rejected(code) => Error::new(
+                ErrorKind::Rejected { code },
+                format!("the peer rejected the message, with code {code}"),
+            ),
         }
     }
 }
@@ -118,7 +144,8 @@ impl Control {
                 out.extend([accept.path as u8, accept.memory as u8]);
                 accept.site.encode(out);
             }
-            Self::Decline(_, reason) | Self::Withdraw(_, reason) => out.push(*reason as u8),
+            Self::Decline(_, reason) | Self::Withdraw(_, reason) => reason.encode(out),
+            Self::HandOver(_, wants_receipt) => out.push(u8::from(*wants_receipt)),
             Self::Staged(_, piece) => {
                 out.push(piece.area as u8);
                 put(out, [piece.offset, piece.position, piece.length].map(|number| number as u64));
@@ -139,6 +166,8 @@ impl Control {
             Self::Unstaged(_, offset) => (15, offset as u64),
             Self::DeviceArea(_) => (16, 0),
             Self::Fetched(id, _) => (17, id),
+            Self::HandOver(id, _) => (18, id),
+            Self::Store(id) => (19, id),
             Self::Credit(bytes) => (ADVISORY, bytes),
             Self::Dry => (ADVISORY + 1, 0),
             Self::YourTurn => (ADVISORY + 1, 1),
@@ -158,10 +187,10 @@ impl Control {
                 Self::Accept(word, Accept { length, path, memory, site })
             }
             9 => Self::Received(word),
-            10 => Self::Decline(word, read_choice(body, &Reason::ALL)?),
+            10 => Self::Decline(word, Reason::decode(body)?),
             11 => Self::Pushed(word),
             12 => Self::HandBack(word),
-            13 => Self::Withdraw(word, read_choice(body, &Reason::ALL)?),
+            13 => Self::Withdraw(word, Reason::decode(body)?),
             14 => {
                 let (area, offset) = (read_choice(body, &areas)?, read_length(body)?);
                 Self::Staged(
@@ -177,6 +206,8 @@ impl Control {
             15 => Self::Unstaged(read_choice(body, &areas)?, word.try_into().ok()?),
             16 => Self::DeviceArea(Box::new(body.read()?)),
             17 => Self::Fetched(word, body.read()?),
+            18 => Self::HandOver(word, read_choice(body, &[false, true])?),
+            19 => Self::Store(word),
             ADVISORY => Self::Credit(word),
             _ if kind == ADVISORY + 1 => {
                 [Self::Dry, Self::YourTurn, Self::Nudge, Self::Nod, Self::Bye, Self::Gone]

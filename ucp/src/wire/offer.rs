@@ -45,6 +45,8 @@ pub(crate) enum Site {
     Address(u64),
     /// In GPU memory that can be imported.
     Exported(Box<Export>),
+    /// In the bulk frames that follow unasked.
+    Following,
 }
 
 impl Label {
@@ -138,6 +140,7 @@ impl Site {
             Self::Local(key) => (3, bytemuck::bytes_of(key)),
             Self::Address(address) => (4, bytemuck::bytes_of(address)),
             Self::Exported(export) => (5, bytemuck::bytes_of(&**export)),
+            Self::Following => (6, &[][..]),
         };
         out.push(kind);
         out.extend_from_slice(detail);
@@ -151,6 +154,7 @@ impl Site {
             3 => Self::Local(body.read()?),
             4 => Self::Address(body.read()?),
             5 => Self::Exported(Box::new(body.read()?)),
+            6 => Self::Following,
             _ => return None,
         })
     }

@@ -22,9 +22,10 @@ fn check(expected: Packet<'_>, kind: u8, word: u64, mut body: Vec<u8>) {
     assert_eq!(decode(&body), None, "{expected:?} with a byte more");
 }
 
-fn sites() -> [Site; 5] {
+fn sites() -> [Site; 6] {
     [
         Site::Indirect,
+        Site::Following,
         Site::Private,
         Site::Local(5),
         Site::Address(6),
@@ -74,6 +75,9 @@ fn controls() {
     let others = [
         Received(1),
         Decline(2, Reason::AccessDenied),
+        Decline(2, Reason::Rejected(-5)),
+        HandOver(3, true),
+        Store(4),
         Pushed(3),
         HandBack(4),
         Withdraw(5, Reason::CopyFailed),

@@ -63,6 +63,16 @@ impl<M: Mode> Worker<M> {
             .map(|peer| Endpoint::new(self.clone(), peer, address.id()))
     }
 
+    /// An endpoint to the sender of a message that was received, for which no address is needed.
+    ///
+    /// It uses the link that the message came by, so it fails as
+    /// [`Unreachable`](crate::ErrorKind::Unreachable) once the sender has dropped its endpoint and
+    /// that link has closed. A [claimed](Claimed::reply_endpoint) message keeps its link open.
+    pub fn reply_endpoint(&self, envelope: &Envelope) -> Result<Endpoint<M>> {
+        self.enter(|state| state.engine.link_from(envelope.sender))
+            .map(|peer| Endpoint::new(self.clone(), peer, envelope.sender))
+    }
+
     /// Receives a message into `buffer`, and waits until it is all there.
     ///
     /// A longer message fills the buffer and is an error, [`Truncated`](crate::ErrorKind::Truncated).

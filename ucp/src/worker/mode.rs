@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
+use tagwire_ucs::sys::fork::ForkGuard;
+
 use super::Worker;
 use super::state::State;
 use crate::ActiveMessage;
@@ -68,12 +70,14 @@ impl Holder for Local {
 /// the program must not get past its last drop, and perhaps exit, before the worker has shut down.
 pub struct Hold {
     state: Arc<Mutex<State<Shared>>>,
-    is_helpers: bool,
+    /// Absent from the helper's hold.
+    fork_guard: Option<ForkGuard>,
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        if !self.is_helpers {
+        // Shutting down may take long, and a child could not reach the state any more.
+        if self.fork_guard.take().is_some() {
             tagwire_ucs::lock(&self.state).engine.shut_down();
         }
     }
@@ -85,7 +89,8 @@ impl Holder for Shared {
     type Handler = dyn FnMut(ActiveMessage<Self>) + Send;
 
     fn hold(state: State<Self>) -> Self::Cell {
-        Arc::new(Hold { state: Arc::new(Mutex::new(state)), is_helpers: false })
+        let state = Arc::new(Mutex::new(state));
+        Arc::new(Hold { fork_guard: Some(ForkGuard::new(state.clone())), state })
     }
 
     #[inline(always)]
@@ -102,7 +107,7 @@ impl Holder for Shared {
         let scheduled =
             tagwire_ucs::helper::after(std::time::Duration::from_millis(1), move || {
                 if let Some(state) = weak.upgrade() {
-                    Worker::<Self> { cell: Arc::new(Hold { state, is_helpers: true }) }
+                    Worker::<Self> { cell: Arc::new(Hold { state, fork_guard: None }) }
                         .drive_once();
                 }
             });

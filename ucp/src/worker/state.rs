@@ -9,7 +9,7 @@ use super::Mode;
 use super::sleepers::Sleepers;
 use super::slots::{Fate, Slots};
 use crate::engine::{Arrival, Engine, Envelope, Event, Handle, Outcome, Token};
-use crate::{Context, Error, Result};
+use crate::{Context, Error, ErrorKind, Result};
 
 /// A worker's state.
 pub struct State<M: Mode> {
@@ -84,6 +84,10 @@ impl<M: Mode> State<M> {
         matches!(self.slots[token].fate, Fate::Known(_)) || self.engine.check().is_err()
     }
 
+    pub(super) fn was_cancelled(&self, token: Token) -> bool {
+        self.slots[token].error.as_ref().is_some_and(|error| error.kind() == ErrorKind::Cancelled)
+    }
+
     /// The result of an operation that is over, which then needs its slot no more. A failure is
     /// given only once.
     #[inline(always)]
@@ -155,7 +159,10 @@ impl<M: Mode> State<M> {
     /// Makes every sleeping thread look again, and one task.
     #[cold]
     pub(crate) fn rouse(&mut self) {
-        if let Some(waker) = self.sleepers.rouse() {
+        // In a forked child the sleepers are the parent's, and so may be their lock.
+        if self.engine.check().is_ok()
+            && let Some(waker) = self.sleepers.rouse()
+        {
             self.errands().wakers.push(waker);
         }
     }
@@ -213,7 +220,7 @@ impl<M: Mode> State<M> {
     /// The task that goes may be the one that was to make progress for the others.
     #[inline(never)]
     fn stop_awaiting(&mut self, token: Token) {
-        if std::mem::take(&mut self.slots[token].is_awaited) {
+        if std::mem::take(&mut self.slots[token].is_awaited) && self.engine.check().is_ok() {
             let wakers = self.sleepers.remove_waker(token);
             self.errands().wakers.extend(wakers);
         }

@@ -9,7 +9,7 @@ use tagwire_ucs::sys::wait_readable;
 use super::patience::{LOST_SLICE, Patience};
 use super::state::{Launch, State};
 use super::{Mode, Worker};
-use crate::engine::{Engine, Started, Token};
+use crate::engine::{Engine, Started, Token, Withdrawal};
 use crate::{Envelope, Result};
 
 /// Idle polls for which a task asks to be polled again, before it sleeps.
@@ -103,7 +103,19 @@ impl<M: Mode> Worker<M> {
 
     /// Stops an operation if the peer has not matched it. Returns whether it did.
     pub(crate) fn withdraw(&self, launch: Launch) -> bool {
-        self.enter(|state| state.handle(launch).is_some_and(|handle| state.engine.withdraw(handle)))
+        let withdrawal = self.enter(|state| Some(state.engine.withdraw(state.handle(launch)?)));
+        match (withdrawal, launch) {
+            (Some(Withdrawal::Asked), Launch::Flying(token)) => {
+                self.wait_to_get(|state| state.is_over(token).then(|| state.was_cancelled(token)))
+            }
+            _ => withdrawal == Some(Withdrawal::Stopped),
+        }
+    }
+
+    /// As [`withdraw`](Self::withdraw), for an operation whose outcome nobody will look at. It then
+    /// ends as soon as its buffer is free, without the peer's answer.
+    pub(crate) fn abandon(&self, launch: Launch) {
+        self.enter(|state| state.handle(launch).map(|handle| state.engine.abandon(handle)));
     }
 
     /// Makes progress, at least once, until `look` finds something.
@@ -126,7 +138,7 @@ impl<M: Mode> Worker<M> {
     fn give_up(&self, token: Token) {
         // A handler or a waker may panic in this wait too. The guard then brings us back here.
         let mut guard = Borrowed { worker: self, launch: Launch::Flying(token) };
-        self.withdraw(guard.launch);
+        self.abandon(guard.launch);
         let _ = self.outcome(&mut guard.launch);
     }
 

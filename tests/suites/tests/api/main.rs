@@ -3,11 +3,16 @@
 mod abandoning;
 mod active;
 mod calls;
+mod closing;
+mod forking;
 mod futures;
 mod huge;
 mod matching;
 mod one_sided;
+mod replying;
+mod send_modes;
 mod threads;
+mod withdrawing;
 
 use tagwire::{Error, ErrorKind, Failed};
 
@@ -19,6 +24,11 @@ fn main() {
         calls::cases(),
         matching::cases(),
         abandoning::cases(),
+        withdrawing::cases(),
+        closing::cases(),
+        send_modes::cases(),
+        replying::cases(),
+        forking::cases(),
         huge::cases(),
         futures::cases(),
         threads::cases(),

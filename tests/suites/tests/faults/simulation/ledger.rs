@@ -35,6 +35,8 @@ pub(super) struct Operation {
     pub(super) was_cancelled: bool,
     /// Its peer may have matched it all the same.
     pub(super) was_withdrawn: bool,
+    /// Its peer was asked to drop it, and decides how it ends.
+    pub(super) was_recalled: bool,
     /// What its buffer held when it ended.
     pub(super) bytes: Vec<u8>,
     memory: Vec<u8>,
@@ -54,6 +56,7 @@ impl Operation {
             outcome: None,
             was_cancelled: false,
             was_withdrawn: false,
+            was_recalled: false,
             bytes: Vec::new(),
             memory,
         };
@@ -81,7 +84,11 @@ impl Operation {
     /// The tag of a send that has to arrive, unless the link dies.
     pub(super) fn owed(&self) -> Option<u64> {
         let Kind::Send { tag, .. } = self.kind else { return None };
-        (!self.was_cancelled && !self.was_withdrawn).then_some(tag)
+        (!self.was_cancelled && !self.was_withdrawn && !self.was_dropped_by_peer()).then_some(tag)
+    }
+
+    fn was_dropped_by_peer(&self) -> bool {
+        self.was_recalled && self.error() == Some(ErrorKind::Cancelled)
     }
 }
 
@@ -96,7 +103,7 @@ pub(super) fn audit_endings(operations: &[Operation], is_cut: bool) {
                 error == Some(ErrorKind::Cancelled)
             }
             Some(ErrorKind::PeerLost | ErrorKind::Unreachable) => is_cut,
-            Some(ErrorKind::Cancelled) => is_cut || is_receive,
+            Some(ErrorKind::Cancelled) => is_cut || is_receive || operation.was_recalled,
             Some(ErrorKind::Truncated { .. }) => is_receive,
             Some(ErrorKind::AccessDenied) => *kind == Kind::Forbidden,
             Some(_) => false,
@@ -127,10 +134,12 @@ pub(super) fn audit_messages(
         let truncation = (length > capacity).then_some(ErrorKind::Truncated { tag, length });
         if receive.error() == truncation {
             let common = length.min(capacity);
+            let was_stopped = send.was_withdrawn && capacity > 0 || send.was_dropped_by_peer();
+            assert!(!was_stopped || is_cut, "{tag} was withdrawn, and came");
             assert_same(&receive.bytes[..common], &pattern(tag as usize, common), tag);
             assert_same(&receive.bytes[common..], &vec![0; capacity - common], tag);
         } else {
-            assert!(is_cut || send.was_withdrawn, "{tag} ended with {:?}", receive.outcome);
+            assert!(is_cut || send.owed().is_none(), "{tag} ended with {:?}", receive.outcome);
         }
     }
     for send in sends {

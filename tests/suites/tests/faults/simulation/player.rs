@@ -6,7 +6,9 @@ use std::os::fd::AsFd;
 
 use fastrand::Rng;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use tagwire::engine::{Buffer, ClaimId, Engine, Event, Flush, PeerId, SendMode, Started, Token};
+use tagwire::engine::{
+    Buffer, ClaimId, Engine, Event, Flush, PeerId, SendMode, Started, Token, Withdrawal,
+};
 use tagwire::{Address, AtomicOp, Context, Match, MemoryType, RemoteKey, Window};
 use tagwire_tests::{assert_same, pattern};
 
@@ -136,8 +138,9 @@ impl Player {
         let (address, key) = self.other.clone().unwrap();
         let peer = *self.peer.get_or_insert_with(|| self.engine.connect(&address).unwrap());
         let random = &mut self.random;
-        let modes = [SendMode::Standard, SendMode::Synchronous, SendMode::Rendezvous];
-        let mode = modes[random.usize(..8).saturating_sub(5)];
+        let modes =
+            [SendMode::Standard, SendMode::Prompt, SendMode::Synchronous, SendMode::Rendezvous];
+        let mode = modes[random.usize(..9).saturating_sub(5)];
         let length = match random.u8(..4) {
             // Around the longest message that is sent at once, on each transport.
             0 => random.choice([8 << 10, 64 << 10]).unwrap() + random.usize(..3) - 1,
@@ -150,6 +153,7 @@ impl Player {
         match self.random.u8(..20) {
             // The last is a flush, so that every put has been applied by the end.
             _ if self.to_start == 0 => self.flush(peer, Flush::Completed),
+            0 if tag % LANES == 0 => self.flush(peer, Flush::Completed),
             0 => self.flush(peer, Flush::Departed),
             1 => self.engine.fence(peer),
             2 | 3 if self.next_put + length <= WINDOW_BYTES => {
@@ -224,7 +228,9 @@ impl Player {
         self.cancel(token);
         let operation = &mut self.operations[token];
         if matches!(operation.kind, Kind::Send { .. }) && self.random.bool() {
-            operation.was_withdrawn |= self.engine.withdraw(operation.handle);
+            let withdrawal = self.engine.withdraw(operation.handle);
+            operation.was_withdrawn |= withdrawal == Withdrawal::Stopped;
+            operation.was_recalled |= withdrawal == Withdrawal::Asked;
         }
     }
 

@@ -1,0 +1,74 @@
+//! Having `fork` wait for a lock, so that the child finds it free and its contents whole.
+
+use std::cell::RefCell;
+use std::sync::{Arc, Mutex, MutexGuard, Once};
+
+use slab::Slab;
+
+use crate::lock;
+
+static GUARDED: Mutex<Slab<Arc<dyn Lock>>> = Mutex::new(Slab::new());
+
+thread_local! {
+    /// What the forking thread holds from just before the fork until just after it.
+    static HELD: RefCell<Option<Held>> = const { RefCell::new(None) };
+}
+
+/// Keeps a mutex locked across every `fork`, until this is dropped.
+///
+/// A thread that holds such a mutex must not take another, make or drop a guard, or run the
+/// program's code.
+pub struct ForkGuard(usize);
+
+impl ForkGuard {
+    /// Starts guarding `mutex`.
+    pub fn new<T: Send + 'static>(mutex: Arc<Mutex<T>>) -> Self {
+        static HANDLERS: Once = Once::new();
+        HANDLERS.call_once(|| {
+            // SAFETY: the handler that runs in the child only unlocks and frees.
+            unsafe { libc::pthread_atfork(Some(lock_all), Some(unlock_all), Some(unlock_all)) };
+        });
+        Self(lock(&GUARDED).insert(mutex))
+    }
+}
+
+impl Drop for ForkGuard {
+    fn drop(&mut self) {
+        // Its contents may be dropped with it, which must not happen inside the table's lock.
+        let mutex = lock(&GUARDED).remove(self.0);
+        drop(mutex);
+    }
+}
+
+trait Lock: Send + Sync {
+    fn hold(&self) -> Box<dyn Guard + '_>;
+}
+
+impl<T: Send> Lock for Mutex<T> {
+    fn hold(&self) -> Box<dyn Guard + '_> {
+        Box::new(lock(self))
+    }
+}
+
+trait Guard {}
+
+impl<T> Guard for MutexGuard<'_, T> {}
+
+struct Held {
+    /// First, so that they are released while the table still keeps their mutexes alive.
+    _guards: Vec<Box<dyn Guard>>,
+    _table: MutexGuard<'static, Slab<Arc<dyn Lock>>>,
+}
+
+extern "C" fn lock_all() {
+    let table = lock(&GUARDED);
+    // SAFETY: the table keeps each mutex alive, and stays locked for longer than the guards live.
+    let guards = table.iter().map(|(_, mutex)| unsafe { &*Arc::as_ptr(mutex) }.hold()).collect();
+    let held = Held { _guards: guards, _table: table };
+    // A thread that forks while it is exiting has no storage left, and just lets go.
+    let _ = HELD.try_with(|place| place.replace(Some(held)));
+}
+
+extern "C" fn unlock_all() {
+    let _ = HELD.try_with(RefCell::take);
+}

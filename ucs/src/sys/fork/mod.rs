@@ -1,0 +1,9 @@
+//! Surviving `fork`, whose child has none of the other threads, but all the locks that they held.
+
+mod guard;
+mod origin;
+mod per_process;
+
+pub use guard::ForkGuard;
+pub use origin::Origin;
+pub use per_process::PerProcess;
