@@ -1,10 +1,11 @@
-//! mpi4py's own tests, on an unmodified Open MPI and MPICH with our library preloaded.
+//! mpi4py's own tests and the programs in `mpi/`, on an unmodified Open MPI and MPICH with our
+//! library preloaded.
 
 use std::time::Duration;
 
 use tagwire_tests::Case;
 
-use crate::tools::{client, counters, isolated, run};
+use crate::tools::{client, compiler, counters, isolated, run, source};
 
 /// Each MPI's folder, and the launch that makes it use libucp between the ranks of one host.
 const LAUNCHERS: [(&str, &str); 2] = [
@@ -48,17 +49,40 @@ pub(crate) fn cases() -> Vec<Case> {
             }
         }
     }
+    for program in ["send_first", "unreceived"] {
+        for (tls, transport) in [("all", "shm"), ("tcp", "tcp")] {
+            let body = move |_: &_| check_program(program, tls, transport);
+            let case = Case::new(format!("openmpi::{program}::{transport}"), body);
+            cases.push(case.needs("mpi", || client("openmpi/bin/mpirun").exists()));
+        }
+    }
     cases
 }
 
+/// Builds one of the programs in `mpi/`, and runs it on two ranks of Open MPI.
+fn check_program(name: &str, tls: &str, transport: &str) {
+    let (folder, (mpi, launcher)) = (tempfile::tempdir().unwrap(), LAUNCHERS[0]);
+    let program = folder.path().join(name);
+    let libraries = client(mpi).join("lib");
+    let mut build = compiler();
+    build.arg(source(&format!("tests/c/mpi/{name}.c"))).arg("-I").arg(client(mpi).join("include"));
+    build.arg(libraries.join("libmpi.so")).arg(format!("-Wl,-rpath,{}", libraries.display()));
+    run(build.arg("-o").arg(&program));
+
+    let script = format!("PATH=\"$2:$PATH\" UCX_TLS={tls} {launcher} -n 2 \"$3\"");
+    run(isolated(&script, folder.path()).arg(client(mpi).join("bin")).arg(program));
+    let (processes, endpoints) = (counters(folder.path()), format!("endpoints.{transport}"));
+    assert!(processes.len() == 2 && processes.iter().all(|it| it.contains_key(&endpoints)));
+}
+
 fn check(mpi: &str, script: &str, (ranks, tests): (usize, usize), transport: &str) {
-    let report = tempfile::NamedTempFile::new().unwrap();
-    let mut command = isolated(script, report.path());
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = isolated(script, folder.path());
     let output = run(command.arg(client(mpi).join("bin")).current_dir(client("mpi4py")));
     assert_eq!(output.matches(&format!("Ran {tests} tests")).count(), ranks, "{output}");
 
     // Both MPIs can pass these tests without libucp, so our counters must show the traffic.
-    let processes = counters(report.path());
+    let processes = counters(folder.path());
     assert_eq!(processes.len(), ranks);
     for counters in processes {
         let count = |name: &str| counters.get(name).copied().unwrap_or(0);

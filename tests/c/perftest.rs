@@ -48,12 +48,12 @@ fn check(arguments: &str) {
         LD_PRELOAD="$1" "$2" 127.0.0.1 -p 13337 -w 10 -n {ITERATIONS} -t {arguments}
         wait $!"#
     );
-    let report = tempfile::NamedTempFile::new().unwrap();
-    let output = run(isolated(&script, report.path()).arg(client("openmpi/bin/ucx_perftest")));
+    let folder = tempfile::tempdir().unwrap();
+    let output = run(isolated(&script, folder.path()).arg(client("openmpi/bin/ucx_perftest")));
     let last = output.lines().find_map(|line| line.strip_prefix("Final:")).expect(&output);
     assert_eq!(last.split_whitespace().next(), Some(&*ITERATIONS.to_string()), "{output}");
 
-    let processes = counters(report.path());
+    let processes = counters(folder.path());
     assert!(processes.len() == 2 && processes.iter().all(|it| it["endpoints.shm"] > 0));
     // Atomics are not messages, and are not counted.
     let sent = processes.iter().flatten().filter(|(name, _)| name.starts_with("sent."));

@@ -44,21 +44,23 @@ pub(crate) fn run(command: &mut Command) -> String {
 
 /// A shell script with only a loopback network, all of whose processes end with it.
 ///
-/// The library is its `$1`, and appends its counters to `report`.
-pub(crate) fn isolated(script: &str, report: &Path) -> Command {
+/// The library is its `$1`, and leaves its [`counters`] in `folder`.
+pub(crate) fn isolated(script: &str, folder: &Path) -> Command {
     let mut command = Command::new("unshare");
     command.args(["--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]);
     command.args(["sh", "-ec", &format!("ip link set lo up\n{script}"), "sh"]).arg(library());
     // These programs are set up as UCX's users would set them up.
     command.env_remove("TAGWIRE_TLS").env_remove("TAGWIRE_NET_DEVICES");
-    command.env("UCX_NET_DEVICES", "lo").env("TAGWIRE_REPORT_FILE", report);
+    command.env("UCX_NET_DEVICES", "lo").env("TAGWIRE_REPORT_FILE", folder.join("report"));
+    // Open MPI names its files by PID, and every namespace has the same ones.
+    command.env("TMPDIR", folder);
     command
 }
 
 /// What the workers of each process counted, by name.
-pub(crate) fn counters(report: &Path) -> Vec<HashMap<String, u64>> {
+pub(crate) fn counters(folder: &Path) -> Vec<HashMap<String, u64>> {
     let mut processes = HashMap::<String, HashMap<String, u64>>::new();
-    for line in fs::read_to_string(report).expect("our library ran").lines() {
+    for line in fs::read_to_string(folder.join("report")).expect("our library ran").lines() {
         let mut words = line.split(' ');
         let counters = processes.entry(words.next().unwrap().into()).or_default();
         for (name, count) in words.skip(1).map(|word| word.split_once('=').unwrap()) {

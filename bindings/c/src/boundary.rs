@@ -16,6 +16,7 @@ pub(crate) type Result<T> = std::result::Result<T, Failure>;
 pub(crate) const INVALID: Failure = Failure(UCS_ERR_INVALID_PARAM);
 pub(crate) const UNSUPPORTED: Failure = Failure(UCS_ERR_UNSUPPORTED);
 pub(crate) const FORKED: Failure = Failure(UCS_ERR_INVALID_PARAM);
+pub(crate) const WOULD_BLOCK: Failure = Failure(UCS_ERR_NO_RESOURCE);
 pub(crate) const NO_MEMORY: Failure = Failure(UCS_ERR_NO_MEMORY);
 
 impl From<Error> for Failure {
@@ -42,6 +43,10 @@ fn status_of(error: &Error) -> ucs_status_t {
         ErrorKind::Unreachable => UCS_ERR_UNREACHABLE,
         ErrorKind::PeerLost | ErrorKind::Protocol => UCS_ERR_CONNECTION_RESET,
         ErrorKind::AccessDenied => UCS_ERR_INVALID_ADDR,
+        // The code is a peer's word, and must not pass for a success or a request.
+        ErrorKind::Rejected { code } if (UCS_ERR_LAST..UCS_OK).contains(&code) => code,
+        ErrorKind::Rejected { .. } => UCS_ERR_REJECTED,
+        ErrorKind::WouldBlock => WOULD_BLOCK.0,
         ErrorKind::Limit => UCS_ERR_EXCEEDS_LIMIT,
         ErrorKind::Unsupported => UCS_ERR_UNSUPPORTED,
         _ => UCS_ERR_IO_ERROR,

@@ -4,10 +4,11 @@ use std::ffi::c_void;
 use std::ptr;
 
 use tagwire::MemoryType;
+use tagwire::engine::SendMode;
 use tagwire::memory::Region;
 
 use crate::abi::*;
-use crate::boundary::{Failure, INVALID, Result, UNSUPPORTED, offer, refusal};
+use crate::boundary::{INVALID, Result, UNSUPPORTED, offer, refusal};
 use crate::data::{BYTES, memory_type};
 use crate::request::{Callback, Request};
 use crate::worker::EndpointId;
@@ -29,6 +30,8 @@ pub(crate) struct Options {
     pub(crate) datatype: ucp_datatype_t,
     pub(crate) memory: Option<MemoryType>,
     pub(crate) flags: u32,
+    /// How soon the client wants it complete: standard, prompt or immediate.
+    pub(crate) mode: SendMode,
     /// Memory that the client supplies for the request.
     pub(crate) request: Option<Request>,
     /// Whether a request is returned even if the operation is done at once.
@@ -55,6 +58,7 @@ impl Options {
             datatype: BYTES,
             memory: None,
             flags: 0,
+            mode: SendMode::Standard,
             request: None,
             wants_request: false,
             is_implicit: false,
@@ -123,7 +127,9 @@ impl Options {
             let mask = (*param).op_attr_mask;
             let has = |bit| mask & bit != 0;
             if has(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) {
-                return Err(Failure(UCS_ERR_NO_RESOURCE));
+                options.mode = SendMode::Immediate;
+            } else if has(UCP_OP_ATTR_FLAG_FAST_CMPL) {
+                options.mode = SendMode::Prompt;
             }
             if has(UCP_OP_ATTR_FIELD_REMOTE_DATATYPE) {
                 return Err(refusal!(UNSUPPORTED, "`remote_datatype` is unsupported"));

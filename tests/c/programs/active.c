@@ -93,9 +93,38 @@ TEST(a_payload_that_is_not_taken_completes_its_send) {
     start();
     set_handler(receiver, keep, UCS_OK);
     OK(finish(ucp_am_send_nbx(ep, ID, NULL, 0, pattern(LARGE), LARGE, PLAIN)));
-    capture_warnings();
-    OK(finish(ucp_am_send_nbx(ep, 5, NULL, 0, pattern(LARGE), LARGE, PLAIN)));
-    CHECK(kept.count == 1 && warned("dropped active message 5"));
+    EQUAL(kept.count, 1);
+}
+
+TEST(a_handlers_error_is_that_of_the_rendezvous_send) {
+    start();
+    set_handler(receiver, keep, UCS_ERR_NO_MEMORY);
+    EQUAL(finish(ucp_am_send_nbx(ep, ID, NULL, 0, pattern(LARGE), LARGE, PLAIN)), UCS_ERR_NO_MEMORY);
+    set_handler(receiver, keep, UCS_ERR_REJECTED);
+    EQUAL(finish(ucp_am_send_nbx(ep, ID, NULL, 0, "a", 1, FLAGS(UCP_AM_SEND_FLAG_RNDV))), UCS_ERR_REJECTED);
+    pass_marker();
+}
+
+TEST(a_rendezvous_that_cannot_be_received_fails_its_send) {
+    start();
+    char *sent = pattern(LARGE);
+    REFUSED(finish(ucp_am_send_nbx(ep, ID, NULL, 0, sent, LARGE, PLAIN)), UCS_ERR_INVALID_PARAM, "no handler");
+    set_handler(receiver, keep, UCS_INPROGRESS);
+    void *send = ucp_am_send_nbx(ep, ID, NULL, 0, sent, LARGE, PLAIN);
+    UNTIL(kept.count);
+    EQUAL(ucp_am_recv_data_nbx(receiver, kept.data, NULL, LARGE, PLAIN), UCS_ERR_INVALID_PARAM);
+    EQUAL(finish(send), UCS_ERR_INVALID_PARAM);
+}
+
+TEST(fast_or_immediate_completion_does_not_wait_for_the_handler) {
+    start();
+    set_handler(receiver, keep, UCS_INPROGRESS);
+    char *sent = pattern(LARGE);
+    EQUAL(ucp_am_send_nbx(ep, ID, NULL, 0, sent, LARGE, IMMEDIATE), UCS_ERR_NO_RESOURCE);
+    OK(ucp_am_send_nbx(ep, ID, "head", 5, sent, 8, IMMEDIATE));
+    OK(finish(ucp_am_send_nbx(ep, ID, NULL, 0, sent, 250000, PARAM(UCP_OP_ATTR_FLAG_FAST_CMPL))));
+    UNTIL(kept.count == 2);
+    CHECK(kept.param.recv_attr == UCP_AM_RECV_ATTR_FLAG_DATA && !memcmp(kept.data, sent, 250000));
 }
 
 TEST(a_count_of_zero_declines_a_rendezvous) {

@@ -31,19 +31,48 @@ TEST(a_worker_connects_to_itself) {
     CHECK(!strcmp(buffer, "abc"));
 }
 
-TEST(a_graceful_close_waits_for_its_sends) {
+TEST(a_graceful_close_hands_over_what_is_not_received) {
     start();
     char *sent = pattern(LARGE), *received = zeros(LARGE);
     calls_t calls = {0};
     void *send = ucp_tag_send_nbx(ep, sent, LARGE, 9, PLAIN);
-    void *close = ucp_ep_close_nbx(ep, COUNTED(0, send, &calls));
-    await_message(9);
-    EQUAL(ucp_request_check_status(close), UCS_INPROGRESS);
-    void *receive = ucp_tag_recv_nbx(receiver, received, LARGE, 9, EXACT, PLAIN);
-    OK(finish(close));
+    OK(finish(ucp_ep_close_nbx(ep, COUNTED(0, send, &calls))));
     OK(ucp_request_check_status(send));
-    OK(finish(receive));
-    CHECK(calls.count == 1 && !memcmp(sent, received, LARGE));
+    memset(sent, 0, LARGE);
+    ucp_worker_destroy(sender);
+    sender = NULL;
+    OK(finish(ucp_tag_recv_nbx(receiver, received, LARGE, 9, EXACT, PLAIN)));
+    CHECK(calls.count == 1 && !memcmp(pattern(LARGE), received, LARGE));
+}
+
+TEST(a_synchronous_send_outlasts_a_graceful_close) {
+    start();
+    char *sent = pattern(LARGE), *received = zeros(LARGE);
+    void *send = ucp_tag_send_sync_nbx(ep, sent, LARGE, 9, PLAIN);
+    OK(finish(ucp_ep_close_nbx(ep, PLAIN)));
+    EQUAL(ucp_request_check_status(send), UCS_INPROGRESS);
+    OK(finish(ucp_tag_recv_nbx(receiver, received, LARGE, 9, EXACT, PLAIN)));
+    OK(finish(send));
+    CHECK(!memcmp(sent, received, LARGE));
+}
+
+TEST(destroying_a_worker_does_not_wait_for_an_unfinished_send_to_a_stalled_peer) {
+    enum { HUGE = 64 * LARGE };
+    start();
+    char *received = zeros(HUGE), small[4];
+    OK(finish(ucp_tag_send_nbx(ep, "abc", 4, 8, PLAIN)));
+    // A list is streamed on every transport, so the link fills once the receiver stops.
+    ucp_dt_iov_t halves[] = {{pattern(HUGE / 2), HUGE / 2}, {zeros(HUGE / 2), HUGE / 2}};
+    void *receive = ucp_tag_recv_nbx(receiver, received, HUGE, 9, EXACT, PLAIN);
+    void *send = ucp_tag_send_nb(ep, halves, 2, ucp_dt_make_iov(), 9, NULL);
+    UNTIL(received[0]);
+    while (ucp_worker_progress(sender)) {}
+    EQUAL(ucp_request_check_status(send), UCS_INPROGRESS);
+    ucp_worker_destroy(sender);
+    sender = NULL;
+    EQUAL(finish(receive), UCS_ERR_CONNECTION_RESET);
+    OK(finish(ucp_tag_recv_nbx(receiver, small, 4, 8, EXACT, PLAIN)));
+    CHECK(!strcmp(small, "abc"));
 }
 
 TEST(a_forced_close_cancels_its_sends_and_the_peer_hears) {

@@ -1,4 +1,4 @@
-// Which operations a flush covers, and which failures it reports.
+// Which operations a flush or a fence covers, and which failures a flush reports.
 #include "test.h"
 
 static ucs_status_t flush_worker(void) { return finish(ucp_worker_flush_nbx(sender, PLAIN)); }
@@ -24,6 +24,17 @@ TEST(a_dead_peer_fails_its_own_flush_and_one_of_the_worker) {
     OK(flush_worker());
     EQUAL(flush_endpoint(doomed), UCS_ERR_CONNECTION_RESET);
     OK(flush_worker());
+}
+
+TEST(a_put_that_a_dead_peer_never_read_fails_the_flush) {
+    start();
+    window_t window = register_memory(zeros(8), 8);
+    ucp_ep_h doomed;
+    pid_t child = connect_to_child((ucp_ep_params_t){0}, &doomed);
+    OK(finish(ucp_put_nbx(doomed, "a", 1, window.base, window.key, PLAIN)));
+    end_child(child);
+    UNTIL(ucp_tag_send_nbx(doomed, zeros(LARGE), LARGE, 9, IMMEDIATE) == UCS_STATUS_PTR(UCS_ERR_CONNECTION_RESET));
+    EQUAL(flush_endpoint(doomed), UCS_ERR_CONNECTION_RESET);
 }
 
 TEST(a_failed_get_fails_the_flush_of_its_endpoint_alone) {
@@ -69,4 +80,44 @@ TEST(a_workers_flush_covers_an_endpoint_that_is_closing) {
     OK(flush_worker());
     CHECK(!memcmp(sent, target, LARGE));
     OK(finish(close));
+}
+
+// The put that must have been applied when a later message arrives.
+static struct {
+    char *sent, *target;
+    size_t length;
+    int arrivals;
+} fenced;
+
+static void check_put(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info, void *unused) {
+    CHECK(!memcmp(fenced.sent, fenced.target, fenced.length));
+    fenced.arrivals++;
+}
+
+static ucs_status_t check_put_in_handler(void *unused, void *data, size_t length, ucp_ep_h reply, unsigned flags) {
+    check_put(NULL, UCS_OK, NULL, NULL);
+    return UCS_OK;
+}
+
+TEST(a_fence_holds_back_tagged_and_active_messages) {
+    start();
+    OK(ucp_worker_set_am_handler(receiver, 1, check_put_in_handler, NULL, UCP_AM_FLAG_WHOLE_MSG));
+    fenced.sent = pattern(4 * LARGE);
+    for (fenced.length = 1024; fenced.length <= 4 * LARGE; fenced.length *= 4) {
+        for (int is_tagged = 0; is_tagged < 2; is_tagged++) {
+            fenced.arrivals = 0;
+            window_t window = register_memory(fenced.target = zeros(fenced.length), fenced.length);
+            CHECK(ucp_put_nbi(ep, fenced.sent, fenced.length, window.base, window.key) >= UCS_OK);
+            OK(ucp_worker_fence(sender));
+            if (is_tagged) {
+                ucp_request_release(ucp_tag_recv_nbx(receiver, NULL, 0, 9, EXACT,
+                                                     PARAM(UCP_OP_ATTR_FIELD_CALLBACK, .cb.recv = check_put)));
+                OK(finish(ucp_tag_send_nbx(ep, NULL, 0, 9, PLAIN)));
+            } else {
+                OK(finish(ucp_am_send_nbx(ep, 1, NULL, 0, NULL, 0, PLAIN)));
+            }
+            UNTIL(fenced.arrivals);
+            OK(flush_endpoint(ep));
+        }
+    }
 }

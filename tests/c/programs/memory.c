@@ -206,3 +206,14 @@ TEST(advice_must_be_about_its_region) {
     params.length++;
     REFUSED(ucp_mem_advise(context, window.memory, &params), UCS_ERR_INVALID_PARAM, "inside the region");
 }
+
+TEST(a_small_put_can_be_immediate_and_a_get_cannot) {
+    start();
+    char *target = zeros(LARGE);
+    window_t window = register_memory(target, LARGE);
+    EQUAL(ucp_put_nbx(ep, pattern(LARGE), LARGE, window.base, window.key, IMMEDIATE), UCS_ERR_NO_RESOURCE);
+    EQUAL(ucp_get_nbx(ep, zeros(4), 4, window.base, window.key, IMMEDIATE), UCS_ERR_NO_RESOURCE);
+    OK(ucp_put_nbx(ep, "abc", 4, window.base, window.key, IMMEDIATE));
+    OK(finish(ucp_ep_flush_nbx(ep, IMMEDIATE)));
+    CHECK(!strcmp(target, "abc") && target[4] == 0);
+}

@@ -74,6 +74,59 @@ TEST(the_nbr_forms_use_the_clients_request) {
     CHECK(!memcmp(sent, received, LARGE));
 }
 
+TEST(both_sides_may_send_with_fast_completion_before_they_receive) {
+    start();
+    ucp_ep_h back = connect_to(receiver, sender, (ucp_ep_params_t){0});
+    ucp_context_attr_t attr = {.field_mask = UCP_ATTR_FIELD_REQUEST_SIZE};
+    OK(ucp_context_query(context, &attr));
+    char *request = zeros(attr.request_size) + attr.request_size;
+    size_t sizes[] = {9000, 70000, 250000, 256 << 10};
+    for (int i = 0; i < 4; i++) {
+        char *sent = pattern(sizes[i]), *here = zeros(sizes[i]), *there = zeros(sizes[i]);
+        OK(finish(ucp_tag_send_nbx(ep, sent, sizes[i], 9, PARAM(UCP_OP_ATTR_FLAG_FAST_CMPL))));
+        ucs_status_t status = ucp_tag_send_nbr(back, sent, sizes[i], ucp_dt_make_contig(1), 9, request);
+        UNTIL(status != UCS_INPROGRESS || ucp_request_is_completed(request));
+        OK(finish(ucp_tag_recv_nbx(sender, here, sizes[i], 9, EXACT, PLAIN)));
+        OK(finish(ucp_tag_recv_nbx(receiver, there, sizes[i], 9, EXACT, PLAIN)));
+        CHECK(!memcmp(sent, here, sizes[i]) && !memcmp(sent, there, sizes[i]));
+    }
+}
+
+TEST(an_immediate_send_is_done_or_sends_nothing) {
+    start();
+    EQUAL(ucp_tag_send_nbx(ep, pattern(LARGE), LARGE, 9, IMMEDIATE), UCS_ERR_NO_RESOURCE);
+    long sent = 0, received;
+    ucs_status_ptr_t outcome;
+    while (!(outcome = ucp_tag_send_nbx(ep, &sent, sizeof sent, 9, IMMEDIATE))) sent++;
+    CHECK(sent > 0 && UCS_PTR_STATUS(outcome) == UCS_ERR_NO_RESOURCE);
+    UNTIL(!ucp_tag_send_nbx(ep, &sent, sizeof sent, 9, IMMEDIATE));
+    pass_marker();
+    for (long expected = 0; expected <= sent; expected++) {
+        OK(ucp_tag_recv_nbx(receiver, &received, sizeof received, 9, EXACT, IMMEDIATE));
+        EQUAL(received, expected);
+    }
+    EQUAL(ucp_tag_recv_nbx(receiver, &received, sizeof received, 9, EXACT, IMMEDIATE), UCS_ERR_NO_RESOURCE);
+}
+
+TEST(an_immediate_receive_that_is_refused_leaves_its_message) {
+    start();
+    char *sent = pattern(LARGE), *received = zeros(LARGE), small[4];
+    ucp_tag_recv_info_t info;
+    EQUAL(ucp_tag_recv_nbx(receiver, received, LARGE, 9, EXACT, IMMEDIATE), UCS_ERR_NO_RESOURCE);
+    void *send = ucp_tag_send_nbx(ep, sent, LARGE, 9, PLAIN);
+    for (int i = 0; i < 2; i++) OK(finish(ucp_tag_send_nbx(ep, "abc", 4, 9, PLAIN)));
+    pass_marker();
+    EQUAL(ucp_tag_recv_nbx(receiver, received, LARGE, 9, EXACT, IMMEDIATE), UCS_ERR_NO_RESOURCE);
+    ucp_tag_message_h message = ucp_tag_probe_nb(receiver, 9, EXACT, 1, &info);
+    EQUAL(ucp_tag_msg_recv_nbx(receiver, received, LARGE, message, IMMEDIATE), UCS_ERR_NO_RESOURCE);
+    OK(finish(ucp_tag_msg_recv_nbx(receiver, received, LARGE, message, PLAIN)));
+    OK(finish(send));
+    EQUAL(ucp_tag_recv_nbx(receiver, small, 2, 9, EXACT, IMMEDIATE), UCS_ERR_MESSAGE_TRUNCATED);
+    message = ucp_tag_probe_nb(receiver, 9, EXACT, 1, &info);
+    OK(finish(ucp_tag_msg_recv_nbx(receiver, small, 4, message, IMMEDIATE)));
+    CHECK(!memcmp(sent, received, LARGE) && !strcmp(small, "abc"));
+}
+
 TEST(bad_arguments_are_refused_and_send_nothing) {
     start();
     ucp_tag_recv_info_t info;
@@ -82,7 +135,6 @@ TEST(bad_arguments_are_refused_and_send_nothing) {
     EQUAL(finish(ucp_tag_send_nbx(ep, "a", 1, 9, NULL)), UCS_ERR_INVALID_PARAM);
     EQUAL(finish(ucp_tag_send_nb(ep, "a", SIZE_MAX, ucp_dt_make_contig(2), 9, NULL)), UCS_ERR_INVALID_PARAM);
     REFUSED(finish(ucp_tag_send_nb(ep, "a", 1, 1, 9, NULL)), UCS_ERR_UNSUPPORTED, "STRIDED");
-    EQUAL(finish(ucp_tag_send_nbx(ep, "a", 1, 9, PARAM(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL))), UCS_ERR_NO_RESOURCE);
     ucp_request_free(NULL);
     ucp_request_free(UCS_STATUS_PTR(UCS_ERR_CANCELED));
     pass_marker();

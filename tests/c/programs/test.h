@@ -20,6 +20,7 @@
 #define EXACT (~(ucp_tag_t)0)
 #define PARAM(mask, ...) (&(ucp_request_param_t){.op_attr_mask = (mask), __VA_ARGS__})
 #define PLAIN PARAM(0)
+#define IMMEDIATE PARAM(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)
 #define FORCE PARAM(UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_EP_CLOSE_FLAG_FORCE)
 // Options whose callback counts into the calls_t at `calls`.
 #define COUNTED(mask, member, calls)                                            \

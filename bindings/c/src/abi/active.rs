@@ -36,7 +36,8 @@ pub struct ucp_am_recv_param_t {
     pub reply_ep: ucp_ep_h,
 }
 
-/// Handles a message. Unless it returns `UCS_INPROGRESS`, a payload it has not taken is dropped.
+/// Handles a message. Unless it returns `UCS_INPROGRESS`, a payload it has not taken is dropped,
+/// and the send of a rendezvous ends with the status that it returns.
 pub type ucp_am_recv_callback_t = Option<
     unsafe extern "C" fn(
         arg: *mut c_void,

@@ -220,9 +220,10 @@ pub const UCP_OP_ATTR_FIELD_REMOTE_COUNT: u32 = 1 << 11;
 
 /// Return a request even if the operation is done at once.
 pub const UCP_OP_ATTR_FLAG_NO_IMM_CMPL: u32 = 1 << 16;
-/// A hint, ignored.
+/// Send a message of up to 256 KiB without waiting for its receive, while the peer has room.
 pub const UCP_OP_ATTR_FLAG_FAST_CMPL: u32 = 1 << 17;
-/// Complete at once or not at all. The answer is always `UCS_ERR_NO_RESOURCE`.
+/// Complete at once, or do nothing and give `UCS_ERR_NO_RESOURCE`. It applies to sends that are not
+/// synchronous, tagged receives, puts and gets.
 pub const UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL: u32 = 1 << 18;
 /// A hint, ignored.
 pub const UCP_OP_ATTR_FLAG_MULTI_SEND: u32 = 1 << 19;

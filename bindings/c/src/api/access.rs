@@ -153,7 +153,7 @@ unsafe fn put(
     // SAFETY: the C contract.
     let (key, offset) = unsafe { borrow(rkey) }?.locate(address, UCP_MEM_MAP_PROT_REMOTE_WRITE)?;
     worker.transfer_queued(options, data, |engine, buffer, token| {
-        engine.put(peer, key, offset, buffer, SendMode::Standard, token)
+        engine.put(peer, key, offset, buffer, options.mode, token)
     })
 }
 
@@ -173,6 +173,9 @@ unsafe fn get(
     };
     if data.buffer.is_empty() {
         return worker.skip(options);
+    }
+    if options.mode == SendMode::Immediate {
+        return Err(WOULD_BLOCK);
     }
     // SAFETY: the C contract.
     let (key, offset) = unsafe { borrow(rkey) }?.locate(address, UCP_MEM_MAP_PROT_REMOTE_READ)?;

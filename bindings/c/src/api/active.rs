@@ -13,6 +13,8 @@ use crate::worker::{Endpoint, Handler};
 /// A payload of up to this many bytes reaches its handler as data, even if a lack of credit makes
 /// it travel by rendezvous. Handlers of small messages expect nothing else.
 const ALWAYS_EAGER: usize = 8 << 10;
+/// The same with `UCP_OP_ATTR_FLAG_FAST_CMPL`, where the send does not wait for the handler.
+const PROMPTLY_EAGER: usize = 256 << 10;
 
 /// Sets or removes the handler of an id. Each sender's messages reach their handlers in order.
 #[unsafe(no_mangle)]
@@ -104,7 +106,7 @@ pub unsafe extern "C" fn ucp_am_recv_data_nbx(
             let options = Options::read(Kind::Payload, param)?;
             worker.receive_payload(data, Data::new(buffer, count, &options)?, &options)
         };
-        receive().inspect_err(|_| worker.release_payload(data))
+        receive().inspect_err(|failure| worker.release_payload(data, failure.0))
     })
 }
 
@@ -113,7 +115,7 @@ pub unsafe extern "C" fn ucp_am_recv_data_nbx(
 pub unsafe extern "C" fn ucp_am_data_release(worker: ucp_worker_h, data: *mut c_void) {
     // SAFETY: the C contract.
     to_nothing(|| unsafe {
-        borrow(worker)?.enter()?.release_payload(data);
+        borrow(worker)?.enter()?.release_payload(data, UCS_OK);
         Ok(())
     })
 }
@@ -135,14 +137,16 @@ unsafe fn send(
         (true, true) => {
             return Err(refusal!(INVALID, "UCP_AM_SEND_FLAG_EAGER excludes UCP_AM_SEND_FLAG_RNDV"));
         }
+        (_, true) if options.mode == SendMode::Immediate => return Err(WOULD_BLOCK),
         (_, true) => SendMode::Rendezvous,
-        _ => SendMode::Standard,
+        _ => options.mode,
     };
     // SAFETY: the C contract.
     let ((worker, peer), data) =
         unsafe { (Endpoint::enter(ep)?, Data::new(start, count, options)?) };
     let mut flags = options.flags & (UCP_AM_SEND_FLAG_REPLY | UCP_AM_SEND_FLAG_EAGER);
-    let is_small = data.buffer.len() <= ALWAYS_EAGER && data.buffer.memory_type().is_host();
+    let limit = if mode == SendMode::Prompt { PROMPTLY_EAGER } else { ALWAYS_EAGER };
+    let is_small = data.buffer.len() <= limit && data.buffer.memory_type().is_host();
     if is_small && mode != SendMode::Rendezvous {
         flags |= UCP_AM_SEND_FLAG_EAGER;
     }

@@ -47,8 +47,8 @@ pub unsafe extern "C" fn ucp_ep_create(
     })
 }
 
-/// Closes an endpoint, whose handle is dead from this call on. The request completes once every
-/// send has completed or, with `UCP_EP_CLOSE_FLAG_FORCE`, has been cancelled.
+/// Closes an endpoint, whose handle is dead from this call on. The request completes once the peer
+/// has the bytes of every send, received or not. `UCP_EP_CLOSE_FLAG_FORCE` cancels them instead.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_ep_close_nbx(
     ep: ucp_ep_h,

@@ -75,7 +75,8 @@ pub unsafe extern "C" fn ucp_worker_flush(worker: ucp_worker_h) -> ucs_status_t 
     to_status(|| unsafe { borrow(worker)?.block_on(ucp_worker_flush_nb(worker, 0, None)) })
 }
 
-/// Has each peer apply this worker's later one-sided operations after its earlier ones.
+/// Holds back this worker's later operations of every kind until each peer has applied its earlier
+/// one-sided ones.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_fence(worker: ucp_worker_h) -> ucs_status_t {
     // SAFETY: the C contract.

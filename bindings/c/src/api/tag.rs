@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 
 use tagwire::Match;
-use tagwire::engine::{ClaimId, SendMode};
+use tagwire::engine::{ClaimId, Envelope, SendMode};
 
 use crate::abi::*;
 use crate::boundary::*;
@@ -12,10 +12,10 @@ use crate::data::Data;
 use crate::gpu;
 use crate::options::{Kind, Options};
 use crate::request::Request;
-use crate::worker::Endpoint;
+use crate::worker::{Endpoint, Payload};
 
 /// A message that a probe has set aside.
-pub struct Message(ClaimId);
+pub struct Message(ClaimId, Envelope);
 
 /// What a probe returns for a message that it leaves in place.
 const NOT_REMOVED: ucp_tag_message_h = ptr::dangling_mut();
@@ -101,9 +101,9 @@ pub unsafe extern "C" fn ucp_tag_probe_nb(
         let mut engine = worker.engine.borrow_mut();
         let found = match remove {
             0 => engine.probe(pattern)?.map(|envelope| (NOT_REMOVED, envelope)),
-            _ => {
-                engine.claim(pattern)?.map(|(claim, envelope)| (hand_out(Message(claim)), envelope))
-            }
+            _ => engine
+                .claim(pattern)?
+                .map(|(claim, envelope)| (hand_out(Message(claim, envelope)), envelope)),
         };
         Ok(found.map_or(ptr::null_mut(), |(message, envelope)| {
             offer(info, ucp_tag_recv_info_t { sender_tag: envelope.tag, length: envelope.length });
@@ -147,7 +147,8 @@ pub unsafe extern "C" fn ucp_tag_send_nb(
     })
 }
 
-/// The older form of `ucp_tag_send_nbx` with a request that the client supplies.
+/// The older form of `ucp_tag_send_nbx` with `UCP_OP_ATTR_FLAG_FAST_CMPL`, and a request that the
+/// client supplies.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_tag_send_nbr(
     ep: ucp_ep_h,
@@ -160,7 +161,7 @@ pub unsafe extern "C" fn ucp_tag_send_nbr(
     // SAFETY: the C contract.
     let returned = to_pointer(|| unsafe {
         let options = Options::supplied(Kind::Send, datatype, Request::new(request)?);
-        send(ep, (buffer, count), tag, SendMode::Standard, &options)
+        send(ep, (buffer, count), tag, SendMode::Prompt, &options)
     });
     pointer_status(returned)
 }
@@ -251,14 +252,7 @@ unsafe fn send_with(
         #[inline(always)]
         || unsafe {
             let options = Options::read(Kind::Send, param)?;
-            let is_prompt = (*param).op_attr_mask & UCP_OP_ATTR_FLAG_FAST_CMPL != 0;
-            send(
-                ep,
-                (buffer, count),
-                tag,
-                if is_prompt { SendMode::Prompt } else { SendMode::Standard },
-                &options,
-            )
+            send(ep, (buffer, count), tag, options.mode, &options)
         },
     )
 }
@@ -277,12 +271,12 @@ unsafe fn receive_with(
     to_pointer(
         #[inline(always)]
         || unsafe {
-            receive(
-                worker,
-                (buffer, count),
-                Match::masked(tag, tag_mask),
-                &Options::read(Kind::Receive, param)?,
-            )
+            let (pattern, options) =
+                (Match::masked(tag, tag_mask), Options::read(Kind::Receive, param)?);
+            if options.mode == SendMode::Immediate {
+                return receive_now(worker, (buffer, count), pattern, Options { ..options });
+            }
+            receive(worker, (buffer, count), pattern, &options)
         },
     )
 }
@@ -298,7 +292,7 @@ unsafe fn send(
     // SAFETY: the C contract.
     let ((worker, peer), region) =
         unsafe { (Endpoint::enter(ep)?, Data::contiguous(start, count, options)) };
-    if mode != SendMode::Synchronous
+    if matches!(mode, SendMode::Standard | SendMode::Prompt)
         && let Some(region) = region
         && let Some(started) = worker.transfer_quickly(
             options,
@@ -350,6 +344,20 @@ unsafe fn receive(
     }
 }
 
+/// Receives a message whose bytes are already here, or else leaves everything as it is.
+#[inline(never)]
+unsafe fn receive_now(
+    worker: ucp_worker_h,
+    (start, count): (*mut c_void, usize),
+    pattern: Match,
+    options: Options,
+) -> Result<ucs_status_ptr_t> {
+    // SAFETY: the C contract.
+    let (worker, data) = unsafe { (borrow(worker)?.enter()?, Data::new(start, count, &options)?) };
+    let payload = Payload::take_match(&mut worker.engine.borrow_mut(), pattern)?;
+    worker.transfer(&options, data, |engine, buffer, token| payload.receive(engine, buffer, token))
+}
+
 unsafe fn receive_message(
     worker: ucp_worker_h,
     (start, count): (*mut c_void, usize),
@@ -359,11 +367,19 @@ unsafe fn receive_message(
     if message == NOT_REMOVED {
         return Err(INVALID);
     }
-    // SAFETY: the C contract. The message is taken last, so that it outlives a refusal.
-    let (worker, data, message) = unsafe {
-        (borrow(worker)?.enter()?, Data::new(start, count, options)?, take_back(message)?)
+    // SAFETY: the C contract.
+    let (worker, data, &Message(claim, envelope)) =
+        unsafe { (borrow(worker)?.enter()?, Data::new(start, count, options)?, borrow(message)?) };
+    let payload = match options.mode {
+        SendMode::Immediate => {
+            Some(Payload::take(&mut worker.engine.borrow_mut(), claim, envelope)?)
+        }
+        _ => None,
     };
-    worker.transfer(options, data, |engine, buffer, token| {
-        engine.recv_claimed(message.0, buffer, token)
+    // SAFETY: the C contract. The message is freed last, so that it outlives a refusal.
+    drop(unsafe { take_back(message) });
+    worker.transfer(options, data, |engine, buffer, token| match payload {
+        Some(payload) => payload.receive(engine, buffer, token),
+        None => engine.recv_claimed(claim, buffer, token),
     })
 }

@@ -12,7 +12,7 @@ use super::complete::summarise;
 use super::payload::Payload;
 use super::{Entered, Epilogue};
 use crate::abi::*;
-use crate::boundary::{INVALID, Result, check, refusal};
+use crate::boundary::{Failure, INVALID, Result, check, refusal};
 use crate::data::Data;
 use crate::options::{Kind, Options};
 use crate::request::Request;
@@ -138,10 +138,13 @@ impl Entered<'_> {
         })
     }
 
-    /// Ends the client's hold on a payload without receiving it.
-    pub(crate) fn release_payload(&self, data: *mut c_void) {
-        if let Some(payload) = self.mailroom.borrow_mut().held.remove(&data) {
-            payload.discard(&mut self.engine.borrow_mut());
+    /// Ends the client's hold on a payload without receiving it. The send of a rendezvous ends
+    /// with `status`.
+    pub(crate) fn release_payload(&self, data: *mut c_void, status: ucs_status_t) {
+        let Some(payload) = self.mailroom.borrow_mut().held.remove(&data) else { return };
+        match check(status) {
+            Ok(()) => payload.discard(&mut self.engine.borrow_mut()),
+            Err(failure) => payload.reject(&mut self.engine.borrow_mut(), failure),
         }
     }
 
@@ -202,9 +205,9 @@ impl Entered<'_> {
         let is_older = matches!(self.mailroom.borrow().handlers.get(&id), Some(Handler::Older(..)));
         if !letter.payload.is_here()
             && (is_older || has(UCP_AM_SEND_FLAG_EAGER))
-            && self.fetch(&mut letter).is_err()
+            && let Err(failure) = self.fetch(&mut letter)
         {
-            self.drop_letter(letter, "its payload could not be fetched");
+            self.drop_letter(letter, failure, "its payload could not be fetched");
             return None;
         }
         Some(letter)
@@ -249,19 +252,19 @@ impl Entered<'_> {
                 // SAFETY: the C contract.
                 unsafe { call(arg, data, length, param.reply_ep, UCP_CB_PARAM_FLAG_DATA) }
             }
-            _ => return self.drop_letter(letter, "it has no handler"),
+            _ => return self.drop_letter(letter, INVALID, "it has no handler"),
         };
         if status != UCS_INPROGRESS {
-            self.release_payload(data);
+            self.release_payload(data, status);
         }
     }
 
     #[cold]
-    fn drop_letter(&self, Letter { id, payload, .. }: Letter, reason: &str) {
+    fn drop_letter(&self, Letter { id, payload, .. }: Letter, failure: Failure, reason: &str) {
         let sender = payload.sender();
         tagwire_ucs::warn(format_args!(
             "dropped active message {id} from worker {sender}: {reason}"
         ));
-        payload.discard(&mut self.engine.borrow_mut());
+        payload.reject(&mut self.engine.borrow_mut(), failure);
     }
 }

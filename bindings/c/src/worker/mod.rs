@@ -30,6 +30,7 @@ pub(crate) use self::endpoints::{Endpoint, EndpointId, Profile};
 use self::flush::Ledger;
 pub(crate) use self::flush::Scope;
 use self::patience::Patience;
+pub(crate) use self::payload::Payload;
 pub(crate) use self::wakeup::Wakeup;
 use crate::abi::*;
 use crate::boundary::{FORKED, INVALID, Result, explain, refusal};

@@ -1,15 +1,15 @@
-//! The payload of an active message, which is here or still with its sender.
+//! A matched message's payload, which is here or still with its sender.
 
 use std::ffi::c_void;
 
-use tagwire::engine::{Buffer, ClaimId, Engine, Outcome, Started, Token};
+use tagwire::engine::{Buffer, ClaimId, Engine, Outcome, Quick, Started, Token};
 use tagwire::memory::{Region, Span};
-use tagwire::{Envelope, MemoryType, WorkerId};
+use tagwire::{Envelope, Match, MemoryType, WorkerId};
 
-use crate::boundary::{INVALID, NO_MEMORY, Result};
+use crate::boundary::{Failure, INVALID, NO_MEMORY, Result, WOULD_BLOCK};
 use crate::gpu;
 
-pub(super) struct Payload {
+pub(crate) struct Payload {
     /// Always allocated, so that its address names the payload.
     storage: Vec<u8>,
     /// Where the bytes start, aligned.
@@ -36,6 +36,26 @@ impl Payload {
         let start = storage.as_ptr().align_offset(alignment);
         storage.splice(..0, std::iter::repeat_n(0, start));
         Self { storage, start, envelope, claim }
+    }
+
+    /// Ends a claim if its bytes are here. Otherwise the claim stays.
+    pub(crate) fn take(engine: &mut Engine, claim: ClaimId, envelope: Envelope) -> Result<Self> {
+        let storage = engine.take_claimed(claim).ok_or(WOULD_BLOCK)?;
+        Ok(Self { storage, start: 0, envelope, claim: None })
+    }
+
+    /// Takes the oldest message that `pattern` accepts, if its bytes are here.
+    pub(crate) fn take_match(engine: &mut Engine, pattern: Match) -> Result<Self> {
+        let Envelope { length, .. } = engine.probe(pattern)?.ok_or(WOULD_BLOCK)?;
+        let mut storage = Vec::new();
+        storage.try_reserve_exact(length).map_err(|_| WOULD_BLOCK)?;
+        // SAFETY: the room was just reserved, and the engine is done with it on return.
+        let room = unsafe { Region::new(storage.as_mut_ptr(), length, MemoryType::Host) };
+        // There is a match, so this posts no receive, and the token is never used.
+        match engine.try_recv(pattern, room, Token::default()) {
+            Some(Quick::Done(envelope)) => Ok(Self { storage, start: 0, envelope, claim: None }),
+            _ => Err(WOULD_BLOCK),
+        }
     }
 
     pub(super) fn is_here(&self) -> bool {
@@ -69,7 +89,7 @@ impl Payload {
     }
 
     /// Starts moving the bytes to the client's buffer.
-    pub(super) fn receive(self, engine: &mut Engine, mut buffer: Buffer, token: Token) -> Started {
+    pub(crate) fn receive(self, engine: &mut Engine, mut buffer: Buffer, token: Token) -> Started {
         if let Some(claim) = self.claim {
             return engine.recv_claimed(claim, buffer, token);
         }
@@ -81,6 +101,14 @@ impl Payload {
         Started::Done(Outcome { envelope: self.envelope, error })
     }
 
+    /// Drops it. A sender that waits for it to be received fails with `failure`.
+    pub(super) fn reject(self, engine: &mut Engine, failure: Failure) {
+        if let Some(claim) = self.claim {
+            engine.reject(claim, failure.0);
+        }
+    }
+
+    /// Drops it. Its sender succeeds.
     pub(super) fn discard(self, engine: &mut Engine) {
         if let Some(claim) = self.claim {
             engine.discard(claim);

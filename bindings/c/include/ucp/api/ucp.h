@@ -310,10 +310,11 @@
 // Return a request even if the operation is done at once.
 #define UCP_OP_ATTR_FLAG_NO_IMM_CMPL (1 << 16)
 
-// A hint, ignored.
+// Send a message of up to 256 KiB without waiting for its receive, while the peer has room.
 #define UCP_OP_ATTR_FLAG_FAST_CMPL (1 << 17)
 
-// Complete at once or not at all. The answer is always `UCS_ERR_NO_RESOURCE`.
+// Complete at once, or do nothing and give `UCS_ERR_NO_RESOURCE`. It applies to sends that are not
+// synchronous, tagged receives, puts and gets.
 #define UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL (1 << 18)
 
 // A hint, ignored.
@@ -518,7 +519,8 @@ typedef struct {
   ucp_ep_h reply_ep;
 } ucp_am_recv_param_t;
 
-// Handles a message. Unless it returns `UCS_INPROGRESS`, a payload it has not taken is dropped.
+// Handles a message. Unless it returns `UCS_INPROGRESS`, a payload it has not taken is dropped,
+// and the send of a rendezvous ends with the status that it returns.
 typedef ucs_status_t (*ucp_am_recv_callback_t)(void *arg,
                                                const void *header,
                                                size_t header_length,
@@ -1263,8 +1265,8 @@ ucs_status_t ucp_dt_query(ucp_datatype_t datatype, ucp_datatype_attr_t *attr);
 // Makes an endpoint from a worker's address, without waiting for that worker.
 ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep);
 
-// Closes an endpoint, whose handle is dead from this call on. The request completes once every
-// send has completed or, with `UCP_EP_CLOSE_FLAG_FORCE`, has been cancelled.
+// Closes an endpoint, whose handle is dead from this call on. The request completes once the peer
+// has the bytes of every send, received or not. `UCP_EP_CLOSE_FLAG_FORCE` cancels them instead.
 ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t *param);
 
 // As `ucp_ep_close_nbx`, in a `UCP_EP_CLOSE_MODE_*`.
@@ -1304,7 +1306,8 @@ ucs_status_ptr_t ucp_worker_flush_nb(ucp_worker_h worker,
 // The blocking form of `ucp_worker_flush_nbx`.
 ucs_status_t ucp_worker_flush(ucp_worker_h worker);
 
-// Has each peer apply this worker's later one-sided operations after its earlier ones.
+// Holds back this worker's later operations of every kind until each peer has applied its earlier
+// one-sided ones.
 ucs_status_t ucp_worker_fence(ucp_worker_h worker);
 
 // Opens memory of any type to one-sided access through every worker of `context`, allocating it
@@ -1418,7 +1421,8 @@ ucs_status_ptr_t ucp_tag_send_nb(ucp_ep_h ep,
                                  ucp_tag_t tag,
                                  ucp_send_callback_t cb);
 
-// The older form of `ucp_tag_send_nbx` with a request that the client supplies.
+// The older form of `ucp_tag_send_nbx` with `UCP_OP_ATTR_FLAG_FAST_CMPL`, and a request that the
+// client supplies.
 ucs_status_t ucp_tag_send_nbr(ucp_ep_h ep,
                               const void *buffer,
                               size_t count,
