@@ -31,6 +31,10 @@ impl Launched {
                 command.env("UCX_NET_DEVICES", devices.join(","));
             }
         }
+        // We have warned of these already.
+        for name in tagwire::config::unknown_variables() {
+            command.env_remove(name);
+        }
         // UCX logs to standard output, where it would spoil the results.
         command.stdin(OwnedFd::from(control)).stdout(std::io::stderr());
         command.spawn().map(Self).context("cannot start a measuring process")

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::program::{assert_fails, program, results, simulated};
+use crate::program::{assert_fails, perf, program, results, simulated};
 
 fn info() -> Command {
     program(env!("CARGO_BIN_EXE_tagwire-info"), "")
@@ -35,6 +35,25 @@ fn it_says_what_is_missing_and_why() {
         info().env("TAGWIRE_LINK_TIMEOUT", "soon").output().unwrap(),
         "`soon` is not a duration",
     );
+}
+
+#[test]
+fn an_unknown_variable_is_named_once() {
+    let run = |mut command: Command| {
+        command.env("TAGWIRE_TSL", "tcp").env("tagwire_link_timeout", "5");
+        command.env("TAGWIRE_TEST_ANYTHING", "1").env("TAGWIRE_REPORT_FILE", "");
+        let output = command.env("TAGWIRE_PMIX_LIBRARY", "").output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        assert_eq!(
+            String::from_utf8_lossy(&output.stderr),
+            "tagwire: warning: TAGWIRE_TSL is no setting, and is ignored; \
+             the nearest is TAGWIRE_TLS\n\
+             tagwire: warning: tagwire_link_timeout is no setting, and is ignored; \
+             the nearest is TAGWIRE_LINK_TIMEOUT\n"
+        );
+    };
+    run(info());
+    run(perf("-t tag_lat -s 8 -n 1"));
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! Settings: one typed [`Config`], and the `TAGWIRE_*` variables over it.
 
 mod transports;
+mod unknown;
 mod values;
 
 use std::time::Duration;
 
 pub use transports::{Transport, Transports};
+pub use unknown::unknown_variables;
 pub(crate) use values::parse_name;
 pub use values::{format_size, parse_duration, parse_size};
 
@@ -101,7 +103,10 @@ impl Config {
     }
 
     /// Applies the `TAGWIRE_*` variables that are set and not blank.
+    ///
+    /// The first call in a process names any [unknown ones](unknown_variables) on standard error.
     pub fn read_env(&mut self) -> Result<()> {
+        unknown::warn_once();
         SETTINGS.iter().try_for_each(|setting| match std::env::var_os(setting.name) {
             Some(text) => self.set(setting.name, &text.to_string_lossy()),
             None => Ok(()),
