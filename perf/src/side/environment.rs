@@ -9,6 +9,8 @@ use crate::case::Memory;
 use crate::cpus;
 
 pub(super) fn prepare(cpu: Option<usize>, denies_cma: bool) -> Result<()> {
+    // Our parent starts both sides. If it is process 1, the path column shows what that costs.
+    let _ = tagwire::allow_descendants_of(std::os::unix::process::parent_id());
     cpu.map(cpus::pin).transpose()?;
     if denies_cma { deny_cma().context("cannot deny cross-memory attach") } else { Ok(()) }
 }

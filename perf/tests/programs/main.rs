@@ -6,3 +6,4 @@ mod flags;
 mod info;
 mod program;
 mod server;
+mod yama;

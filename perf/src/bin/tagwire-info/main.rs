@@ -86,7 +86,10 @@ fn transport(transport: Transport, config: &Config) -> Result<String> {
         }
         Transport::Cma => {
             trial::direct_copy(&only(&[Transport::Shm, transport])?, MemoryType::Host)?;
-            Ok("one copy between the host memory of two processes".into())
+            let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
+            let is_limited = scope.is_ok_and(|scope| scope.trim() == "1");
+            let limit = if is_limited { " that share a launcher (Yama is on)" } else { "" };
+            Ok(format!("one copy between the host memory of two processes{limit}"))
         }
         Transport::GpuIpc => {
             let mut kinds = [MemoryType::Cuda, MemoryType::Rocm].into_iter();

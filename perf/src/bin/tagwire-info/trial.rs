@@ -14,10 +14,17 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Sends a message to a second process, and succeeds if it arrives there by a direct copy.
 ///
-/// The child does the reading, since Yama lets a parent read its child but no rank read another.
+/// The child does the reading, and needs the same permission from us as a rank from another.
 pub(crate) fn direct_copy(context: &Context, kind: MemoryType) -> Result<()> {
     let worker = context.worker()?;
-    let mut child = Command::new(std::env::current_exe()?)
+    // Process 1 may not be named, and then the trial fails as the ranks of such a launcher would.
+    let _ = tagwire::allow_descendants_of(std::process::id());
+    let mut command = Command::new(std::env::current_exe()?);
+    // We have warned of these already, and the child's standard error is its verdict.
+    for name in tagwire::config::unknown_variables() {
+        command.env_remove(name);
+    }
+    let mut child = command
         .args(["--receive", kind.name()])
         .env("TAGWIRE_TLS", context.config().transports.to_string())
         .stdin(Stdio::piped())
