@@ -105,6 +105,12 @@ impl Communicator {
         self.peers.endpoint(self.member(rank)?)
     }
 
+    /// As [`endpoint`](Self::endpoint), for a send.
+    #[inline]
+    pub(crate) fn destination(&self, rank: usize) -> Result<&Endpoint> {
+        self.peers.destination(self.member(rank)?)
+    }
+
     pub(crate) fn rank_of(&self, sender: WorkerId) -> Result<usize> {
         let rank = self.peers.rank_of(sender).and_then(|member| match self.members.get(member) {
             Some(&same) if same == member => Some(member),
@@ -126,7 +132,10 @@ impl Communicator {
         for member in self.others() {
             is_any_running |= self.peers.is_running(member)?;
         }
-        if is_any_running { Ok(()) } else { Err(lost("no other rank is left to send a message")) }
+        if is_any_running || self.peers.is_sending_to_self()? {
+            return Ok(());
+        }
+        Err(lost("no other rank is left to send a message"))
     }
 }
 

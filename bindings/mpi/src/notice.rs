@@ -22,6 +22,8 @@ pub(crate) enum Notice {
     Answer { context: u32, position: Position },
     /// The collective numbered `sequence` has failed at the sender.
     Failure { context: u32, sequence: u64, error: Error },
+    /// From a rank to itself: all that it sent itself before this has arrived.
+    Marker,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -38,6 +40,7 @@ const GOODBYE: u32 = 1;
 const QUESTION: u32 = 2;
 const ANSWER: u32 = 3;
 const FAILURE: u32 = 4;
+const MARKER: u32 = 5;
 
 /// The kinds of error that keep their kind on the way. Any other is its sender's loss to the rest.
 const ERROR_KINDS: [ErrorKind; 2] = [ErrorKind::PeerLost, ErrorKind::InvalidInput];
@@ -47,6 +50,7 @@ impl Notice {
         let mut text = String::new();
         let (kind, context, words) = match *self {
             Self::Hello => (HELLO, 0, [0, 0]),
+            Self::Marker => (MARKER, 0, [0, 0]),
             Self::Goodbye { has_failed } => (GOODBYE, 0, [has_failed.into(), 0]),
             Self::Question { context } => (QUESTION, context, [0, 0]),
             Self::Answer { context, position } => {
@@ -68,6 +72,7 @@ impl Notice {
         let Head { kind, context, sender, words } = bytemuck::pod_read_unaligned(head);
         let notice = match (kind, words) {
             (HELLO, _) => Self::Hello,
+            (MARKER, _) => Self::Marker,
             (GOODBYE, [has_failed, _]) => Self::Goodbye { has_failed: has_failed != 0 },
             (QUESTION, _) => Self::Question { context },
             (ANSWER, [finished, tag]) => {

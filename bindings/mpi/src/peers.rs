@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use tagwire::{ActiveMessage, Endpoint, Error, Request, Result, Worker, WorkerId};
+use tagwire_ucs::sys::fork::Origin;
 
 use crate::collective::Ledgers;
 use crate::error::{is_loss, lost};
@@ -29,8 +30,10 @@ pub(crate) struct Peers {
     pub(crate) has_failed: Cell<bool>,
     all: Box<[Peer]>,
     ranks: RefCell<FxHashMap<WorkerId, usize>>,
-    /// Tells us from a forked child.
-    process: u32,
+    /// Whether we have sent ourselves a message since our last [`Notice::Marker`].
+    has_unmarked_send: Cell<bool>,
+    markers_in_flight: Cell<usize>,
+    origin: Origin,
 }
 
 #[derive(Default)]
@@ -67,7 +70,9 @@ impl Peers {
             has_failed: Cell::new(false),
             all: (0..size).map(|_| Peer::default()).collect(),
             ranks: RefCell::default(),
-            process: std::process::id(),
+            has_unmarked_send: Cell::new(false),
+            markers_in_flight: Cell::new(0),
+            origin: Origin::here(),
         });
         let weak = Rc::downgrade(&peers);
         peers.worker.on_message(notice::HANDLER, move |message| {
@@ -84,6 +89,26 @@ impl Peers {
     #[inline]
     pub(crate) fn endpoint(&self, rank: usize) -> Result<&Endpoint> {
         self.all[rank].endpoint.get().map_or_else(|| self.connect(rank), Ok)
+    }
+
+    /// The way to `rank`, for a message of the program's.
+    #[inline]
+    pub(crate) fn destination(&self, rank: usize) -> Result<&Endpoint> {
+        if rank == self.rank {
+            self.has_unmarked_send.set(true);
+        }
+        self.endpoint(rank)
+    }
+
+    /// Whether a message that we have sent ourselves may still be on its way.
+    ///
+    /// A send's completion does not tell: it can come before the arrival, or only with a receive.
+    pub(crate) fn is_sending_to_self(&self) -> Result<bool> {
+        if self.has_unmarked_send.take() && self.tell(self.rank, &Notice::Marker).is_some() {
+            self.markers_in_flight.update(|count| count + 1);
+            self.catch_up();
+        }
+        Ok(self.markers_in_flight.get() > 0 && self.is_running(self.rank)?)
     }
 
     /// The rank of a worker from which a message has come, and so its greeting before that.
@@ -136,6 +161,8 @@ impl Peers {
 
     #[cold]
     fn connect(&self, rank: usize) -> Result<&Endpoint> {
+        // A forked child shares its parent's connection to the launcher, but has none of its threads.
+        self.origin.check()?;
         // The peer may have called first, and then left messages behind and gone.
         let its_call = || {
             self.catch_up();
@@ -174,6 +201,7 @@ impl Peers {
             }
             Notice::Goodbye { has_failed: false } => standing.set(Standing::Finished),
             Notice::Goodbye { has_failed: true } => standing.set(Standing::Failed),
+            Notice::Marker => self.markers_in_flight.update(|count| count.saturating_sub(1)),
             Notice::Question { context } => {
                 let position = self.ledgers.position(context)?;
                 self.tell(rank, &Notice::Answer { context, position });
@@ -189,7 +217,7 @@ impl Peers {
 
 impl Drop for Peers {
     fn drop(&mut self) {
-        if self.process != std::process::id() {
+        if !self.origin.is_here() {
             // A forked child must not speak for its parent.
             let inherited = std::mem::replace(self.launcher.get_mut(), Seat::alone().launcher);
             return std::mem::forget(inherited);

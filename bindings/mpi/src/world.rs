@@ -19,7 +19,8 @@ pub struct World(Communicator);
 impl World {
     /// Joins the job that this process was started in, once every rank has called it.
     ///
-    /// Without a launcher the world has one rank. Under one, a process can join only once.
+    /// Without a launcher the world has one rank. Under one, a process can join only once. It is an
+    /// error if the environment speaks of several ranks whose launcher is out of reach.
     pub fn init() -> Result<Self> {
         let context = Context::new()?;
         Self::join(&context, launcher::find()?)

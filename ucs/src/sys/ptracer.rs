@@ -65,16 +65,21 @@ pub enum Protocol {
 }
 
 impl Launcher {
-    /// The launcher that the environment speaks of.
+    /// The launcher that the environment speaks of, unless its PMI socket has been closed.
     ///
     /// A job started inside another inherits that one's variables too, so the nearest counts.
     pub fn nearest() -> Option<Self> {
+        let behind_socket = Self::behind_socket();
+        let is_closed = behind_socket.is_none();
         let candidates = [
-            Self::behind_socket(),
+            behind_socket,
             Self::that_set(Protocol::Pmix, &["PMIX_RANK", "PMIX_NAMESPACE"]),
             Self::that_set(Protocol::PmiPort, &["PMI_PORT", "PMI_ID"]),
         ];
-        candidates.into_iter().flatten().min_by_key(|launcher| launcher.wrappers.len())
+        let nearest = candidates.into_iter().flatten().min_by_key(|it| it.wrappers.len())?;
+        // Losing the socket of an inner job does not make us a rank of the outer one.
+        let closed = Self::that_set(Protocol::Pmi, &["PMI_FD"]).filter(|_| is_closed);
+        closed.is_none_or(|it| it.wrappers.len() >= nearest.wrappers.len()).then_some(nearest)
     }
 
     /// The maker of the PMI socket. One that we made ourselves only has a stale `PMI_FD`'s number.

@@ -2,15 +2,16 @@
 
 mod pmi;
 mod pmix;
+mod signs;
 mod table;
 
 use std::env;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tagwire::{Address, Error, Result};
+use tagwire_ucs::sys::ptracer::{self, Protocol};
 
 pub(crate) use self::table::Table;
-use crate::error::unsupported;
 
 /// A rank's connection to its launcher. Dropping it says that the rank has left.
 pub(crate) trait Launcher: Send {
@@ -30,21 +31,28 @@ pub(crate) struct Seat {
 /// The seat that the environment gives this process.
 pub(crate) fn find() -> Result<Seat> {
     static IS_TAKEN: AtomicBool = AtomicBool::new(false);
-    let is_set = |name| env::var_os(name).is_some();
-    let connect = if is_set("PMI_FD") {
-        pmi::connect
-    } else if is_set("PMIX_RANK") {
-        pmix::connect
-    } else if is_set("PMI_PORT") {
-        return Err(unsupported("the launcher offers PMI on a port; run it without -pmi-port"));
-    } else if number("SLURM_STEP_NUM_TASKS").is_ok_and(|tasks: usize| tasks > 1) {
-        // Each task would otherwise do the whole work as a world of one.
-        return Err(unsupported("srun offers no PMI; run it with --mpi=pmi2 or --mpi=pmix"));
-    } else {
-        return Ok(Seat::alone());
+    let only_once = || Error::invalid("World::init can be called only once under a launcher");
+    if IS_TAKEN.load(Relaxed) {
+        return Err(only_once());
+    }
+    let Some(launcher) = ptracer::Launcher::nearest() else {
+        return signs::objection_to_running_alone().map_or_else(|| Ok(Seat::alone()), Err);
+    };
+    let connect = match launcher.protocol {
+        Protocol::Pmi => pmi::connect,
+        // The server would take us for that rank, and our fence would never end.
+        Protocol::Pmix if launcher.wrappers.iter().any(|&it| signs::is_pmix_client(it)) => {
+            return Err(signs::refusal(
+                "the process that started this one has joined as this rank",
+            ));
+        }
+        Protocol::Pmix => pmix::connect,
+        Protocol::PmiPort => {
+            return Err(signs::refusal("PMI_PORT is not supported; run mpiexec without -pmi-port"));
+        }
     };
     if IS_TAKEN.swap(true, Relaxed) {
-        return Err(Error::invalid("World::init can be called only once under a launcher"));
+        return Err(only_once());
     }
     let seat = connect()?;
     if seat.rank >= seat.size {
@@ -52,15 +60,6 @@ pub(crate) fn find() -> Result<Seat> {
         return Err(Error::invalid(format!("the launcher gave us rank {rank} of only {size}")));
     }
     Ok(seat)
-}
-
-/// Under Yama, lets `launcher` and its descendants read our memory, so that a large message between
-/// ranks takes one copy. Naming process 1 would name everyone.
-fn allow_reads_from(launcher: libc::pid_t) {
-    if launcher > 1 {
-        // SAFETY: it takes only numbers. Without Yama it fails, and is not needed.
-        unsafe { libc::prctl(libc::PR_SET_PTRACER, launcher as libc::c_ulong, 0, 0, 0) };
-    }
 }
 
 fn number<T: std::str::FromStr>(name: &str) -> Result<T> {

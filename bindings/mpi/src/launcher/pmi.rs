@@ -3,15 +3,13 @@
 //! Each request and each reply is one line of `key=value` words.
 
 use std::io::{BufRead, BufReader, Write};
-use std::os::fd::{BorrowedFd, FromRawFd, RawFd};
+use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 
-use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use nix::sys::socket::{getsockopt, sockopt};
 use tagwire::{Address, Error, Result};
 
-use super::{Launcher, Seat, allow_reads_from, number};
+use super::{Launcher, Seat, number};
 use crate::error::lost;
 
 /// An address goes in pieces, since a value has a limit. No launcher's is known to be below 256.
@@ -36,18 +34,7 @@ pub(super) fn connect() -> Result<Seat> {
 }
 
 fn take_socket(descriptor: RawFd) -> Result<UnixStream> {
-    let no_socket = |error: Errno| {
-        Error::invalid(format!(
-            "PMI_FD={descriptor} is no socket ({error}); unset it in a program that is not a rank"
-        ))
-    };
-    // SAFETY: it only reads flags, and takes any number.
-    Errno::result(unsafe { libc::fcntl(descriptor, libc::F_GETFD) }).map_err(no_socket)?;
-    // SAFETY: it is open, and by the protocol nothing else in this process closes it.
-    let borrowed = unsafe { BorrowedFd::borrow_raw(descriptor) };
-    let launcher = getsockopt(&borrowed, sockopt::PeerCredentials).map_err(no_socket)?;
-    allow_reads_from(launcher.pid());
-    // SAFETY: the launcher opened it for this purpose, and `find` lets us come here only once.
+    // SAFETY: `find` has seen that a launcher made it, and lets us come here only once.
     let socket = unsafe { UnixStream::from_raw_fd(descriptor) };
     let prepared = fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map_err(Into::into);
     let prepared = prepared.and_then(|_| socket.set_nonblocking(false));

@@ -1,6 +1,7 @@
 //! Messages from one rank to one other.
 
 mod request;
+mod review;
 mod scope;
 mod status;
 
@@ -25,7 +26,7 @@ impl Communicator {
     /// that both send first should use [`sendrecv`](Self::sendrecv).
     #[inline]
     pub fn send<B: SendBuffer + ?Sized>(&self, to: usize, tag: u32, buffer: &B) -> Result<()> {
-        let sent = self.endpoint(to)?.send(self.user_tag(tag), buffer);
+        let sent = self.destination(to)?.send(self.user_tag(tag), buffer);
         sent.map_err(|error| self.peers.explain(self.members[to], error))
     }
 
@@ -108,7 +109,7 @@ impl Communicator {
         buffer: B,
     ) -> Result<Request<B>, Failed<B>> {
         let transfer = Transfer::send::<B::Element>(to);
-        match self.endpoint(to) {
+        match self.destination(to) {
             Ok(peer) => Ok(Request::new(self, transfer, peer.isend(self.user_tag(tag), buffer))),
             Err(error) => Err(Failed { buffer, error }),
         }

@@ -2,14 +2,14 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 
-use futures_timer::Delay;
 use tagwire::{Error, Failed, Result};
 
+use super::review::ReviewTimer;
 use super::{Status, Transfer};
 use crate::Communicator;
-use crate::patience::{FIRST_PAUSE, Patience};
+use crate::patience::Patience;
 
 /// A send or a receive in flight. It holds the buffer, and gives it back with the outcome.
 ///
@@ -20,9 +20,8 @@ pub struct Request<B: Send + 'static> {
     inner: tagwire::Request<B>,
     group: Communicator,
     transfer: Transfer,
-    /// When a receive from any source that nobody blocks on next looks for dead ranks.
-    alarm: Option<Delay>,
-    /// Why such a receive was given up.
+    timer: ReviewTimer,
+    /// Why a receive from any source was given up.
     verdict: Option<Error>,
 }
 
@@ -90,7 +89,7 @@ impl<B: Send + 'static> Request<B> {
     /// Makes progress once. Returns whether the operation is over, so that [`wait`](Self::wait)
     /// returns at once.
     pub fn test(&mut self) -> bool {
-        self.inner.test() || self.watch(&mut Context::from_waker(Waker::noop()))
+        self.inner.test() || self.review_if_due()
     }
 
     #[inline]
@@ -99,7 +98,7 @@ impl<B: Send + 'static> Request<B> {
         transfer: Transfer,
         inner: tagwire::Request<B>,
     ) -> Self {
-        Self { inner, group: group.clone(), transfer, alarm: None, verdict: None }
+        Self { inner, group: group.clone(), transfer, timer: ReviewTimer::default(), verdict: None }
     }
 
     fn wait_a_while(&mut self) -> bool {
@@ -118,19 +117,8 @@ impl<B: Send + 'static> Request<B> {
         self.inner.test()
     }
 
-    /// [Reviews](Self::review) now and then, and has the task woken for the next time.
-    fn watch(&mut self, context: &mut Context<'_>) -> bool {
-        while self.transfer.partner.is_none()
-            && Pin::new(self.alarm.get_or_insert_with(|| Delay::new(FIRST_PAUSE)))
-                .poll(context)
-                .is_ready()
-        {
-            self.alarm = None;
-            if self.review(false) {
-                return true;
-            }
-        }
-        false
+    fn review_if_due(&mut self) -> bool {
+        self.transfer.partner.is_none() && self.timer.is_due() && self.review(false)
     }
 }
 
@@ -141,8 +129,12 @@ impl<B: Send + 'static> Future for Request<B> {
         let Self { inner, group, transfer, verdict, .. } = &mut *self;
         let polled = Pin::new(inner).poll(context);
         let polled = polled.map(|outcome| conclude(group, *transfer, verdict.take(), outcome));
-        if polled.is_pending() && self.watch(context) {
-            context.waker().wake_by_ref();
+        if polled.is_pending() && self.transfer.partner.is_none() {
+            if self.review_if_due() {
+                context.waker().wake_by_ref();
+            } else {
+                self.timer.wake_when_due(context.waker());
+            }
         }
         polled
     }

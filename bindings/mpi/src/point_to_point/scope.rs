@@ -74,7 +74,7 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         tag: u32,
         buffer: &'scope B,
     ) -> Result<Pending<'_, 'scope, 'env>> {
-        let inner = self.inner.isend(self.group.endpoint(to)?, self.group.user_tag(tag), buffer);
+        let inner = self.inner.isend(self.group.destination(to)?, self.group.user_tag(tag), buffer);
         Ok(self.keep(Transfer::send::<B::Element>(to), inner))
     }
 

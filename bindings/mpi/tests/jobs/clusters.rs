@@ -3,6 +3,7 @@
 //! Each job has a network namespace of its own, which keeps the launchers off the real network.
 
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use libtest_mimic::Trial;
 use tagwire_mpi::tagwire::Transport;
@@ -25,24 +26,29 @@ const TWO_HOSTS: &str = r#"
 const ODD_RANKS_GO_FAR: &str = r#"
     if [ $((PMI_RANK % 2)) = 1 ]; then TAGWIRE_NET_DEVICES=far exec nsenter -n -t $FAR "$0"; fi
     TAGWIRE_NET_DEVICES=near exec "$0""#;
+/// The script that only runs its arguments.
+pub(crate) const RUN: &str = r#"exec "$@""#;
 
 pub(crate) fn trials() -> Vec<Trial> {
-    let has_namespaces =
-        isolated("ip link add near type veth peer name far").finish().code == Some(0);
-    let mut trials = Vec::new();
-    let mut add = |name: &str, word: &str, is_present: bool, body: fn()| {
-        let is_ignored = lacks(word, is_present && has_namespaces);
-        trials.push(case(format!("clusters::{name}"), body).with_ignored_flag(is_ignored));
-    };
-    let (has_open_mpi, has_mpich) = (program("openmpi", "mpirun"), program("mpich", "mpiexec"));
-    let (has_open_mpi, has_mpich) = (has_open_mpi.exists(), has_mpich.exists());
-    add("mpirun", "openmpi", has_open_mpi, || check(mpirun().playing("four_ranks")));
-    add("mpiexec", "mpich", has_mpich, || check(mpiexec(r#"exec "$@""#).playing("four_ranks")));
-    add("mpiexec_on_two_hosts", "mpich", has_mpich, || on_two_hosts(mpiexec(TWO_HOSTS)));
-    add("tagwire_run_on_two_hosts", "netns", true, || {
-        on_two_hosts(isolated(TWO_HOSTS).args([tagwire_run()]).args(["-n", "4"]));
+    vec![
+        with("openmpi", "clusters::mpirun", || check(mpirun().playing("four_ranks"))),
+        with("mpich", "clusters::mpiexec", || check(mpiexec().playing("four_ranks"))),
+        with("mpich", "clusters::mpiexec_on_two_hosts", || {
+            on_two_hosts(mpiexec_through(TWO_HOSTS))
+        }),
+        with("netns", "clusters::tagwire_run_on_two_hosts", || {
+            on_two_hosts(isolated(TWO_HOSTS).args([tagwire_run()]).args(["-n", "4"]));
+        }),
+    ]
+}
+
+/// A case that needs namespaces, and the MPI called `word` unless that is `netns`.
+pub(crate) fn with(word: &str, name: &str, body: fn()) -> Trial {
+    static HAS_NAMESPACES: LazyLock<bool> = LazyLock::new(|| {
+        isolated("ip link add near type veth peer name far").finish().code == Some(0)
     });
-    trials
+    let is_present = *HAS_NAMESPACES && (word == "netns" || program(word, "mpiexec").exists());
+    case(name, body).with_ignored_flag(lacks(word, is_present))
 }
 
 fn program(mpi: &str, name: &str) -> PathBuf {
@@ -51,18 +57,29 @@ fn program(mpi: &str, name: &str) -> PathBuf {
 }
 
 /// Runs `script`, with the job's further arguments, in a new network namespace.
-fn isolated(script: &str) -> Job {
+///
+/// It is root there, but without the capability that would exempt it from Yama.
+pub(crate) fn isolated(script: &str) -> Job {
     // Through `env`, a missing `unshare` is only a failed job.
+    let job = Job::new("env").args(["unshare", "--map-root-user", "--net"]);
     let script = format!("ip link set lo up; {script}");
-    Job::new("env").args(["unshare", "-n", "bash", "-ec", &script, "bash"])
+    job.args(["setpriv", "--bounding-set=-sys_ptrace", "bash", "-ec", &script, "bash"])
 }
 
-fn mpirun() -> Job {
-    let job = isolated(r#"exec "$@""#).args([program("openmpi", "mpirun")]);
+pub(crate) fn mpirun() -> Job {
+    mpirun_through(RUN)
+}
+
+pub(crate) fn mpirun_through(script: &str) -> Job {
+    let job = isolated(script).args([program("openmpi", "mpirun")]);
     job.args(["--allow-run-as-root", "--oversubscribe", "-n", "4"])
 }
 
-fn mpiexec(script: &str) -> Job {
+pub(crate) fn mpiexec() -> Job {
+    mpiexec_through(RUN)
+}
+
+fn mpiexec_through(script: &str) -> Job {
     let job = isolated(script).args([program("mpich", "mpiexec")]);
     job.args(["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo", "-n", "4"])
 }

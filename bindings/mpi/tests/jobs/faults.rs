@@ -3,21 +3,24 @@
 use libtest_mimic::Trial;
 use nix::sys::signal::{Signal, raise};
 use tagwire_mpi::op::{Max, Sum};
+use tagwire_mpi::tagwire::buffer::After;
 use tagwire_mpi::{
     ANY_SOURCE, Communicator, Error, ErrorKind, Result, World, run_ranks, wait_all, wait_any,
 };
+use tagwire_tests::gpu::Vendor;
 
 use crate::harness::{Job, case, on_every_link, roles};
 
 roles!(
     calls_that_disagree,
     ranks_that_finish_early,
+    own_sends_outlast_the_other_ranks,
     a_rank_is_killed,
     the_helper_reports_the_first_failure,
 );
 
 pub(crate) fn trials() -> Vec<Trial> {
-    let mut trials = on_every_link("faults", &ROLES[..2], 5);
+    let mut trials = on_every_link("faults", &ROLES[..3], 5);
     for links in ["all", "self,tcp"] {
         trials.push(case(format!("faults::a_rank_is_killed::{links}"), move || {
             // The shell hides the death from the launcher, which would end the others.
@@ -111,6 +114,40 @@ fn ranks_that_finish_early(world: &World) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Each way to wait for any source, while the only message left is held up behind a GPU stream.
+fn own_sends_outlast_the_other_ranks(world: &World) -> Result<()> {
+    if world.rank() != 0 {
+        return Ok(());
+    }
+    assert_lost(world.recv(ANY_SOURCE, 0, &mut [0u8]), "no other rank");
+    let waits: [fn(&World) -> Result<()>; 5] = [
+        |world| world.recv(ANY_SOURCE, 0, &mut [0u8]).map(drop),
+        |world| world.recv_vec::<u8>(ANY_SOURCE, 0).map(drop),
+        |world| Ok(world.irecv(ANY_SOURCE, 0, vec![0u8])?.wait().map(drop)?),
+        |world| wait_any(&mut vec![world.irecv(ANY_SOURCE, 0, vec![0u8])?]).map(drop),
+        |world| Ok(pollster::block_on(world.irecv(ANY_SOURCE, 0, vec![0u8])?).map(drop)?),
+    ];
+    let gpu = Vendor::SIMULATED.start();
+    for wait in waits {
+        let (stream, (held, is_held)) = (gpu.new_stream(), std::sync::mpsc::channel());
+        let kernel = std::thread::spawn(move || {
+            let _work = gpu.hold(stream);
+            held.send(()).unwrap();
+            // It has to outlast the waiter's first look for running ranks.
+            std::thread::sleep(std::time::Duration::from_millis(300));
+        });
+        is_held.recv().unwrap();
+        let send = world.isend(0, 0, After::new(vec![7u8], gpu.fence_of_stream(stream)))?;
+        wait(world)?;
+        send.wait()?;
+        kernel.join().unwrap();
+    }
+    // A message that has arrived, and does not match, is no reason to go on waiting.
+    world.send(0, 1, "x")?;
+    assert_lost(world.recv(ANY_SOURCE, 0, &mut [0u8]), "no other rank");
+    Ok(())
 }
 
 fn a_rank_is_killed(world: &World) -> Result<()> {

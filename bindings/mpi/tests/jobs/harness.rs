@@ -9,7 +9,7 @@ use libtest_mimic::Trial;
 use tagwire_mpi::{Result, World};
 
 const ROLE: &str = "MPI_TEST_ROLE";
-const WATCHDOG_SECONDS: u32 = 120;
+pub(crate) const WATCHDOG_SECONDS: u32 = 120;
 
 /// What a process does in place of running the tests.
 pub(crate) type Role = (&'static str, fn());

@@ -207,6 +207,4 @@ fn mistakes_are_explained() {
     Job::run(2, "joins_twice").finish().assert_printed("only once");
     let under_srun = Job::alone("model").env("SLURM_STEP_NUM_TASKS", "4");
     under_srun.finish().assert_failed(101, "--mpi=pmi2");
-    let stale = Job::alone("model").env("PMI_FD", "77").env("PMI_RANK", "0").env("PMI_SIZE", "2");
-    stale.finish().assert_failed(101, "PMI_FD=77 is no socket");
 }

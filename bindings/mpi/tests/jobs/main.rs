@@ -1,21 +1,24 @@
 //! Whole jobs: this program starts itself as the ranks, under each launcher.
 //!
 //! A case whose hardware or launcher is absent is ignored, unless `TAGWIRE_TEST_REQUIRE` names it:
-//! `cuda`, `openmpi`, `mpich` or `netns`. The MPIs are looked for under `TAGWIRE_TEST_MPI`, which
-//! `../with-launchers` fills.
+//! `cuda`, `openmpi`, `mpich`, `netns` or `yama`. The MPIs are looked for under `TAGWIRE_TEST_MPI`,
+//! which `../with-launchers` fills.
 
 mod clusters;
 mod faults;
+mod forks;
 mod gpu;
 mod harness;
 #[path = "../../examples/jacobi/main.rs"]
 mod jacobi;
+mod joining;
 mod launcher;
 mod messages;
 mod model;
 mod operations;
 #[path = "../../examples/sample_sort.rs"]
 mod sample_sort;
+mod yama;
 
 use harness::{Job, Role, case};
 use libtest_mimic::{Arguments, Trial};
@@ -27,11 +30,14 @@ fn main() {
         clusters::ROLES,
         examples,
         faults::ROLES,
+        forks::ROLES,
         gpu::ROLES,
+        joining::ROLES,
         launcher::ROLES,
         messages::ROLES,
         model::ROLES,
         operations::ROLES,
+        yama::ROLES,
     ];
     if harness::play(&roles.concat()) {
         return;
@@ -40,11 +46,14 @@ fn main() {
         clusters::trials,
         example_trials,
         faults::trials,
+        forks::trials,
         gpu::trials,
+        joining::trials,
         launcher::trials,
         messages::trials,
         model::trials,
         operations::trials,
+        yama::trials,
     ];
     let trials = trials.into_iter().flat_map(|trials| trials()).collect();
     libtest_mimic::run(&Arguments::from_args(), trials).exit();

@@ -11,6 +11,7 @@ use tagwire::{Error, ErrorKind, Result};
 
 use super::types::{GLOBAL, Info, Process, STRING, UINT32, Value, WILDCARD};
 use crate::error::unsupported;
+use crate::launcher::signs::refusal;
 
 const LIBRARY: &str = "libpmix.so.2";
 const SETTING: &str = "TAGWIRE_PMIX_LIBRARY";
@@ -48,7 +49,8 @@ impl Session {
             unsupported(format!("cannot load the launcher's PMIx ({why}); name it in {SETTING}"))
         })?));
         let mut us = Process::zeroed();
-        call!(library, PMIx_Init(&raw mut us => *mut Process, null() => *const Info, 0 => usize))?;
+        call!(library, PMIx_Init(&raw mut us => *mut Process, null() => *const Info, 0 => usize))
+            .map_err(|error| refusal(format_args!("the launcher is out of reach: {error}")))?;
         Ok(Self { library, us })
     }
 

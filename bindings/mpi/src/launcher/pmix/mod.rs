@@ -8,13 +8,12 @@ use std::ffi::{CStr, CString};
 use tagwire::{Address, Error, Result};
 
 use self::library::Session;
-use super::{Launcher, Seat, allow_reads_from};
+use super::{Launcher, Seat};
 
 const ADDRESS: &CStr = c"tagwire.address";
 
 pub(super) fn connect() -> Result<Seat> {
     let session = Session::start()?;
-    allow_reads_from(nix::unistd::getppid().as_raw());
     Ok(Seat { rank: session.rank(), size: session.job_size()?, launcher: Box::new(session) })
 }
 

@@ -1,0 +1,42 @@
+//! When a receive from any source, on which nobody blocks, next asks whether it can still end.
+
+use std::task::Waker;
+use std::time::Instant;
+
+use tagwire_ucs::helper;
+
+use crate::patience::FIRST_PAUSE;
+
+#[derive(Default)]
+pub(super) struct ReviewTimer {
+    /// Absent until the first look, so that a receive which is over by then reads no clock.
+    due: Option<Instant>,
+    /// The task that will be woken at that time.
+    waker: Option<Waker>,
+}
+
+impl ReviewTimer {
+    /// Whether it is time for a review. If so, the next pause begins.
+    pub(super) fn is_due(&mut self) -> bool {
+        let now = Instant::now();
+        let is_due = now >= *self.due.get_or_insert(now + FIRST_PAUSE);
+        if is_due {
+            *self = Self { due: Some(now + FIRST_PAUSE), waker: None };
+        }
+        is_due
+    }
+
+    /// Has `waker` woken when the next review is due.
+    pub(super) fn wake_when_due(&mut self, waker: &Waker) {
+        if self.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
+            return;
+        }
+        let pause = self.due.map_or(FIRST_PAUSE, |due| due.duration_since(Instant::now()));
+        let task = waker.clone();
+        match helper::after(pause, || task.wake()) {
+            Ok(()) => self.waker = Some(waker.clone()),
+            // Without the helper thread the task polls without pause, which is slow but right.
+            Err(_) => waker.wake_by_ref(),
+        }
+    }
+}
