@@ -191,6 +191,7 @@ static ucs_status_t weigh_heap(void *unused, const void *header, size_t header_l
 
 TEST(eager_payloads_for_a_late_target_stay_within_the_budget) {
     enum { COUNT = 128, BUDGET = 64 << 20 };
+    setenv("TAGWIRE_UNMATCHED_BUDGET", "64m", 1);
     start();
     set_handler(receiver, weigh_heap, 0);
     char *sent = pattern(4 * LARGE);
