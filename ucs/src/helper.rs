@@ -11,7 +11,7 @@ use mio::{Events, Interest, Poll, Registry, Token};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use slab::Slab;
 
-use crate::sys::fork::Origin;
+use crate::sys::fork::{Origin, PerProcess};
 use crate::{Error, Result, lock};
 
 const NEW_TIMER: Token = Token(usize::MAX);
@@ -67,18 +67,14 @@ struct Helper {
 
 impl Helper {
     fn running() -> Result<Arc<Self>> {
-        static CURRENT: Mutex<Option<Arc<Helper>>> = Mutex::new(None);
-        let mut current = lock(&CURRENT);
-        match &*current {
-            Some(helper) if helper.origin.is_here() => Ok(helper.clone()),
-            _ => {
-                let helper = Self::start()
-                    .map_err(|error| Error::system("start the helper thread", error))?;
-                // A parent's helper holds the parent's tasks, which must not be dropped here.
-                std::mem::forget(current.replace(helper.clone()));
-                Ok(helper)
-            }
+        static CURRENT: PerProcess<Option<Arc<Helper>>> = PerProcess::new();
+        let mut current = CURRENT.lock();
+        if let Some(helper) = &*current {
+            return Ok(helper.clone());
         }
+        let helper =
+            Self::start().map_err(|error| Error::system("start the helper thread", error))?;
+        Ok(current.insert(helper).clone())
     }
 
     fn start() -> std::io::Result<Arc<Self>> {

@@ -1,13 +1,12 @@
 //! Showing a buffer to another worker of this process, without taking an address from a message.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use tagwire_ucs::lock;
 use tagwire_ucs::memory::Region;
+use tagwire_ucs::sys::fork::PerProcess;
 
-static SHOWN: Mutex<BTreeMap<u64, Region>> = Mutex::new(BTreeMap::new());
+static SHOWN: PerProcess<BTreeMap<u64, Region>> = PerProcess::new();
 
 /// A region that any worker of this process can [`find`], until this is dropped.
 #[derive(Debug)]
@@ -18,7 +17,7 @@ impl Shown {
     pub fn new(region: Region) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let key = NEXT.fetch_add(1, Relaxed);
-        lock(&SHOWN).insert(key, region);
+        SHOWN.lock().insert(key, region);
         Self(key)
     }
 
@@ -30,7 +29,7 @@ impl Shown {
 
 impl Drop for Shown {
     fn drop(&mut self) {
-        lock(&SHOWN).remove(&self.0);
+        SHOWN.lock().remove(&self.0);
     }
 }
 
@@ -39,5 +38,5 @@ impl Drop for Shown {
 /// # Safety
 /// It may be used only while holding a claim on the [`Loan`](crate::Loan) that came with the key.
 pub unsafe fn find(key: u64) -> Option<Region> {
-    lock(&SHOWN).get(&key).copied()
+    SHOWN.lock().get(&key).copied()
 }
