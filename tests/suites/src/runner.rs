@@ -99,8 +99,8 @@ fn play(case: Case) {
         let _ = killpg(getpgrp(), Signal::SIGKILL);
     }));
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).unwrap();
-    // SAFETY: it takes only numbers. Where Yama is in force, it lets the ranks copy from each other.
-    unsafe { libc::prctl(libc::PR_SET_PTRACER, getpgrp().as_raw() as libc::c_ulong) };
+    // What a program that starts its own processes does, for direct copies under Yama.
+    tagwire::allow_descendants_of(getpgrp().as_raw() as u32).unwrap();
 
     let follow = |index, socket| {
         let channels = vec![Channel(socket)];

@@ -153,7 +153,7 @@ impl Player {
         match self.random.u8(..20) {
             // The last is a flush, so that every put has been applied by the end.
             _ if self.to_start == 0 => self.flush(peer, Flush::Completed),
-            0 if tag % LANES == 0 => self.flush(peer, Flush::Completed),
+            0 if tag.is_multiple_of(LANES) => self.flush(peer, Flush::Completed),
             0 => self.flush(peer, Flush::Departed),
             1 => self.engine.fence(peer),
             2 | 3 if self.next_put + length <= WINDOW_BYTES => {
