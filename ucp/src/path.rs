@@ -16,6 +16,10 @@ const HEAD_START_BYTES: usize = 4 << 10;
 /// Up to this size a [prompt](crate::engine::SendMode::Prompt) message does not wait for its receive.
 pub(crate) const PROMPT_BYTES: usize = 256 << 10;
 
+/// Why GPU memory is streamed to a peer on this host.
+pub(crate) const NO_HOST_RELAY: &str =
+    "one side cannot map the host relay: see `ulimit -v`, `ulimit -f` and seccomp (mremap)";
+
 /// How a message's bytes travel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -88,6 +92,9 @@ pub(crate) struct Reach {
     pub(crate) closeness: Option<Closeness>,
     pub(crate) allowed: Transports,
     pub(crate) is_cma_denied: bool,
+    /// Why the link is TCP, if the system refused either side shared memory.
+    pub(crate) detour: Option<&'static str>,
+    pub(crate) has_host_relay: bool,
 }
 
 /// One end of a transfer.
@@ -153,10 +160,12 @@ impl Reach {
     pub(crate) fn direct(&self, memory: MemoryType) -> Result<Path, &'static str> {
         let allows = |transport| self.allowed.contains(transport);
         match self.closeness {
-            None => Err("the link is TCP"),
+            None => Err(self.detour.unwrap_or("the link is TCP")),
             Some(Closeness::SameProcess) if allows(Transport::Loopback) => Ok(Path::LocalCopy),
             Some(Closeness::SameProcess) => Err("TAGWIRE_TLS leaves out self"),
-            Some(Closeness::Unwatched) => Err("the kernel gives no pidfd for the peer"),
+            Some(Closeness::Unwatched) => {
+                Err("neither a pidfd nor /proc shows the peer, so no buffer can be lent")
+            }
             Some(_) if !memory.is_host() && allows(Transport::GpuIpc) => Ok(Path::GpuIpc),
             Some(_) if !memory.is_host() => Err("TAGWIRE_TLS leaves out gpu-ipc"),
             Some(_) if !allows(Transport::Cma) => Err("TAGWIRE_TLS leaves out cma"),
@@ -189,12 +198,20 @@ impl Reach {
         });
         match direct {
             Ok(path) => Route { transport: self.transport, path, refusal: None },
-            Err(refusal) => Route {
-                transport: self.transport,
-                path: self.staged(sender, receiver),
-                refusal: Some(refusal),
-            },
+            Err(refusal) => {
+                let path = self.staged(sender, receiver);
+                let unhindered = Self { has_host_relay: true, ..*self }.staged(sender, receiver);
+                let refusal = if path == unhindered { refusal } else { NO_HOST_RELAY };
+                Route { transport: self.transport, path, refusal: Some(refusal) }
+            }
         }
+    }
+
+    /// Whether either side may map what the other exports. The device relay needs no more: it lends
+    /// no buffer of the user's, so it need not see the peer's exit.
+    pub(crate) fn may_map_gpu_memory(&self) -> bool {
+        self.closeness.is_some_and(|closeness| closeness != Closeness::SameProcess)
+            && self.allowed.contains(Transport::GpuIpc)
     }
 
     /// The best path that needs no access to the other end's buffer. A relay may yet be
@@ -204,10 +221,9 @@ impl Reach {
         match (vendor(sender.memory), vendor(receiver.memory)) {
             _ if self.closeness.is_none() || is_indirect => Path::Stream,
             (MemoryType::Host, MemoryType::Host) => Path::Stream,
-            (ours, theirs) if ours == theirs && self.direct(ours) == Ok(Path::GpuIpc) => {
-                Path::DeviceRelay
-            }
-            _ => Path::HostRelay,
+            (ours, theirs) if ours == theirs && self.may_map_gpu_memory() => Path::DeviceRelay,
+            _ if self.has_host_relay => Path::HostRelay,
+            _ => Path::Stream,
         }
     }
 }
@@ -276,6 +292,7 @@ mod tests {
             (Some(Visible), "all", (Host, Open), (Host, Indirect), Path::Stream, "list"),
             (Some(Hidden), "all", (Host, Open), (Host, Open), Path::Stream, "namespace"),
             (Some(Unwatched), "all", (Host, Open), (Host, Open), Path::Stream, "pidfd"),
+            (Some(Unwatched), "all", (Cuda, Withheld), (Cuda, Open), Path::DeviceRelay, "pidfd"),
             (None, "all", (Cuda, Withheld), (Cuda, Open), Path::Stream, "TCP"),
             (Some(SameProcess), "all", (Cuda, Open), (Host, Open), Path::LocalCopy, ""),
             (
@@ -316,6 +333,8 @@ mod tests {
                 closeness,
                 allowed: allowed.parse().unwrap(),
                 is_cma_denied: false,
+                detour: None,
+                has_host_relay: true,
             };
             let end = |(memory, exposure)| End { memory, exposure };
             let route = reach.rendezvous(end(sender), end(receiver));

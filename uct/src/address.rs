@@ -9,7 +9,7 @@ use tagwire_ucs::memory::Span;
 use tagwire_ucs::{Error, Result};
 
 /// The version of the address format and of everything that workers send each other.
-pub const WIRE_VERSION: u16 = 1;
+pub const WIRE_VERSION: u16 = 2;
 
 const MAGIC: [u8; 2] = *b"TW";
 const TEXT_PREFIX: &str = "tagwire:";
@@ -18,6 +18,19 @@ const SOCKET_LENGTH: usize = 16 + 2;
 
 /// What a peer must know to be let in.
 pub(crate) type Secret = [u8; 16];
+
+/// Whether a worker takes shared-memory links.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Shm {
+    Off,
+    On,
+    /// Its settings allow them, but its system does not.
+    Refused,
+}
+
+impl Shm {
+    const ALL: [Self; 3] = [Self::Off, Self::On, Self::Refused];
+}
 
 /// The identity of a worker: random, and the same in every process.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,7 +72,7 @@ impl fmt::Debug for WorkerId {
 pub struct Address {
     id: WorkerId,
     pub(crate) secret: Secret,
-    pub(crate) has_shm: bool,
+    pub(crate) shm: Shm,
     sockets: Vec<SocketAddr>,
 }
 
@@ -87,14 +100,14 @@ impl Address {
                 Self::MAX_SOCKETS
             )));
         }
-        Ok(Self { has_shm: false, sockets: sockets.to_vec(), ..*self })
+        Ok(Self { shm: Shm::Off, sockets: sockets.to_vec(), ..*self })
     }
 
     /// The address as bytes, which carry their own length.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = MAGIC.to_vec();
         bytes.extend(WIRE_VERSION.to_le_bytes());
-        bytes.extend([self.has_shm as u8, self.sockets.len() as u8]);
+        bytes.extend([self.shm as u8, self.sockets.len() as u8]);
         bytes.extend(self.id.to_bits().to_le_bytes());
         bytes.extend(self.secret);
         for socket in &self.sockets {
@@ -120,7 +133,7 @@ impl Address {
             let ip = Ipv6Addr::from(rest.read::<[u8; 16]>()?).to_canonical();
             Some(SocketAddr::new(ip, u16::from_le_bytes(rest.read()?)))
         });
-        Ok(Self { id, secret, has_shm: prefix[4] == 1, sockets: sockets.collect() })
+        Ok(Self { id, secret, shm: Shm::ALL[usize::from(prefix[4])], sockets: sockets.collect() })
     }
 
     /// The length of the address that starts with `prefix`.
@@ -133,7 +146,10 @@ impl Address {
             )));
         }
         let sockets = usize::from(prefix[5]);
-        if prefix[..2] != MAGIC || prefix[4] > 1 || sockets > Self::MAX_SOCKETS {
+        if prefix[..2] != MAGIC
+            || usize::from(prefix[4]) >= Shm::ALL.len()
+            || sockets > Self::MAX_SOCKETS
+        {
             return Err(not_an_address());
         }
         Ok(FIXED_LENGTH + sockets * SOCKET_LENGTH)
@@ -142,7 +158,7 @@ impl Address {
     /// A fresh identity and secret, listening nowhere.
     pub(crate) fn random() -> Result<Self> {
         let id = NonZeroU64::MIN | u64::from_le_bytes(random()?);
-        Ok(Self { id: WorkerId(id), secret: random()?, has_shm: false, sockets: Vec::new() })
+        Ok(Self { id: WorkerId(id), secret: random()?, shm: Shm::Off, sockets: Vec::new() })
     }
 }
 
@@ -185,7 +201,7 @@ impl fmt::Debug for Address {
         let mut fields = f.debug_struct("Address");
         fields
             .field("id", &self.id)
-            .field("shm", &self.has_shm)
+            .field("shm", &self.shm)
             .field("tcp", &self.sockets)
             .finish_non_exhaustive()
     }

@@ -66,7 +66,7 @@ impl Attachment {
         self.0.get().map(|(socket, _)| socket)
     }
 
-    /// Absent where the kernel gives no pidfd.
+    /// Absent where neither a pidfd nor `/proc` shows it.
     pub(crate) fn process(&self) -> Option<&Arc<Process>> {
         self.0.get()?.1.as_ref()
     }

@@ -35,6 +35,8 @@ pub struct LinkInfo {
     pub max_bulk: usize,
     /// Present if the peer is on this host.
     pub neighbour: Option<Neighbour>,
+    /// Why it is TCP, if the system refused either side shared memory.
+    pub detour: Option<&'static str>,
 }
 
 pub(crate) struct Link {
@@ -51,7 +53,7 @@ pub(crate) enum State {
     Shm(ShmLink),
     Tcp(Box<TcpLink>),
     Dialling(Box<Dial>),
-    Ended { was_delivered: bool, written: u64 },
+    Ended { was_delivered: bool, written: u64, mark: u64 },
 }
 
 impl Link {
@@ -69,20 +71,23 @@ impl Link {
         if let State::Dialling(dial) = &self.state { Some(dial) } else { None }
     }
 
-    pub(crate) fn info(&self) -> LinkInfo {
+    pub(crate) fn info(&self, detour: Option<&'static str>) -> LinkInfo {
         let (transport, max_body, max_bulk, neighbour) = match &self.state {
             State::Shm(link) => {
                 (link.transport(), link.max_body(), link.max_bulk(), Some(link.neighbour()))
             }
             _ => (Transport::Tcp, framing::MAX_BODY, framing::MAX_BULK, None),
         };
-        LinkInfo { remote: self.remote, transport, max_body, max_bulk, neighbour }
+        let detour = detour.filter(|_| neighbour.is_none());
+        LinkInfo { remote: self.remote, transport, max_body, max_bulk, neighbour, detour }
     }
 }
 
 /// Why a link ends.
 pub(crate) enum Fault {
     Closed,
+    /// The peer could not take our shared memory.
+    Unmapped,
     Silent(std::time::Duration),
     Broken(io::Error),
     Refused(Error),
@@ -95,6 +100,11 @@ impl Fault {
         };
         match self {
             Self::Closed => lost(&"it exited, or closed the link by force"),
+            Self::Unmapped => {
+                let why =
+                    "it cannot map our shared memory, and gives the cause on its standard error";
+                Error::new(ErrorKind::Unreachable, format!("cannot reach worker {remote}: {why}"))
+            }
             Self::Silent(timeout) => lost(&silence::explain(timeout)),
             Self::Broken(error) => lost(&error),
             Self::Refused(error) => error,

@@ -25,11 +25,11 @@ pub struct Neighbour {
 pub enum Closeness {
     /// It is this process.
     SameProcess,
-    /// We hold its pidfd, and it has a PID in our namespace.
+    /// We would learn of its exit, and it has a PID in our namespace.
     Visible,
-    /// We hold its pidfd, but it has no PID in our namespace.
+    /// We would learn of its exit, but it has no PID in our namespace.
     Hidden,
-    /// We would not learn of its exit, so we can lend it nothing.
+    /// We would learn only that its socket has closed, so we can lend it nothing.
     Unwatched,
 }
 
@@ -84,11 +84,19 @@ impl Neighbour {
 
     /// The shared host memory through which `side` relays pieces of its messages.
     ///
+    /// The first call maps it. If that fails, so does every later one.
+    ///
     /// # Safety
     /// The region must not be used after this neighbour is dropped.
-    pub unsafe fn relay(&self, side: Side) -> Region {
+    pub unsafe fn relay(&self, side: Side) -> Option<Region> {
         // SAFETY: we hold a clone of the segment.
         unsafe { self.segment.relay(side) }
+    }
+
+    /// False once it is known that there is no [relay area](Self::relay).
+    #[inline]
+    pub fn may_relay(&self) -> bool {
+        self.segment.may_relay()
     }
 
     pub(crate) fn new(segment: Segment, attachment: Arc<Attachment>) -> Self {

@@ -151,7 +151,8 @@ fn net_devices(text: &str) -> Result<Option<Vec<String>>> {
     }
     let mut names = list.names.clone();
     if list.excludes {
-        names = local_addresses(&[])?.into_iter().map(|(name, _)| name).collect();
+        names =
+            local_addresses(&[]).unwrap_or_default().into_iter().map(|(name, _)| name).collect();
         names.retain(|name| list.allows(&[name]));
         if names.is_empty() && list.allows(&["lo"]) {
             names.push("lo".into());

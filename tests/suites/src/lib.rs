@@ -27,6 +27,7 @@ pub mod gpu;
 mod in_flight;
 mod rank;
 mod runner;
+pub mod sandbox;
 mod variant;
 
 pub use bytes::{assert_holds, assert_same, pattern, read, write};

@@ -23,6 +23,7 @@ pub(super) struct Peer {
     pub(super) remote: WorkerId,
     pub(super) partner: PartnerId,
     pub(super) transport: Transport,
+    detour: Option<&'static str>,
     pub(super) eager_limit: usize,
     pub(super) max_bulk: usize,
 
@@ -127,6 +128,7 @@ impl Peer {
             remote: info.remote,
             partner,
             transport: info.transport,
+            detour: info.detour,
             eager_limit: path::eager_limit(info.transport),
             max_bulk: info.max_bulk,
             credit: ALLOWANCE,
@@ -160,7 +162,14 @@ impl Peer {
 
     pub(super) fn reach(&self, allowed: Transports) -> Reach {
         let closeness = self.neighbour.as_ref().map(Neighbour::closeness);
-        Reach { transport: self.transport, closeness, allowed, is_cma_denied: self.is_read_denied }
+        Reach {
+            transport: self.transport,
+            closeness,
+            allowed,
+            is_cma_denied: self.is_read_denied,
+            detour: self.detour,
+            has_host_relay: self.neighbour.as_ref().is_some_and(Neighbour::may_relay),
+        }
     }
 
     #[inline(always)]

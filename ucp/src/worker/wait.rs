@@ -170,6 +170,7 @@ impl<M: Mode> Worker<M> {
     pub(crate) fn poll(&self, launch: Launch, waker: &Waker) -> bool {
         let Launch::Flying(token) = launch else { return true };
         let (worked, mut kept) = (self.progress(), Some(waker.clone()));
+        let mut is_unwatched = false;
         let (is_over, is_asleep) = self.enter(|state| {
             if state.is_over(token) {
                 state.sleepers.idle_polls = 0;
@@ -179,14 +180,21 @@ impl<M: Mode> Worker<M> {
             let idle_polls = &mut state.sleepers.idle_polls;
             *idle_polls = if worked { 0 } else { idle_polls.saturating_add(1) };
             let is_tired = *idle_polls > TASK_SPINS && state.may_sleep();
-            // If the helper cannot start, the task polls without pause, which is slow but right.
-            let is_asleep =
-                is_tired && state.sleepers.watch(&state.engine).is_ok() && state.engine.arm();
+            is_unwatched = is_tired && state.sleepers.watch(&state.engine).is_err();
+            if is_unwatched {
+                state.sleepers.idle_polls = 0;
+            }
+            let is_asleep = is_tired && !is_unwatched && state.engine.arm();
             if !is_asleep {
                 state.sleepers.expect_poll();
             }
             (false, is_asleep)
         });
+        if is_unwatched {
+            // Without the helper, nothing would wake the task. It keeps polling, and holds up its
+            // executor for a moment now and then, so as not to take a whole core.
+            self.sleep(Some(Instant::now() + LOST_SLICE), &mut || false);
+        }
         if !is_over && !is_asleep {
             waker.wake_by_ref();
         }

@@ -6,15 +6,22 @@ use std::num::NonZeroUsize;
 use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
 
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+use nix::sys::mman::{MRemapFlags, MapFlags, ProtFlags, mmap, mmap_anonymous, mremap, munmap};
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::stat::fstat;
 
-/// A mapping of a whole memfd that can never shrink, so that no access to it raises `SIGBUS`.
+const ACCESS: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
+
+/// A mapping of memory that can never shrink, so that no access to it raises `SIGBUS`.
 #[derive(Debug)]
 pub struct Mapping {
     start: NonNull<libc::c_void>,
     length: usize,
+    /// The bytes of the memfd that lie beyond the mapping.
+    reserve: usize,
 }
 
 // SAFETY: it only owns an address range, and hands out raw pointers.
@@ -24,23 +31,55 @@ unsafe impl Sync for Mapping {}
 
 impl Mapping {
     /// Makes `length` zero bytes, and the descriptor by which another process can map them.
-    pub fn create(length: usize) -> io::Result<(Self, OwnedFd)> {
+    ///
+    /// Behind them are `reserve` more for [`Self::with_reserve`], if `RLIMIT_FSIZE` allows.
+    pub fn create(length: usize, reserve: usize) -> io::Result<(Self, OwnedFd)> {
+        // The limit binds a memfd too, and going past it raises `SIGXFSZ`.
+        let most = getrlimit(Resource::RLIMIT_FSIZE).map_or(u64::MAX, |(soft, _)| soft);
+        let fits = |reserve: &usize| (length + reserve) as u64 <= most;
+        let reserve = [reserve, 0].into_iter().find(fits).ok_or(Errno::EFBIG)?;
         let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
         let file = File::from(memfd_create("tagwire", flags)?);
-        file.set_len(length as u64)?;
+        file.set_len((length + reserve) as u64)?;
         let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
         fcntl(&file, FcntlArg::F_ADD_SEALS(seals))?;
-        Ok((Self::map(&file, length)?, file.into()))
+        Ok((Self::map(&file, length, reserve)?, file.into()))
     }
 
-    /// Maps a descriptor that a peer sent, if it is a sealed memfd of exactly `length` bytes.
-    pub fn open(descriptor: OwnedFd, length: usize) -> io::Result<Self> {
+    /// Maps a descriptor that a peer sent, if [`Self::create`] could have made it of these sizes.
+    pub fn open(descriptor: OwnedFd, length: usize, reserve: usize) -> io::Result<Self> {
         let file = File::from(descriptor);
         let seals = SealFlag::from_bits_truncate(fcntl(&file, FcntlArg::F_GET_SEALS)?);
-        if !seals.contains(SealFlag::F_SEAL_SHRINK) || file.metadata()?.len() != length as u64 {
-            return Err(io::ErrorKind::InvalidData.into());
+        let size = fstat(&file)?.st_size as u64;
+        match [reserve, 0].into_iter().find(|reserve| (length + reserve) as u64 == size) {
+            Some(reserve) if seals.contains(SealFlag::F_SEAL_SHRINK) => {
+                Self::map(&file, length, reserve)
+            }
+            _ => Err(io::ErrorKind::InvalidData.into()),
         }
-        Self::map(&file, length)
+    }
+
+    /// Makes `length` zero bytes for this process alone, with no descriptor.
+    pub fn private(length: usize) -> io::Result<Self> {
+        // SAFETY: the kernel picks an unused address.
+        let start = unsafe { mmap_anonymous(None, size(length)?, ACCESS, MapFlags::MAP_PRIVATE) }?;
+        Ok(Self { start, length, reserve: 0 })
+    }
+
+    /// Whether [`Self::with_reserve`] has anything to map.
+    pub fn has_reserve(&self) -> bool {
+        self.reserve > 0
+    }
+
+    /// Maps the same bytes again, and the reserve behind them. It needs no descriptor.
+    pub fn with_reserve(&self) -> io::Result<Self> {
+        if !self.has_reserve() {
+            return Err(Errno::EFBIG.into());
+        }
+        let length = self.length + self.reserve;
+        // SAFETY: with an old size of zero, the kernel leaves our mapping alone and makes another.
+        let start = unsafe { mremap(self.start, 0, length, MRemapFlags::MREMAP_MAYMOVE, None) }?;
+        Ok(Self { start, length, reserve: 0 })
     }
 
     /// The first byte's address, which is page-aligned.
@@ -49,13 +88,15 @@ impl Mapping {
         self.start.as_ptr().cast()
     }
 
-    fn map(file: &File, length: usize) -> io::Result<Self> {
-        let size = NonZeroUsize::new(length).ok_or(io::ErrorKind::InvalidInput)?;
-        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+    fn map(file: &File, length: usize, reserve: usize) -> io::Result<Self> {
         // SAFETY: the kernel picks an unused address.
-        let start = unsafe { mmap(None, size, access, MapFlags::MAP_SHARED, file, 0) }?;
-        Ok(Self { start, length })
+        let start = unsafe { mmap(None, size(length)?, ACCESS, MapFlags::MAP_SHARED, file, 0) }?;
+        Ok(Self { start, length, reserve })
     }
+}
+
+fn size(length: usize) -> io::Result<NonZeroUsize> {
+    Ok(NonZeroUsize::new(length).ok_or(io::ErrorKind::InvalidInput)?)
 }
 
 impl Drop for Mapping {

@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod fork;
+mod life;
 mod mapping;
 mod process;
 pub mod ptracer;
@@ -10,4 +11,4 @@ mod wait;
 
 pub use mapping::Mapping;
 pub use process::Process;
-pub use wait::wait_readable;
+pub use wait::{has_event, wait_readable};

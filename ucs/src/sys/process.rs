@@ -1,19 +1,18 @@
 //! Another process on this host: whether it lives, and copies to and from its memory.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{getsockopt, sockopt};
 
+use super::life::Life;
 use crate::memory::Region;
 
-/// A process, held by a pidfd so that a reused PID is never mistaken for it.
+/// A process, held by a descriptor so that a reused PID is never mistaken for it.
 #[derive(Debug)]
 pub struct Process {
     pid: libc::pid_t,
-    pidfd: OwnedFd,
+    life: Life,
     is_ours: bool,
 }
 
@@ -22,18 +21,11 @@ impl Process {
     ///
     /// The PID is 0 if the process is outside our PID namespace.
     pub fn behind(socket: BorrowedFd<'_>, pid: libc::pid_t) -> io::Result<Self> {
-        let pidfd = match getsockopt(&socket, sockopt::PeerPidfd) {
-            // Before Linux 6.5. If the socket is still open afterwards, the PID had not been reused.
-            Err(Errno::ENOPROTOOPT) => {
-                let pidfd = open_pidfd(pid)?;
-                if has_event(&mut [PollFd::new(socket, PollFlags::empty())]) {
-                    return Err(Errno::ESRCH.into());
-                }
-                pidfd
-            }
-            pidfd => pidfd?,
-        };
-        Ok(Self { pid, pidfd, is_ours: pid == nix::unistd::getpid().as_raw() })
+        Ok(Self {
+            pid,
+            life: Life::behind(socket, pid)?,
+            is_ours: pid == nix::unistd::getpid().as_raw(),
+        })
     }
 
     /// Its PID in our namespace, or 0.
@@ -53,7 +45,12 @@ impl Process {
 
     /// Whether all its threads have ended.
     pub fn has_exited(&self) -> bool {
-        has_event(&mut [PollFd::new(self.pidfd.as_fd(), PollFlags::POLLIN)])
+        self.life.is_over().unwrap_or(false)
+    }
+
+    /// Readable once the process has exited. Where there is none, ask [`Self::has_exited`] at times.
+    pub fn pidfd(&self) -> Option<BorrowedFd<'_>> {
+        self.life.pidfd()
     }
 
     /// Fills the host region `local` from `address` in whichever process has the PID: see
@@ -73,8 +70,7 @@ impl Process {
     /// Whether the PID still names the program that holds `socket` open. An exit frees the PID for
     /// a stranger; an `exec` keeps the PID but closes the socket.
     pub fn is_unchanged(&self, socket: BorrowedFd<'_>) -> bool {
-        let exit = PollFd::new(self.pidfd.as_fd(), PollFlags::POLLIN);
-        !has_event(&mut [exit, PollFd::new(socket, PollFlags::empty())])
+        !self.life.is_over_or_closed(socket).unwrap_or(true)
     }
 
     fn copy(&self, call: CrossCopy, mut address: u64, mut local: Region) -> io::Result<()> {
@@ -92,13 +88,6 @@ impl Process {
     }
 }
 
-impl AsFd for Process {
-    /// Readable once the process has exited.
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.pidfd.as_fd()
-    }
-}
-
 type CrossCopy = unsafe extern "C" fn(
     libc::pid_t,
     *const libc::iovec,
@@ -107,20 +96,3 @@ type CrossCopy = unsafe extern "C" fn(
     libc::c_ulong,
     libc::c_ulong,
 ) -> isize;
-
-fn open_pidfd(pid: libc::pid_t) -> io::Result<OwnedFd> {
-    // SAFETY: the call takes no pointers, and a descriptor that it returns is new and ours.
-    unsafe {
-        let descriptor = Errno::result(libc::syscall(libc::SYS_pidfd_open, pid, 0))?;
-        Ok(OwnedFd::from_raw_fd(descriptor as i32))
-    }
-}
-
-fn has_event(descriptors: &mut [PollFd<'_>]) -> bool {
-    loop {
-        match poll(descriptors, PollTimeout::ZERO) {
-            Err(Errno::EINTR) => {}
-            ready => return ready.is_ok_and(|count| count > 0),
-        }
-    }
-}

@@ -29,6 +29,7 @@ impl Interface {
         self.drop_silent_guests();
         let timeout = self.config.link_timeout;
         let mut opened = false;
+        self.has_polled_process = false;
         for id in (0..self.links.capacity() as u32).map(LinkId) {
             match self.links.get_mut(id.index()).map(|link| &mut link.state) {
                 Some(State::Tcp(link)) => {
@@ -36,6 +37,12 @@ impl Interface {
                     self.faulty.extend(is_lost.then_some((id, Fault::Silent(timeout))));
                 }
                 Some(State::Dialling(_)) => opened |= self.advance_dial(id, sink),
+                Some(State::Shm(link))
+                    if link.attachment().process().is_some_and(|it| it.pidfd().is_none()) =>
+                {
+                    self.has_polled_process = true;
+                    self.check_process(id);
+                }
                 _ => {}
             }
         }

@@ -3,6 +3,7 @@
 mod accept;
 mod connect;
 mod conversation;
+mod listen;
 mod loss;
 mod news;
 mod poller;
@@ -18,7 +19,7 @@ use mio::net::{TcpListener, UnixListener, UnixStream};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 use tagwire_ucs::Result;
-use tagwire_ucs::config::{Config, Transport};
+use tagwire_ucs::config::Config;
 use tagwire_ucs::sys::Process;
 
 use self::conversation::Conversation;
@@ -26,7 +27,7 @@ use self::poller::{Event, Poller, Source};
 use self::progress::Pace;
 use self::sleep::Sleep;
 use crate::link::{Fault, Link, State};
-use crate::{Address, Frame, LinkId, Sent, WorkerId, shm, tcp};
+use crate::{Address, Frame, LinkId, Sent, WorkerId, tcp};
 
 /// One worker's door to every transport.
 ///
@@ -55,13 +56,17 @@ pub struct Interface {
     config: Config,
     unix_listener: Option<UnixListener>,
     tcp_listeners: Vec<TcpListener>,
-    /// Callers on this host that have not been admitted, in the order they came.
-    unix_guests: Vec<UnixStream>,
+    /// Why callers on this host must use TCP, if the system refuses us shared memory.
+    detour: Option<&'static str>,
+    /// Callers on this host that have not been admitted, and when they came, in that order.
+    unix_guests: Vec<(UnixStream, Instant)>,
     tcp_guests: Slab<tcp::Guest>,
     /// Our own shared-memory links whose hello has not been sent.
     calling: Vec<LinkId>,
-    /// One pidfd serves all links to a process.
+    /// One descriptor serves all links to a process.
     processes: FxHashMap<i32, Weak<Process>>,
+    /// Whether one of them has no pidfd, so that no event reports its exit.
+    has_polled_process: bool,
     /// Whether a caller is waiting because we are short of descriptors or memory.
     is_stalled: bool,
     next_liveness_check: Instant,
@@ -70,19 +75,7 @@ pub struct Interface {
 impl Interface {
     /// Makes a new identity and listens for peers on the transports that `config` allows.
     pub fn new(config: &Config) -> Result<Self> {
-        let poller = Poller::new()?;
-        let mut address = Address::random()?;
-        let allows = |transport| config.transports.contains(transport);
-        let tcp =
-            if allows(Transport::Tcp) { tcp::listen(&config.net_devices)? } else { Vec::new() };
-        let (tcp_listeners, sockets): (Vec<_>, Vec<_>) = tcp.into_iter().unzip();
-        let unix_listener =
-            allows(Transport::Shm).then(|| shm::listen(address.id())).transpose()?;
-        tcp_listeners.iter().try_for_each(|listener| poller.watch(listener, Source::Door))?;
-        unix_listener.iter().try_for_each(|listener| poller.watch(listener, Source::Door))?;
-        address = address.via(&sockets)?;
-        address.has_shm = unix_listener.is_some();
-        Ok(Self {
+        let mut interface = Self {
             links: Slab::new(),
             active: Vec::new(),
             unflushed: Vec::new(),
@@ -95,18 +88,22 @@ impl Interface {
             sleep: Sleep::default(),
             events: Vec::new(),
             scratch: Vec::new(),
-            poller,
-            address,
+            poller: Poller::new()?,
+            address: Address::random()?,
             config: config.clone(),
-            unix_listener,
-            tcp_listeners,
+            unix_listener: None,
+            tcp_listeners: Vec::new(),
+            detour: None,
             unix_guests: Vec::new(),
             tcp_guests: Slab::new(),
             calling: Vec::new(),
             processes: FxHashMap::default(),
+            has_polled_process: false,
             is_stalled: false,
             next_liveness_check: Instant::now(),
-        })
+        };
+        interface.listen()?;
+        Ok(interface)
     }
 
     /// How peers reach us.
@@ -167,7 +164,11 @@ impl Interface {
 
     /// The mark after the last frame that was sent and that a flush answers for.
     pub fn mark(&self, id: LinkId) -> u64 {
-        if let State::Tcp(link) = &self.links[id.index()].state { link.vital_end() } else { 0 }
+        match &self.links[id.index()].state {
+            State::Tcp(link) => link.vital_end(),
+            State::Ended { mark, .. } => *mark,
+            _ => 0,
+        }
     }
 
     /// Whether all that was sent is with the peer's host, so that it arrives even if we now exit.
@@ -187,10 +188,10 @@ impl Interface {
 
     /// Ends a link at once, without telling the [`Sink`](crate::Sink).
     pub fn end(&mut self, id: LinkId) {
-        let written = self.written(id);
+        let (written, mark) = (self.written(id), self.mark(id));
         let link = &mut self.links[id.index()];
         let state =
-            std::mem::replace(&mut link.state, State::Ended { was_delivered: true, written });
+            std::mem::replace(&mut link.state, State::Ended { was_delivered: true, written, mark });
         // A forked child may hold these sockets too, so closing ours would not be enough.
         let was_delivered = match state {
             State::Shm(shm) => {
@@ -204,7 +205,7 @@ impl Interface {
                 let was_delivered = tcp.is_acknowledged(tcp.vital_end());
                 self.tcp_links -= 1;
                 self.poller.forget(&tcp.stream);
-                let _ = tcp.stream.shutdown(Shutdown::Both);
+                tcp.close();
                 was_delivered
             }
             State::Dialling(_) => {
@@ -213,7 +214,7 @@ impl Interface {
             }
             State::Ended { was_delivered, .. } => was_delivered,
         };
-        link.state = State::Ended { was_delivered, written };
+        link.state = State::Ended { was_delivered, written, mark };
         for list in [&mut self.active, &mut self.unflushed, &mut self.calling] {
             list.retain(|&other| other != id);
         }
@@ -232,15 +233,6 @@ impl Interface {
         }
     }
 
-    /// Turns away all later callers, even if a forked child holds our listeners.
-    pub fn stop_listening(&mut self) {
-        let unix = self.unix_listener.iter().map(AsFd::as_fd);
-        for listener in unix.chain(self.tcp_listeners.iter().map(AsFd::as_fd)) {
-            let _ = socket2::SockRef::from(&listener).shutdown(Shutdown::Both);
-        }
-        (self.unix_listener, self.tcp_listeners) = (None, Vec::new());
-    }
-
     fn insert(&mut self, remote: WorkerId, state: State) -> LinkId {
         self.tcp_links += usize::from(!matches!(state, State::Shm(_)));
         let link = Link { remote, state, is_active: true, was_busy: true, needs_flush: false };
@@ -257,6 +249,11 @@ impl Interface {
 
     fn has_tcp(&self) -> bool {
         self.tcp_links + self.tcp_guests.len() > 0
+    }
+
+    /// Whether a peer could be lost without any event.
+    fn needs_liveness_checks(&self) -> bool {
+        self.has_tcp() || self.has_polled_process
     }
 
     fn liveness_interval(&self) -> Duration {

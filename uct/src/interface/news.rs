@@ -2,7 +2,7 @@
 
 use super::Interface;
 use super::poller::{Event, Source};
-use crate::link::{Fault, State};
+use crate::link::State;
 use crate::{LinkId, Sink};
 
 impl Interface {
@@ -29,9 +29,7 @@ impl Interface {
     fn handle_link_event(&mut self, id: LinkId, event: Event, sink: &mut impl Sink) -> bool {
         match self.links.get_mut(id.index()).map(|link| &mut link.state) {
             Some(State::Shm(link)) => {
-                if link.has_hung_up() {
-                    self.faulty.push((id, Fault::Closed));
-                }
+                self.faulty.extend(link.hang_up().map(|fault| (id, fault)));
                 // The bell has spent our ticket, so this counts as work even if the ring is empty.
                 self.poll(id, sink);
                 true

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use tagwire_ucs::sys::has_event;
 use tagwire_ucs::{Error, Result};
 
 use crate::LinkId;
@@ -69,7 +70,12 @@ impl Poller {
             TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK,
         );
         let timer = timer.map_err(|error| Error::system("make a timer", error))?;
-        let poller = Self { poll, events: Events::with_capacity(128), timer, deadline: None };
+        // Later failures of these calls could not be reported, and a wait would never end.
+        timer.unset().map_err(|error| Error::system("set a timer", error))?;
+        has_event(&mut []).map_err(|error| Error::system("wait with ppoll", error))?;
+        let mut poller = Self { poll, events: Events::with_capacity(128), timer, deadline: None };
+        let polled = poller.poll.poll(&mut poller.events, Some(Duration::ZERO));
+        polled.map_err(|error| Error::system("wait on an epoll set", error))?;
         poller.watch(&poller.timer, Source::Timer)?;
         Ok(poller)
     }

@@ -185,7 +185,7 @@ impl Interface {
             self.park_quiet_links();
             worked |= self.retry_calls() | (self.is_stalled && self.answer_door(sink));
         }
-        if self.has_tcp() && now >= self.next_liveness_check {
+        if self.needs_liveness_checks() && now >= self.next_liveness_check {
             self.next_liveness_check = now + self.liveness_interval();
             worked |= self.check_liveness(sink);
         }

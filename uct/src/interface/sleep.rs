@@ -61,7 +61,7 @@ impl Interface {
     /// Has a sleeper woken for the first thing that no descriptor reports.
     pub(super) fn set_alarm(&mut self, now: Instant) {
         let retry = (self.is_stalled || !self.calling.is_empty()).then(|| now + RETRY);
-        let liveness = self.has_tcp().then_some(self.next_liveness_check);
+        let liveness = self.needs_liveness_checks().then_some(self.next_liveness_check);
         if let Some(due) = [self.sleep.second_look, retry, liveness].into_iter().flatten().min() {
             self.poller.wake_by(due);
         }

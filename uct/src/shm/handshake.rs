@@ -12,11 +12,15 @@ use subtle::ConstantTimeEq;
 use tagwire_ucs::sys::socket;
 use tagwire_ucs::{Error, Result};
 
-use super::Segment;
+use super::{Obstacle, Segment, memory_error};
 use crate::address::Secret;
 use crate::{Address, WorkerId};
 
-/// The only message, sent with the memfd.
+/// The bytes that follow the hello: one wakes a sleeper, and the other ends the link.
+pub(super) const RING: u8 = 1;
+pub(super) const CANNOT_MAP: u8 = 2;
+
+/// The first message, sent with the memfd.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Hello {
@@ -38,40 +42,80 @@ pub(crate) enum Dialled {
 pub(crate) enum Admission {
     Admitted(WorkerId, Segment),
     Waiting,
+    /// It is no caller of ours.
     Refused,
+    /// The fault is ours, and its hello is still there.
+    Unmappable(Error),
 }
 
 pub(crate) fn listen(id: WorkerId) -> Result<UnixListener> {
     name(id)
         .and_then(|name| UnixListener::bind_addr(&name))
+        // The kernel would take in callers that we could never reach.
+        .and_then(|listener| {
+            listener.accept().err().filter(socket::is_refusal).map_or(Ok(listener), Err)
+        })
         .map_err(|error| Error::system("listen on a Unix socket", error))
 }
 
-pub(crate) fn dial(id: WorkerId) -> Result<Dialled> {
-    match name(id).and_then(|name| UnixStream::connect_addr(&name)) {
-        Ok(stream) if peer_pid(&stream).is_some() => Ok(Dialled::Connected(stream)),
-        Ok(_) => Ok(Dialled::Absent),
-        Err(error) => match error.kind() {
-            ErrorKind::WouldBlock => Ok(Dialled::Busy),
-            ErrorKind::ConnectionRefused | ErrorKind::PermissionDenied => Ok(Dialled::Absent),
-            _ => Err(Error::system("connect a Unix socket", error)),
-        },
+/// Calls our own `listener` and admits the call.
+///
+/// A caller never waits for a reply, so a worker that could not take its memory must not invite it.
+pub(crate) fn rehearse(listener: &UnixListener, local: &Address) -> Result<(), Obstacle> {
+    let Dialled::Connected(ours) = dial(local.id()).map_err(Obstacle::socket)? else {
+        let cause = io::Error::from(ErrorKind::ConnectionRefused);
+        return Err(Obstacle::socket(Error::system("connect a Unix socket", cause)));
+    };
+    let (segment, memory) =
+        Segment::create(super::ring_bytes(usize::MAX)).map_err(Obstacle::memory)?;
+    let sent = Greeting::new(local.id(), local, &segment, memory).try_send(&ours);
+    if !sent.map_err(|error| Obstacle::passing(Error::system("send a descriptor", error)))? {
+        return Ok(());
     }
+    loop {
+        let accepted =
+            listener.accept().map_err(|error| Error::system("accept a connection", error));
+        match admit(&accepted.map_err(Obstacle::socket)?.0, local) {
+            Ok(Admission::Admitted(..)) => return Ok(()),
+            Ok(Admission::Unmappable(error)) | Err(error) => return Err(Obstacle::passing(error)),
+            // A stranger came first.
+            Ok(Admission::Waiting | Admission::Refused) => {}
+        }
+    }
+}
+
+pub(crate) fn dial(id: WorkerId) -> Result<Dialled> {
+    let dialled = name(id).and_then(|name| UnixStream::connect_addr(&name)).and_then(|stream| {
+        check_bell(&stream)?;
+        let is_ours = credentials(&stream)?.is_some();
+        Ok(if is_ours { Dialled::Connected(stream) } else { Dialled::Absent })
+    });
+    dialled.or_else(|error| match error.kind() {
+        ErrorKind::WouldBlock => Ok(Dialled::Busy),
+        ErrorKind::ConnectionRefused => Ok(Dialled::Absent),
+        _ => Err(Error::system("connect a Unix socket", error)),
+    })
+}
+
+/// Tells a caller that we cannot take its memory.
+pub(crate) fn turn_away(stream: &UnixStream) {
+    // A full socket has said so already, and a closed one has nobody to tell.
+    let _ = socket::send(stream, &[CANNOT_MAP]);
 }
 
 /// The PID at the other end as we see it, if that process runs as our user.
 pub(crate) fn peer_pid(stream: &UnixStream) -> Option<i32> {
-    let credentials = getsockopt(stream, sockopt::PeerCredentials).ok()?;
-    (credentials.uid() == nix::unistd::geteuid().as_raw()).then(|| credentials.pid())
+    credentials(stream).ok()?
 }
 
-/// Reads a caller's hello. An error means that we are short of something, and nothing was lost.
+/// Reads a caller's hello. An error means that we are short of descriptors, and nothing was lost.
 pub(crate) fn admit(mut stream: &UnixStream, local: &Address) -> Result<Admission> {
     let judge = |error: io::Error| match error.kind() {
         ErrorKind::WouldBlock => Ok(Admission::Waiting),
+        ErrorKind::ConnectionReset => Ok(Admission::Refused),
         _ => match Error::system("take a peer's shared memory", error) {
             error if error.kind() == tagwire_ucs::ErrorKind::Limit => Err(error),
-            _ => Ok(Admission::Refused),
+            error => Ok(Admission::Unmappable(error)),
         },
     };
     let mut hello = Hello::zeroed();
@@ -85,9 +129,15 @@ pub(crate) fn admit(mut stream: &UnixStream, local: &Address) -> Result<Admissio
     else {
         return Ok(Admission::Refused);
     };
-    Segment::open(descriptor, hello.ring_bytes as usize)
-        .and_then(|segment| stream.read_exact(bytemuck::bytes_of_mut(&mut hello)).map(|()| segment))
-        .map_or_else(judge, |segment| Ok(Admission::Admitted(remote, segment)))
+    match Segment::open(descriptor, hello.ring_bytes as usize) {
+        Ok(segment) => stream
+            .read_exact(bytemuck::bytes_of_mut(&mut hello))
+            .map_or_else(judge, |()| Ok(Admission::Admitted(remote, segment))),
+        Err(error) if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::InvalidInput) => {
+            Ok(Admission::Refused)
+        }
+        Err(error) => Ok(Admission::Unmappable(memory_error("map a peer's shared memory", error))),
+    }
 }
 
 /// A hello that is yet to be sent.
@@ -110,6 +160,17 @@ impl Greeting {
             sent => sent.map(|()| true),
         }
     }
+}
+
+fn credentials(stream: &UnixStream) -> io::Result<Option<i32>> {
+    let credentials = getsockopt(stream, sockopt::PeerCredentials)?;
+    Ok((credentials.uid() == nix::unistd::geteuid().as_raw()).then(|| credentials.pid()))
+}
+
+/// Fails if we may not make the calls that ring and hear the bell. No byte moves.
+fn check_bell(mut stream: &UnixStream) -> io::Result<()> {
+    let results = [socket::send(stream, &[]), stream.read(&mut [])];
+    results.into_iter().filter_map(io::Result::err).find(socket::is_refusal).map_or(Ok(()), Err)
 }
 
 fn name(id: WorkerId) -> io::Result<SocketAddr> {

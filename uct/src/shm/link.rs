@@ -1,6 +1,8 @@
 //! One end of a shared-memory link.
 
-use std::io::{ErrorKind, Read};
+use std::cell::Cell;
+use std::io::{self, ErrorKind, Read};
+use std::net::Shutdown;
 use std::sync::Arc;
 
 use mio::net::UnixStream;
@@ -10,10 +12,11 @@ use tagwire_ucs::config::Transport;
 use tagwire_ucs::sys::socket;
 
 use super::bell::Bell;
-use super::handshake::Greeting;
+use super::handshake::{CANNOT_MAP, Greeting, RING};
 use super::ring::{Reader, Writer};
 use super::{RingMemory, Segment, Side};
 use crate::cma::Attachment;
+use crate::link::Fault;
 use crate::{Address, Frame, LinkId, Neighbour, Sent, Sink, WorkerId};
 
 pub(crate) struct ShmLink {
@@ -29,6 +32,8 @@ pub(crate) struct ShmLink {
     attachment: Arc<Attachment>,
     /// In place of a socket, on a worker's link to itself: another thread or task may be asleep.
     own_bell: Option<EventFd>,
+    /// Why the bell could not be rung.
+    bell_error: Cell<Option<io::Error>>,
 }
 
 impl ShmLink {
@@ -43,20 +48,17 @@ impl ShmLink {
             wants_room: false,
             attachment: Arc::default(),
             own_bell: None,
+            bell_error: Cell::new(None),
         }
     }
 
     /// A worker's link to itself, which wakes the worker through `own_bell`.
-    pub(crate) fn looped(ring_bytes: usize, own_bell: EventFd) -> std::io::Result<Self> {
+    pub(crate) fn looped(ring_bytes: usize, own_bell: EventFd) -> io::Result<Self> {
         Ok(Self { own_bell: Some(own_bell), ..Self::new(Segment::looped(ring_bytes)?) })
     }
 
     /// A link that `from` has yet to offer to `to`.
-    pub(crate) fn calling(
-        from: WorkerId,
-        to: &Address,
-        ring_bytes: usize,
-    ) -> std::io::Result<Self> {
+    pub(crate) fn calling(from: WorkerId, to: &Address, ring_bytes: usize) -> io::Result<Self> {
         let (segment, memory) = Segment::create(ring_bytes)?;
         let greeting = Some(Box::new(Greeting::new(from, to, &segment, memory)));
         Ok(Self { greeting, ..Self::new(segment) })
@@ -124,22 +126,28 @@ impl ShmLink {
         self.bell.disarm(self.segment.ticket(Side::Ours));
     }
 
-    /// Empties the socket of rings of the bell. Returns whether the peer has closed it.
-    pub(crate) fn has_hung_up(&self) -> bool {
-        let Some(mut socket) = self.socket() else { return false };
+    /// Empties the socket of rings of the bell. Gives the reason if the link is over.
+    pub(crate) fn hang_up(&self) -> Option<Fault> {
+        if let Some(error) = self.bell_error.take() {
+            return Some(Fault::Broken(error));
+        }
+        let (mut socket, mut bytes) = (self.socket()?, [0; 256]);
         // More than the socket holds, so that a peer that never stops ringing cannot keep us here.
         for _ in 0..4096 {
-            match socket.read(&mut [0; 256]) {
-                Ok(0) => return true,
+            match socket.read(&mut bytes) {
+                Ok(0) => return Some(Fault::Closed),
+                Ok(_) if bytes[0] == CANNOT_MAP => return Some(Fault::Unmapped),
                 Ok(_) => {}
-                Err(error) => return error.kind() != ErrorKind::WouldBlock,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) if socket::is_closed(&error) => return Some(Fault::Closed),
+                Err(error) => return Some(Fault::Broken(error)),
             }
         }
-        false
+        None
     }
 
     /// Sends the hello if it is due. Returns whether the link is now usable.
-    pub(crate) fn greet(&mut self) -> std::io::Result<bool> {
+    pub(crate) fn greet(&mut self) -> io::Result<bool> {
         if let Some((greeting, socket)) = self.greeting.as_ref().zip(self.socket())
             && greeting.try_send(socket)?
         {
@@ -191,7 +199,14 @@ impl ShmLink {
     #[cold]
     fn ring_bell(&self) {
         // A full socket already holds a ring, and a closed one reports itself.
-        let _ = self.socket().map(|stream| socket::send(stream, &[1]));
+        if let Some(stream) = self.socket()
+            && let Err(error) = socket::send(stream, &[RING])
+            && !(error.kind() == ErrorKind::WouldBlock || socket::is_closed(&error))
+        {
+            // The peer would sleep for ever. This wakes both sides, and ends the link.
+            self.bell_error.set(Some(error));
+            let _ = stream.shutdown(Shutdown::Both);
+        }
         // Each write is an event, so the count is never read.
         let _ = self.own_bell.as_ref().map(|bell| bell.write(1));
     }

@@ -1,16 +1,20 @@
 //! Links between the workers of one host: two rings in a memfd, and a Unix socket.
 //!
 //! The socket passes the memfd, wakes a sleeping peer, and reports its end. A worker's link to
-//! itself is the same thing with one ring, and an eventfd for the socket.
+//! itself is the same thing with one ring in private memory, and an eventfd for the socket.
 
 pub mod bell;
 mod handshake;
 mod link;
+mod obstacle;
 pub mod ring;
 mod segment;
 
-pub(crate) use handshake::{Admission, Dialled, admit, dial, listen, peer_pid};
+pub(crate) use handshake::{
+    Admission, Dialled, admit, dial, listen, peer_pid, rehearse, turn_away,
+};
 pub(crate) use link::ShmLink;
+pub(crate) use obstacle::{Obstacle, memory_error};
 pub(crate) use segment::{LOAN_SLOTS, RELAY_BYTES};
 pub use segment::{RingMemory, Segment, Side};
 

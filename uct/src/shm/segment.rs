@@ -8,11 +8,14 @@
 //! | loans | 32 KiB | One word for each buffer that the side has on loan |
 //! | ring | chosen by the connector | The frames that the side writes |
 //! | relay | 4 MiB | Pieces of the side's messages to or from GPU memory |
+//!
+//! The relay areas take address space only once they are used. They are left out where
+//! `RLIMIT_FSIZE` is too low for them.
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use tagwire_ucs::memory::{MemoryType, Region, Span, cache};
 use tagwire_ucs::sys::Mapping;
@@ -36,6 +39,8 @@ const _: () = assert!(RINGS.is_multiple_of(PAGE) && RELAY_BYTES.is_multiple_of(P
 #[derive(Clone, Debug)]
 pub struct Segment {
     mapping: Arc<Mapping>,
+    /// What holds the relay areas, or nothing if mapping them failed.
+    relays: Arc<OnceLock<Option<Mapping>>>,
     ring_bytes: usize,
     ours: usize,
     theirs: usize,
@@ -53,19 +58,19 @@ pub enum Side {
 impl Segment {
     /// Makes a segment, and the descriptor for the other side.
     pub fn create(ring_bytes: usize) -> io::Result<(Self, OwnedFd)> {
-        let (mapping, descriptor) = Mapping::create(length(ring_bytes)?)?;
-        Ok((Self { mapping: Arc::new(mapping), ring_bytes, ours: 0, theirs: 1 }, descriptor))
+        let (mapping, descriptor) = Mapping::create(length(ring_bytes)?, 2 * RELAY_BYTES)?;
+        Ok((Self::new(mapping, ring_bytes, 0, 1), descriptor))
     }
 
     /// Maps the other side of a segment that a peer made.
     pub fn open(descriptor: OwnedFd, ring_bytes: usize) -> io::Result<Self> {
-        let mapping = Mapping::open(descriptor, length(ring_bytes)?)?;
-        Ok(Self { mapping: Arc::new(mapping), ring_bytes, ours: 1, theirs: 0 })
+        let mapping = Mapping::open(descriptor, length(ring_bytes)?, 2 * RELAY_BYTES)?;
+        Ok(Self::new(mapping, ring_bytes, 1, 0))
     }
 
     /// A segment whose two sides are one: what is written to it is read from it.
     pub(crate) fn looped(ring_bytes: usize) -> io::Result<Self> {
-        Ok(Self { theirs: 0, ..Self::create(ring_bytes)?.0 })
+        Ok(Self::new(Mapping::private(length(ring_bytes)?)?, ring_bytes, 0, 0))
     }
 
     /// The ring that `side` writes.
@@ -100,14 +105,26 @@ impl Segment {
         unsafe { AtomicU64::from_ptr(self.at(LOANS + word * 8).cast()) }
     }
 
-    /// The relay area of `side`.
+    /// The relay area of `side`, unless it cannot be mapped. Every call gives the same answer.
     ///
     /// # Safety
     /// The region must not be used once every clone of this segment is gone.
-    pub(crate) unsafe fn relay(&self, side: Side) -> Region {
-        let start = self.at(RINGS + 2 * self.ring_bytes + self.index(side) * RELAY_BYTES);
-        // SAFETY: the area lies in the mapping, which the caller keeps alive.
-        unsafe { Region::new(start, RELAY_BYTES, MemoryType::Host) }
+    pub(crate) unsafe fn relay(&self, side: Side) -> Option<Region> {
+        let (mapping, offset) = if self.is_looped() {
+            (self.relays.get_or_init(|| Mapping::private(RELAY_BYTES).ok()), 0)
+        } else {
+            let offset = RINGS + 2 * self.ring_bytes + self.index(side) * RELAY_BYTES;
+            (self.relays.get_or_init(|| self.mapping.with_reserve().ok()), offset)
+        };
+        let start = mapping.as_ref()?.as_ptr().wrapping_add(offset);
+        // SAFETY: the area lies in that mapping, which the caller keeps alive.
+        Some(unsafe { Region::new(start, RELAY_BYTES, MemoryType::Host) })
+    }
+
+    /// False once it is known that [`Self::relay`] gives nothing.
+    #[inline]
+    pub(crate) fn may_relay(&self) -> bool {
+        self.relays.get().map_or(self.is_looped() || self.mapping.has_reserve(), Option::is_some)
     }
 
     pub(crate) fn is_looped(&self) -> bool {
@@ -116,6 +133,10 @@ impl Segment {
 
     pub(crate) fn ring_bytes(&self) -> usize {
         self.ring_bytes
+    }
+
+    fn new(mapping: Mapping, ring_bytes: usize, ours: usize, theirs: usize) -> Self {
+        Self { mapping: Arc::new(mapping), relays: Arc::default(), ring_bytes, ours, theirs }
     }
 
     #[inline(always)]
@@ -129,11 +150,12 @@ impl Segment {
     }
 }
 
+/// The bytes before the relay areas.
 fn length(ring_bytes: usize) -> io::Result<usize> {
     if !ring_bytes.is_power_of_two() || !(PAGE..=16 << 20).contains(&ring_bytes) {
         return Err(io::ErrorKind::InvalidData.into());
     }
-    Ok(RINGS + 2 * (ring_bytes + RELAY_BYTES))
+    Ok(RINGS + 2 * ring_bytes)
 }
 
 /// One ring of a [`Segment`].

@@ -6,14 +6,17 @@ use std::time::Duration;
 
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
+use tagwire_ucs::sys::socket;
 use tagwire_ucs::{Error, Result};
 
-use super::handshake::{Challenge, Exchange, Hello, MAGIC, Proof, Prover, WELCOME, shorter};
+use super::TcpLink;
+use super::handshake::{Challenge, Exchange, Hello, Proof, Prover, WELCOME};
 use super::silence::{self, Silence};
-use crate::{Address, WorkerId, random};
+use crate::{Address, WorkerId};
 
-/// A listener drops a caller that is slow to speak, as we are if our user computes. So call again.
+/// How often we call again after a listener has dropped us, perhaps just as our hello came.
 const REDIALS: u8 = 3;
+const NOT_THIS_WORKER: &str = "what listens there is not this worker";
 
 pub(crate) struct Dial {
     from: WorkerId,
@@ -29,12 +32,13 @@ struct Attempt {
     exchange: Exchange,
     silence: Silence,
     redials: u8,
+    hello: Hello,
     stage: Stage,
 }
 
 enum Stage {
     Connecting,
-    Greeted(Hello),
+    Greeted,
     Proved,
 }
 
@@ -60,28 +64,30 @@ impl Dial {
         Ok(dial)
     }
 
-    /// Goes as far as it can. Gives the connection once the peer has welcomed us on it.
-    pub(crate) fn advance(&mut self, registry: &Registry) -> Result<Option<TcpStream>> {
+    /// Goes as far as it can. Gives the link once the peer has welcomed us.
+    pub(crate) fn advance(&mut self, registry: &Registry) -> Result<Option<TcpLink>> {
+        // A listener drops a caller that is slow to speak, as we are while our user computes. That
+        // uses up no redial, but for calls made within this one, whose hello we send at once.
+        let mut free_redials = self.attempts.len();
         let mut index = 0;
         while index < self.attempts.len() {
             // Only one attempt may give our proof, or the peer would see two links.
             let may_prove = !self.has_proved();
-            match self.attempts[index].advance(self.from, &self.to, self.timeout, may_prove) {
-                Ok(true) => return Ok(Some(self.attempts.swap_remove(index).exchange.stream)),
+            match self.attempts[index].advance(&self.to, self.timeout, may_prove) {
+                Ok(true) => return Ok(Some(self.attempts.swap_remove(index).exchange.into_link())),
                 Ok(false) => index += 1,
                 Err(error) => {
-                    let Attempt { socket, redials, .. } = self.attempts.swap_remove(index);
-                    let was_dropped = matches!(
-                        error.kind(),
-                        ErrorKind::UnexpectedEof
-                            | ErrorKind::ConnectionReset
-                            | ErrorKind::BrokenPipe
-                    );
+                    let Attempt { socket, mut redials, stage, .. } =
+                        self.attempts.swap_remove(index);
+                    let was_dropped = socket::is_closed(&error);
+                    if was_dropped && matches!(stage, Stage::Connecting) && free_redials > 0 {
+                        (free_redials, redials) = (free_redials - 1, redials + 1);
+                    }
                     match redials.checked_sub(1) {
                         Some(redials) if was_dropped => self.call(socket, redials, registry)?,
-                        _ if was_dropped => self
-                            .failures
-                            .push(format!("{socket}: what listens there is not this worker")),
+                        _ if was_dropped => {
+                            self.failures.push(format!("{socket}: {NOT_THIS_WORKER}"))
+                        }
                         _ => self.failures.push(format!("{socket}: {error}")),
                     }
                     index = 0;
@@ -108,7 +114,8 @@ impl Dial {
             Ok(Exchange::new(stream))
         });
         match connected.map_err(|error| Error::system("connect", error)) {
-            Ok(exchange) => self.attempts.push(Attempt {
+            Ok(mut exchange) => self.attempts.push(Attempt {
+                hello: Hello::new(self.from, &self.to, exchange.keep_alive(self.timeout))?,
                 socket,
                 exchange,
                 silence: Silence::new(),
@@ -124,38 +131,26 @@ impl Dial {
 
 impl Attempt {
     /// Returns whether we have been welcomed.
-    fn advance(
-        &mut self,
-        from: WorkerId,
-        to: &Address,
-        timeout: Duration,
-        may_prove: bool,
-    ) -> io::Result<bool> {
+    fn advance(&mut self, to: &Address, timeout: Duration, may_prove: bool) -> io::Result<bool> {
         let silent = || io::Error::other(silence::explain(timeout));
+        let hello = self.hello;
         if let Stage::Connecting = self.stage {
-            if let Some(error) = self.exchange.stream.take_error()? {
-                return Err(error);
+            // This finds a call that has failed or was dropped. No worker speaks first.
+            if self.exchange.receive::<u8>()?.is_some() {
+                return Err(io::Error::other(NOT_THIS_WORKER));
             }
-            if self.exchange.stream.peer_addr().is_err() {
-                return if self.silence.is_long(timeout) { Err(silent()) } else { Ok(false) };
+            match self.exchange.send(&hello) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    return if self.silence.is_long(timeout) { Err(silent()) } else { Ok(false) };
+                }
+                sent => sent?,
             }
-            let (timeout_seconds, nonce) =
-                (timeout.as_secs() as u32, random().map_err(io::Error::other)?);
-            let hello = Hello {
-                magic: MAGIC,
-                timeout_seconds,
-                from: from.to_bits(),
-                to: to.id().to_bits(),
-                nonce,
-            };
-            self.exchange.keep_alive(timeout)?;
-            self.exchange.send(&hello)?;
-            self.stage = Stage::Greeted(hello);
+            self.stage = Stage::Greeted;
         }
-        if self.silence.outlasts(&self.exchange.stream, timeout) {
+        if self.exchange.is_probed() && self.silence.outlasts(&self.exchange.stream, timeout) {
             return Err(silent());
         }
-        if let Stage::Greeted(hello) = self.stage
+        if let Stage::Greeted = self.stage
             && may_prove
             && let Some(challenge) = self.exchange.receive::<Challenge>()?
         {
@@ -169,7 +164,7 @@ impl Attempt {
                     "what listens there does not know the address's secret",
                 ));
             }
-            self.exchange.keep_alive(shorter(timeout, challenge.timeout_seconds))?;
+            self.exchange.agree(timeout, challenge.timeout_seconds);
             self.exchange.send(&Proof::new(&to.secret, Prover::Caller, &hello, &challenge))?;
             self.stage = Stage::Proved;
         }

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use bytemuck::Zeroable;
 use mio::net::TcpStream;
 
-use super::handshake::{Challenge, Exchange, Hello, MAGIC, Proof, Prover, WELCOME, shorter};
+use super::TcpLink;
+use super::handshake::{Challenge, Exchange, Hello, MAGIC, Proof, Prover, WELCOME};
 use crate::{Address, WorkerId, random};
 
 /// A caller that has not yet proved itself.
@@ -17,6 +18,8 @@ pub(crate) struct Guest {
     pub(crate) may_be_abandoned: bool,
     /// Who it says it is, and the proof that it owes us.
     expected: Option<(WorkerId, Proof)>,
+    /// The nonce of its hello, if that was signed with our secret.
+    ticket: Option<[u8; 16]>,
 }
 
 impl Guest {
@@ -26,6 +29,7 @@ impl Guest {
             arrived: Instant::now(),
             may_be_abandoned: false,
             expected: None,
+            ticket: None,
         }
     }
 
@@ -46,12 +50,12 @@ impl Guest {
                 .ok_or(ErrorKind::InvalidData)?;
             let nonce = random().map_err(io::Error::other)?;
             let mut challenge = Challenge {
-                timeout_seconds: timeout.as_secs() as u32,
+                timeout_seconds: self.exchange.agree(timeout, hello.timeout_seconds),
                 nonce,
                 proof: Proof::zeroed(),
             };
             challenge.proof = Proof::new(&local.secret, Prover::Listener, &hello, &challenge);
-            self.exchange.keep_alive(shorter(timeout, hello.timeout_seconds))?;
+            self.ticket = hello.is_signed_by(&local.secret).then_some(hello.nonce);
             self.exchange.send(&challenge)?;
             self.expected =
                 Some((remote, Proof::new(&local.secret, Prover::Caller, &hello, &challenge)));
@@ -69,9 +73,15 @@ impl Guest {
         }
     }
 
-    /// Whether it has named our worker. Such a caller may be computing, and is not timed out.
-    pub(crate) fn has_greeted(&self) -> bool {
-        self.expected.is_some()
+    /// Whether it has yet to show that it has our address. One that has may be computing, and is
+    /// never dropped.
+    pub(crate) fn is_stranger(&self) -> bool {
+        self.ticket.is_none()
+    }
+
+    /// Whether both sent one signed hello, which a real caller never does.
+    pub(crate) fn repeats(&self, other: &Self) -> bool {
+        self.ticket.is_some() && self.ticket == other.ticket
     }
 
     /// Who it says it is.
@@ -83,7 +93,7 @@ impl Guest {
         &mut self.exchange.stream
     }
 
-    pub(crate) fn into_stream(self) -> TcpStream {
-        self.exchange.stream
+    pub(crate) fn into_link(self) -> TcpLink {
+        self.exchange.into_link()
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! The caller sends a [`Hello`], the listener a [`Challenge`], the caller its proof, and the
 //! listener a [`WELCOME`]. Only then do frames flow.
+//!
+//! The hello is signed too. That proves nothing, as it can be replayed, but it tells a caller that
+//! is worth waiting for from a stranger.
 
 use std::io::{self, ErrorKind, Read};
 use std::time::Duration;
@@ -12,10 +15,12 @@ use mio::net::TcpStream;
 use sha2::Sha256;
 use socket2::{SockRef, TcpKeepalive};
 use subtle::ConstantTimeEq;
+use tagwire_ucs::Result;
 use tagwire_ucs::sys::socket;
 
-use crate::WIRE_VERSION;
+use super::TcpLink;
 use crate::address::Secret;
+use crate::{Address, WIRE_VERSION, WorkerId, random};
 
 pub(super) const MAGIC: u32 =
     u32::from_le_bytes([b'T', b'W', WIRE_VERSION as u8, (WIRE_VERSION >> 8) as u8]);
@@ -29,6 +34,31 @@ pub(super) struct Hello {
     pub(super) from: u64,
     pub(super) to: u64,
     pub(super) nonce: [u8; 16],
+    signature: [u8; 16],
+}
+
+impl Hello {
+    pub(super) fn new(from: WorkerId, to: &Address, timeout_seconds: u32) -> Result<Self> {
+        let unsigned = Self {
+            magic: MAGIC,
+            timeout_seconds,
+            from: from.to_bits(),
+            to: to.id().to_bits(),
+            nonce: random()?,
+            signature: [0; 16],
+        };
+        Ok(Self { signature: unsigned.signature_by(&to.secret), ..unsigned })
+    }
+
+    pub(super) fn is_signed_by(&self, secret: &Secret) -> bool {
+        self.signature.ct_eq(&self.signature_by(secret)).into()
+    }
+
+    fn signature_by(&self, secret: &Secret) -> [u8; 16] {
+        let unsigned = Self { signature: [0; 16], ..*self };
+        let proof = Proof::new(secret, Prover::Greeter, &unsigned, &Challenge::zeroed());
+        std::array::from_fn(|index| proof.0[index])
+    }
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -48,6 +78,8 @@ pub(super) struct Proof([u8; 32]);
 pub(super) enum Prover {
     Caller,
     Listener,
+    /// The caller, before it has a challenge.
+    Greeter,
 }
 
 impl Proof {
@@ -77,11 +109,13 @@ pub(super) struct Exchange {
     pub(super) stream: TcpStream,
     received: [u8; 64],
     filled: usize,
+    /// Whether both kernels send keep-alive probes. If not, silence means nothing.
+    is_probed: bool,
 }
 
 impl Exchange {
     pub(super) fn new(stream: TcpStream) -> Self {
-        Self { stream, received: [0; 64], filled: 0 }
+        Self { stream, received: [0; 64], filled: 0, is_probed: false }
     }
 
     /// The next message, once all of it is here. Nothing beyond it is read.
@@ -104,17 +138,31 @@ impl Exchange {
         if sent == size_of::<T>() { Ok(()) } else { Err(ErrorKind::WriteZero.into()) }
     }
 
-    /// Has the kernel probe often enough that a live peer is never silent for `timeout`.
-    pub(super) fn keep_alive(&self, timeout: Duration) -> io::Result<()> {
+    /// Has the kernel probe often enough that a live peer is never silent for `timeout`. Returns
+    /// the time-out to tell the peer, in seconds: zero if the kernel will not.
+    pub(super) fn keep_alive(&mut self, timeout: Duration) -> u32 {
         let interval = (timeout / 4).max(Duration::from_secs(1));
         let probes =
             TcpKeepalive::new().with_time(interval).with_interval(interval).with_retries(8);
-        self.stream.set_nodelay(true)?;
-        SockRef::from(&self.stream).set_tcp_keepalive(&probes)
+        self.is_probed = SockRef::from(&self.stream).set_tcp_keepalive(&probes).is_ok();
+        if self.is_probed { timeout.as_secs() as u32 } else { 0 }
     }
-}
 
-/// The shorter of the two sides' timeouts, which both must probe for.
-pub(super) fn shorter(ours: Duration, their_seconds: u32) -> Duration {
-    ours.min(Duration::from_secs(their_seconds.into()))
+    /// The same for the shorter of the two sides' time-outs, given what the peer has told us.
+    pub(super) fn agree(&mut self, ours: Duration, their_seconds: u32) -> u32 {
+        let theirs = (their_seconds > 0).then(|| Duration::from_secs(their_seconds.into()));
+        let seconds = self.keep_alive(theirs.map_or(ours, |theirs| theirs.min(ours)));
+        self.is_probed &= theirs.is_some();
+        seconds
+    }
+
+    pub(super) fn is_probed(&self) -> bool {
+        self.is_probed
+    }
+
+    pub(super) fn into_link(self) -> TcpLink {
+        // Without this, small messages are only slower.
+        let _ = self.stream.set_nodelay(true);
+        TcpLink::new(self.stream, self.is_probed)
+    }
 }

@@ -1,6 +1,7 @@
 //! One end of an open TCP link.
 
 use std::io::{self, ErrorKind, Read};
+use std::net::Shutdown;
 use std::time::Duration;
 
 use mio::net::TcpStream;
@@ -25,6 +26,7 @@ const DIRECT_BYTES: usize = 32 << 10;
 /// Such a body starts this far into a write, after a frame that only fills the gap, and reads start
 /// on such a boundary. Some processors' kernels copy several times slower between offsets that differ.
 const ALIGNMENT: usize = 64;
+/// The kind of that frame. Its word is zero, or how much of the stream its sender has read.
 const FILLER: u8 = 0;
 
 pub(crate) struct TcpLink {
@@ -33,6 +35,9 @@ pub(crate) struct TcpLink {
     /// Bytes taken from the layer above and not yet written.
     gathered: Vec<u8>,
     written: u64,
+    read: u64,
+    /// How much the peer says that it has read.
+    peer_read: u64,
     /// The stream position after the last frame that a flush answers for.
     vital_end: u64,
     prompt_sends: u8,
@@ -41,23 +46,29 @@ pub(crate) struct TcpLink {
     /// The kernel has seen the stream's end, so a short read does not mean that we have caught up.
     pub(crate) is_closing: bool,
     expects_bulk: bool,
-    silence: Silence,
+    /// Absent without keep-alive probes, when a live peer may be silent.
+    silence: Option<Silence>,
+    /// Why we cannot write, if that is not the peer's doing.
+    write_error: Option<io::Error>,
 }
 
 impl TcpLink {
-    pub(crate) fn new(stream: TcpStream) -> Self {
+    pub(super) fn new(stream: TcpStream, is_probed: bool) -> Self {
         Self {
             stream,
             deframer: Deframer::default(),
             gathered: Vec::new(),
             written: 0,
+            read: 0,
+            peer_read: 0,
             vital_end: 0,
             prompt_sends: PROMPT_SENDS,
             may_read: true,
             may_write: true,
             is_closing: false,
             expects_bulk: false,
-            silence: Silence::new(),
+            silence: is_probed.then(Silence::new),
+            write_error: None,
         }
     }
 
@@ -110,7 +121,7 @@ impl TcpLink {
         let window = bulk.and_then(|(word, owed)| Some((word, sink.window(id, word)?.take(owed))));
         let (wanted, read) = match window.filter(|(_, window)| window.len() >= DIRECT_BYTES / 8) {
             Some((word, window)) => {
-                let read = caught_up(socket::receive(&self.stream, window))?;
+                let read = self.caught_up(socket::receive(&self.stream, window))?;
                 self.deframer.skip_bulk(read);
                 self.expects_bulk = true;
                 sink.filled(id, word, read).map_err(Fault::Refused)?;
@@ -122,15 +133,20 @@ impl TcpLink {
                     scratch.split_at_mut(scratch.as_ptr().addr().wrapping_neg() % ALIGNMENT).1;
                 let wanted =
                     if std::mem::take(&mut self.expects_bulk) { 256 } else { scratch.len() };
-                let read = caught_up(self.stream.read(&mut scratch[..wanted]))?;
+                let read = self.caught_up((&self.stream).read(&mut scratch[..wanted]))?;
                 self.deframer
                     .feed(&scratch[..read], |frame| {
-                        if frame.kind == FILLER { Ok(()) } else { sink.frame(id, frame) }
+                        if frame.kind != FILLER {
+                            return sink.frame(id, frame);
+                        }
+                        self.peer_read = self.peer_read.max(frame.word);
+                        Ok(())
                     })
                     .map_err(Fault::Refused)?;
                 (wanted, read)
             }
         };
+        self.read += read as u64;
         self.may_read = read == wanted || (self.is_closing && read > 0);
         Ok(read > 0)
     }
@@ -145,12 +161,22 @@ impl TcpLink {
 
     /// Whether the peer's kernel has the stream up to `position`.
     pub(crate) fn is_acknowledged(&self, position: u64) -> bool {
-        socket::unacknowledged(&self.stream)
-            .is_ok_and(|pending| self.written.saturating_sub(pending) >= position)
+        self.peer_read >= position
+            || socket::unacknowledged(&self.stream)
+                .is_ok_and(|pending| self.written.saturating_sub(pending) >= position)
+    }
+
+    /// Ends the connection. Our last word says how much we have read, for a peer whose kernel cannot
+    /// tell it what has arrived, and which can no longer ask us.
+    pub(crate) fn close(&self) {
+        if self.gathered.is_empty() {
+            let _ = socket::send(&self.stream, &header(FILLER, self.read, 0));
+        }
+        let _ = self.stream.shutdown(Shutdown::Both);
     }
 
     pub(crate) fn is_silent(&mut self, timeout: Duration) -> bool {
-        self.silence.outlasts(&self.stream, timeout)
+        self.silence.as_mut().is_some_and(|silence| silence.outlasts(&self.stream, timeout))
     }
 
     /// Writes what is gathered and then `body`, and gathers what does not fit.
@@ -161,21 +187,33 @@ impl TcpLink {
             (true, false) => socket::send_both(&self.stream, &self.gathered, body),
         };
         // A broken socket counts as full. Reading reports it, after what the peer had sent.
-        let sent = result.unwrap_or(0);
+        let sent = result.unwrap_or_else(|error| {
+            self.note_write_error(error);
+            0
+        });
         self.may_write &= sent == self.gathered.len() + body.len();
         self.written += sent as u64;
         let of_gathered = sent.min(self.gathered.len());
         self.gathered.drain(..of_gathered);
         body.skip(sent - of_gathered).append_to(&mut self.gathered);
     }
-}
 
-/// The bytes read, with zero for "none yet".
-fn caught_up(read: io::Result<usize>) -> Result<usize, Fault> {
-    match read {
-        Ok(0) => Err(Fault::Closed),
-        Ok(length) => Ok(length),
-        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(0),
-        Err(error) => Err(Fault::Broken(error)),
+    /// No event would follow a failure of our own, so this brings one about.
+    #[cold]
+    fn note_write_error(&mut self, error: io::Error) {
+        if error.kind() != ErrorKind::WouldBlock && !socket::is_closed(&error) {
+            self.write_error = Some(error);
+            let _ = self.stream.shutdown(Shutdown::Both);
+        }
+    }
+
+    /// The bytes read, with zero for "none yet".
+    fn caught_up(&mut self, read: io::Result<usize>) -> Result<usize, Fault> {
+        match read {
+            Ok(0) => Err(self.write_error.take().map_or(Fault::Closed, Fault::Broken)),
+            Ok(length) => Ok(length),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(0),
+            Err(error) => Err(Fault::Broken(self.write_error.take().unwrap_or(error))),
+        }
     }
 }

@@ -1,10 +1,12 @@
 //! Choosing the addresses on which a worker listens.
 
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use mio::net::TcpListener;
 use nix::net::if_::InterfaceFlags;
-use socket2::SockRef;
+use socket2::{Domain, Socket, Type};
+use tagwire_ucs::sys::socket;
 use tagwire_ucs::{Error, ErrorKind, Result};
 
 use crate::Address;
@@ -49,21 +51,30 @@ pub fn local_addresses(devices: &[String]) -> Result<Vec<(String, IpAddr)>> {
     Ok(found)
 }
 
+/// Fails if not one of the addresses can be listened on.
 pub(crate) fn listen(devices: &[String]) -> Result<Vec<(TcpListener, SocketAddr)>> {
-    let bind = |ip| {
-        let listener = TcpListener::bind(SocketAddr::new(ip, 0))?;
-        // Every rank of a job may call before we first make progress.
-        SockRef::from(&listener).listen(i32::MAX)?;
-        listener.local_addr().map(|address| (listener, address))
-    };
-    let mut listeners = Vec::new();
+    let (mut listeners, mut failure) = (Vec::new(), None);
     for (_, ip) in local_addresses(devices)? {
-        match bind(ip).map_err(|error| Error::system("listen on TCP", error)) {
+        match listen_on(ip).map_err(|error| Error::system("listen on TCP", error)) {
             Ok(listener) => listeners.push(listener),
             Err(error) if error.kind() == ErrorKind::Limit => return Err(error),
             // An IPv6 address cannot be bound while it is tentative. The others serve.
-            Err(_) => {}
+            Err(error) => failure = Some(error),
         }
     }
-    Ok(listeners)
+    failure.filter(|_| listeners.is_empty()).map_or(Ok(listeners), Err)
+}
+
+fn listen_on(ip: IpAddr) -> io::Result<(TcpListener, SocketAddr)> {
+    let any_port = SocketAddr::new(ip, 0);
+    let socket = Socket::new(Domain::for_address(any_port), Type::STREAM.nonblocking(), None)?;
+    socket.bind(&any_port.into())?;
+    // Every rank of a job may call before we first make progress.
+    socket.listen(i32::MAX)?;
+    let listener = TcpListener::from_std(socket.into());
+    // The kernel would take in callers that we could never reach.
+    match listener.accept() {
+        Err(error) if socket::is_refusal(&error) => Err(error),
+        _ => listener.local_addr().map(|address| (listener, address)),
+    }
 }

@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use nix::errno::Errno;
 use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::time::ClockId;
 use nix::unistd::Pid;
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use tagwire::{Endpoint, ErrorKind, Match, Path};
-use tagwire_tests::{Case, Rank, assert_same, cases, in_forked_child, pattern};
+use tagwire_tests::{Case, Rank, assert_same, cases, in_forked_child, pattern, sandbox};
 
 use crate::common::{LARGE, apart, assert_next, greet, magnitude};
 
@@ -36,11 +36,7 @@ pub(crate) fn cases() -> Vec<Case> {
 fn with_denied(rank: &Rank, calls: &[i64], is_early: bool) {
     let deny_if = |is_time: bool| {
         if is_time && rank.index() == 0 {
-            let rules = calls.iter().map(|&call| (call, Vec::new())).collect();
-            let refusal = SeccompAction::Errno(libc::EPERM as u32);
-            let architecture = std::env::consts::ARCH.try_into().unwrap();
-            let filter = SeccompFilter::new(rules, SeccompAction::Allow, refusal, architecture);
-            seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+            calls.iter().for_each(|&call| sandbox::refuse(call, &[], Errno::EPERM));
         }
     };
     deny_if(is_early);

@@ -1,6 +1,7 @@
 //! Nothing is lost, doubled or hung when peers die, links fail or input is bad.
 
 mod common;
+mod crowds;
 mod doors;
 mod ends;
 mod floods;
@@ -9,11 +10,14 @@ mod mock_peer;
 mod namespaces;
 mod parsers;
 mod reconnecting;
+mod restrictions;
+mod shortages;
 mod simulation;
 
 fn main() {
     tagwire_tests::run(
         [
+            crowds::cases(),
             doors::cases(),
             ends::cases(),
             floods::cases(),
@@ -22,6 +26,8 @@ fn main() {
             namespaces::cases(),
             parsers::cases(),
             reconnecting::cases(),
+            restrictions::cases(),
+            shortages::cases(),
             simulation::cases(),
         ]
         .concat(),

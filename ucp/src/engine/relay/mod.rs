@@ -1,7 +1,8 @@
 //! Moving a matched message to or from GPU memory through an area that both processes reach.
 //!
 //! The sender copies pieces in and the receiver copies them out, so the two overlap. The area is
-//! pinned memory of the link, or a buffer that the sender exports from its GPU.
+//! pinned memory of the link, or a buffer that the sender exports from its GPU. If either side
+//! cannot map the link's area, the receiver moves the message to the stream.
 
 mod arena;
 
@@ -17,7 +18,7 @@ use super::Core;
 use super::peer::Peer;
 use super::transfer::Stage;
 use crate::Path;
-use crate::path::relay_for;
+use crate::path::{NO_HOST_RELAY, relay_for};
 use crate::wire::{Area, Control, Piece, Site};
 
 /// Large, because each round of filling and emptying it costs two turns of the card.
@@ -26,7 +27,10 @@ const DEVICE_AREA_BYTES: usize = 64 << 20;
 /// overlap gains.
 const HOST_PIECE_BYTES: usize = 512 << 10;
 
-/// One link's relay, in both directions. Nothing is pinned or allocated before its first use.
+/// What a sender stages to say that it cannot map its area.
+const NO_AREA: Piece = Piece { area: Area::Host, offset: 0, position: 0, length: 0 };
+
+/// One link's relay, in both directions. Nothing is mapped, pinned or allocated before its first use.
 #[derive(Default)]
 pub(super) struct Relay {
     /// Our transfers that have pieces still to copy in, by number.
@@ -49,16 +53,20 @@ impl Relay {
         self.waiting.clear();
     }
 
+    fn take(&mut self, area: Area, length: usize) -> Option<usize> {
+        if area == Area::Host { self.host.take(length) } else { self.device.take(length) }
+    }
+
     fn free(&mut self, area: Area, offset: usize) {
         if area == Area::Host { self.host.free(offset) } else { self.device.free(offset) }
     }
 }
 
 impl Peer {
-    /// The host area of `side`, pinned for `near`'s GPU if it has one. Unpinned, it is only slower.
+    /// The host area of `side` if it can be mapped, pinned for `near`'s GPU if it has one. Unpinned, it is only slower.
     fn host_area(&mut self, side: Side, near: Region) -> Option<Region> {
         // SAFETY: the neighbour stays until the link's last transfer has gone, and outlives the pins.
-        let area = unsafe { self.neighbour.as_ref()?.relay(side) };
+        let area = unsafe { self.neighbour.as_ref()?.relay(side) }?;
         if !near.memory_type().is_host() {
             self.relay.pins[side as usize].get_or_insert_with(|| Pinned::new(area, near).ok());
         }
@@ -90,12 +98,14 @@ impl Core {
         let memory = transfer.buffer.memory_type();
         let reach = peer.reach(self.context.config().transports);
         let is_on_device = transfer.path == Path::DeviceRelay
-            && reach.direct(memory) == Ok(Path::GpuIpc)
-            && relay_for(
-                transfer.length,
-                self.partners[peer.partner].outgoing_bytes,
-                memory.is_managed() || their_memory.is_managed(),
-            ) == Path::DeviceRelay
+            && !memory.is_host()
+            && reach.may_map_gpu_memory()
+            && (!reach.has_host_relay
+                || relay_for(
+                    transfer.length,
+                    self.partners[peer.partner].outgoing_bytes,
+                    memory.is_managed() || their_memory.is_managed(),
+                ) == Path::DeviceRelay)
             && transfer.buffer.contiguous().is_some_and(|near| peer.has_device_area(near));
         (transfer.path, transfer.stage) = if is_on_device {
             (Path::DeviceRelay, Stage::Relaying(Area::Device))
@@ -123,22 +133,24 @@ impl Core {
                 continue;
             };
             let transfer = &mut self.transfers[key];
-            let (source, offset, whole) = match area {
-                Area::Host => {
-                    let source = rest.take(HOST_PIECE_BYTES);
-                    (source, peer.relay.host.take(source.len()), peer.host_area(Side::Ours, source))
-                }
+            let whole = match area {
+                Area::Host => peer.host_area(Side::Ours, rest),
                 Area::Device => {
-                    let source = rest.take(DEVICE_AREA_BYTES / 4);
                     // SAFETY: the area stays until the link's last transfer has gone.
-                    (
-                        source,
-                        peer.relay.device.take(source.len()),
-                        peer.relay.device_area.as_ref().map(|area| unsafe { area.region() }),
-                    )
+                    peer.relay.device_area.as_ref().map(|area| unsafe { area.region() })
                 }
             };
-            let Some((offset, whole)) = offset.zip(whole) else { break };
+            let Some(whole) = whole else {
+                peer.relay.waiting.pop_front();
+                self.queue_control(link, Control::Staged(id, NO_AREA));
+                continue;
+            };
+            let source = rest.take(if area == Area::Host {
+                HOST_PIECE_BYTES
+            } else {
+                DEVICE_AREA_BYTES / 4
+            });
+            let Some(offset) = peer.relay.take(area, source.len()) else { break };
             let piece = Piece { area, offset, position: transfer.moved, length: source.len() };
             transfer.moved += piece.length;
             worked = true;
@@ -161,6 +173,10 @@ impl Core {
             self.queue_control(link, Control::Unstaged(piece.area, piece.offset));
             return Ok(());
         };
+        if piece == NO_AREA && self.transfers[key].moved == 0 && self.transfers[key].copies == 0 {
+            self.leave_relay(key, Path::Stream, NO_HOST_RELAY);
+            return Ok(());
+        }
         let transfer = &self.transfers[key];
         let outside = || Error::protocol("a piece outside its message or its area");
         let whole = transfer.buffer.contiguous().map(|whole| whole.take(transfer.length));
@@ -184,10 +200,14 @@ impl Core {
                 );
             }
             None => {
-                self.statistics.last_refusal =
-                    Some("the sender's GPU memory cannot be mapped here");
                 self.queue_control(link, Control::Unstaged(piece.area, piece.offset));
-                self.accept(key, Path::HostRelay, Site::Private);
+                let (path, refusal) = match piece.area {
+                    Area::Host => (Path::Stream, NO_HOST_RELAY),
+                    Area::Device => {
+                        (Path::HostRelay, "the sender's GPU memory cannot be mapped here")
+                    }
+                };
+                self.leave_relay(key, path, refusal);
             }
         }
         Ok(())
@@ -222,6 +242,13 @@ impl Core {
             self.peers[link].relay.free(piece.area, piece.offset);
         }
         self.or_give_up(key, result);
+    }
+
+    /// As the receiver, asks for the message again by `path`. An area fails at its first piece, so
+    /// nothing has been copied yet.
+    fn leave_relay(&mut self, key: usize, path: Path, refusal: &'static str) {
+        self.statistics.last_refusal = Some(refusal);
+        self.accept(key, path, Site::Private);
     }
 
     /// The sender's area on the GPU, mapped for a receive into `target`.
