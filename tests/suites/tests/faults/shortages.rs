@@ -2,10 +2,10 @@
 
 use std::pin::pin;
 use std::task::{Context, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::sys::resource::Resource;
+use nix::sys::resource::{Resource, UsageWho, getrusage};
 use tagwire::{ErrorKind, Match, MemoryType, Path, Transport, Worker};
 use tagwire_tests::{Case, Link, Rank, cases, pattern, sandbox};
 
@@ -72,13 +72,13 @@ fn a_task_without_the_helper_thread_does_not_take_a_core(_: &Rank) {
     }
     let [worker] = workers();
     let mut receive = pin!(worker.irecv(1, vec![0u8]).into_future());
-    let (started, mut polls) = (Instant::now(), 0);
-    while started.elapsed() < Duration::from_millis(200) {
+    let sleeps = || getrusage(UsageWho::RUSAGE_THREAD).unwrap().voluntary_context_switches();
+    let before = sleeps();
+    for _ in 0..3000 {
         assert!(receive.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
-        polls += 1;
     }
-    // It sleeps for a millisecond after every few dozen polls.
-    assert!(polls < 200 * 100, "{polls} polls");
+    // It sleeps once in every few dozen polls.
+    assert!(sleeps() - before >= 30, "{} sleeps", sleeps() - before);
 }
 
 /// Both sides are told, and what was sent arrives once there is room.

@@ -1,4 +1,6 @@
 //! Each system call refused and each resource limit set low, one at a time, and what that costs.
+//!
+//! Left out are the calls that no Rust program runs without: `futex`, `close` and the allocator's.
 
 mod session;
 
@@ -43,6 +45,7 @@ const FULL_SPEED: Outcome = Flows(FULL);
 const BY_TCP: Outcome = Flows("tcp/stream");
 const NO_MEMORY: Outcome = Flows("tcp/stream (the link is TCP: this process cannot make shared");
 const NO_SOCKET: Outcome = Flows("tcp/stream (the link is TCP: this process cannot use Unix");
+const UNWATCHED: Outcome = Flows("shm/stream (neither a pidfd nor /proc");
 const NOT_AT_PEER: Outcome = Flows("tcp/stream (the link is TCP: the peer's system refuses");
 
 const SO_PIDFD: Restriction = CallWith(SYS_getsockopt, &[(1, SOL_SOCKET), (2, SO_PEERPIDFD)]);
@@ -76,7 +79,9 @@ const DEFAULT: &[Row] = &[
     ("process_vm_writev", Call(SYS_process_vm_writev), [FULL_SPEED; 3]),
     ("so_peerpidfd", SO_PIDFD, [FULL_SPEED; 3]),
     ("pidfd", NO_PIDFD, [FULL_SPEED; 3]),
-    ("pidfd_and_proc", Several(&[NO_PIDFD, Call(SYS_openat)]), [Flows("shm/stream (neither a pidfd nor /proc"); 3]),
+    ("pidfd_and_openat", Several(&[NO_PIDFD, Call(SYS_openat)]), [UNWATCHED; 3]),
+    ("pidfd_and_pread64", Several(&[NO_PIDFD, Call(SYS_pread64)]), [UNWATCHED; 3]),
+    ("pidfd_openat_and_kill", Several(&[NO_PIDFD, Call(SYS_openat), Call(SYS_kill)]), [UNWATCHED; 3]),
     ("getpid", Call(SYS_getpid), [FULL_SPEED; 3]),
     // TCP, which two processes of one host do not need.
     ("netlink", CallWith(SYS_socket, &[(0, AF_NETLINK)]), [FULL_SPEED; 3]),
@@ -107,6 +112,9 @@ const DEFAULT: &[Row] = &[
     ("eventfd2", Call(SYS_eventfd2), [FULL_SPEED; 3]),
     ("sched_yield", Call(SYS_sched_yield), [FULL_SPEED; 3]),
     ("clone", NO_THREADS, [FULL_SPEED; 3]),
+    ("rt_sigprocmask", Call(SYS_rt_sigprocmask), [FULL_SPEED; 3]),
+    ("read", Call(SYS_read), [FULL_SPEED; 3]),
+    ("write", Call(SYS_write), [FULL_SPEED; 3]),
     ("prctl", Call(SYS_prctl), [FULL_SPEED; 3]),
     // Resource limits.
     ("no_descriptors", Limit(RLIMIT_NOFILE, 0), [Fails("RLIMIT_NOFILE"); 3]),
