@@ -1,6 +1,7 @@
 //! mpi4py's own tests and the programs in `mpi/`, on an unmodified Open MPI and MPICH with our
 //! library preloaded.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use tagwire_tests::Case;
@@ -51,16 +52,29 @@ pub(crate) fn cases() -> Vec<Case> {
     }
     for program in ["send_first", "unreceived"] {
         for (tls, transport) in [("all", "shm"), ("tcp", "tcp")] {
-            let body = move |_: &_| check_program(program, tls, transport);
+            let body = move |_: &_| drop(check_program(program, tls, transport));
             let case = Case::new(format!("openmpi::{program}::{transport}"), body);
             cases.push(case.needs("mpi", || client("openmpi/bin/mpirun").exists()));
         }
     }
+    let case = Case::new("openmpi::yama::single_copy", |_: &_| check_single_copy());
+    let case = case.needs("mpi", || client("openmpi/bin/mpirun").exists());
+    cases.push(case.needs("yama", || {
+        std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|it| it == "1\n")
+    }));
     cases
 }
 
-/// Builds one of the programs in `mpi/`, and runs it on two ranks of Open MPI.
-fn check_program(name: &str, tls: &str, transport: &str) {
+/// Ranks are siblings, whom Yama keeps apart unless each names `mpirun` as its ptracer.
+fn check_single_copy() {
+    let (output, processes) = check_program("single_copy", "all", "shm");
+    assert!(processes.iter().all(|it| it.contains_key("received.cma")), "{processes:?}");
+    assert_eq!(output.matches("restricted").count(), 2, "Yama does not restrict the ranks");
+}
+
+/// Builds one of the programs in `mpi/`, and runs it on two ranks of Open MPI. Gives their output
+/// and their counters.
+fn check_program(name: &str, tls: &str, transport: &str) -> (String, Vec<HashMap<String, u64>>) {
     let (folder, (mpi, launcher)) = (tempfile::tempdir().unwrap(), LAUNCHERS[0]);
     let program = folder.path().join(name);
     let libraries = client(mpi).join("lib");
@@ -70,9 +84,10 @@ fn check_program(name: &str, tls: &str, transport: &str) {
     run(build.arg("-o").arg(&program));
 
     let script = format!("PATH=\"$2:$PATH\" UCX_TLS={tls} {launcher} -n 2 \"$3\"");
-    run(isolated(&script, folder.path()).arg(client(mpi).join("bin")).arg(program));
+    let output = run(isolated(&script, folder.path()).arg(client(mpi).join("bin")).arg(program));
     let (processes, endpoints) = (counters(folder.path()), format!("endpoints.{transport}"));
     assert!(processes.len() == 2 && processes.iter().all(|it| it.contains_key(&endpoints)));
+    (output, processes)
 }
 
 fn check(mpi: &str, script: &str, (ranks, tests): (usize, usize), transport: &str) {

@@ -48,6 +48,8 @@ pub(crate) fn run(command: &mut Command) -> String {
 pub(crate) fn isolated(script: &str, folder: &Path) -> Command {
     let mut command = Command::new("unshare");
     command.args(["--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]);
+    // Root in the namespace would be exempt from Yama, as users are not.
+    command.args(["setpriv", "--bounding-set=-sys_ptrace"]);
     command.args(["sh", "-ec", &format!("ip link set lo up\n{script}"), "sh"]).arg(library());
     // These programs are set up as UCX's users would set them up.
     command.env_remove("TAGWIRE_TLS").env_remove("TAGWIRE_NET_DEVICES");

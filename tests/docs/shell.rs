@@ -25,8 +25,10 @@ const NEEDS: [Need; 6] = [
     ("slow", || tagwire_tests::is_required("slow")),
 ];
 
-/// Leaves a block only loopback, and ends all its processes with it.
-const UNSHARE: &str = "unshare --map-root-user --net --uts --pid --kill-child --mount-proc";
+/// Leaves a block only loopback, and ends all its processes with it. The block is root there, but
+/// without the capability that would exempt it from Yama.
+const UNSHARE: &str = "unshare --map-root-user --net --uts --pid --kill-child --mount-proc \
+                       setpriv --bounding-set=-sys_ptrace";
 
 pub(crate) fn cases() -> Vec<Case> {
     let blocks = blocks::all();

@@ -6,19 +6,15 @@ pub mod config;
 mod error;
 pub mod gpu;
 pub mod helper;
+mod log;
 pub mod memory;
 pub mod sys;
 
 pub use cudarc;
 pub use error::{Error, ErrorKind, Result};
+pub use log::{debug, warn};
 
 /// Locks `mutex` even if a holder panicked: no lock here is held across a half-made change.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
-/// Explains a stall on standard error. It is the only output that the library ever makes.
-pub fn warn(message: impl std::fmt::Display) {
-    use std::io::Write;
-    let _ = writeln!(std::io::stderr(), "tagwire: warning: {message}");
 }

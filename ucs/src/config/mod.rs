@@ -106,6 +106,7 @@ impl Config {
     ///
     /// The first call in a process names any [unknown ones](unknown_variables) on standard error.
     pub fn read_env(&mut self) -> Result<()> {
+        crate::log::read_level();
         unknown::warn_once();
         SETTINGS.iter().try_for_each(|setting| match std::env::var_os(setting.name) {
             Some(text) => self.set(setting.name, &text.to_string_lossy()),

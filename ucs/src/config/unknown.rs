@@ -7,8 +7,9 @@ use super::SETTINGS;
 
 const PREFIX: &str = "TAGWIRE_";
 const TEST_PREFIX: &str = "TAGWIRE_TEST_";
-/// The bindings read these themselves.
-const OTHER_VARIABLES: [&str; 2] = ["TAGWIRE_PMIX_LIBRARY", "TAGWIRE_REPORT_FILE"];
+/// These belong to the process or to a binding, and so are not part of a `Config`.
+const OTHER_VARIABLES: [&str; 3] =
+    [crate::log::VARIABLE, "TAGWIRE_PMIX_LIBRARY", "TAGWIRE_REPORT_FILE"];
 
 /// The variables that start with `TAGWIRE_`, in any case, and that nothing reads.
 pub fn unknown_variables() -> Vec<OsString> {

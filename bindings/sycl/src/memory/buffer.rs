@@ -132,9 +132,9 @@ impl<B: Backend> Drop for WriteBack<'_, B> {
             && self.view.context().session().is_ok()
             && let Err(error) = self.run()
         {
-            tracing::warn!(
+            tagwire_ucs::warn(format_args!(
                 "a dropped buffer's host data may be stale; `close` reports this: {error}"
-            );
+            ));
         }
     }
 }

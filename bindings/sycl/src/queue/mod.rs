@@ -145,7 +145,9 @@ impl<B: Backend> Drop for Queue<B> {
         if thread::panicking() {
             self.pending.cancel();
         } else if let Err(error) = self.pending.wait() {
-            tracing::warn!("a queue was dropped with a failure that no `wait` reported: {error}");
+            tagwire_ucs::warn(format_args!(
+                "a queue was dropped with a failure that no `wait` reported: {error}"
+            ));
         }
         self.pending.detach();
     }

@@ -305,7 +305,11 @@ impl Runtime for Api {
     unsafe fn load_kernel(&self) -> Option<Kernel> {
         // SAFETY: the trait's contract.
         let loaded = unsafe { kernel::load(self) };
-        loaded.inspect_err(|error| tracing::warn!("small GPU copies will be slow: {error}")).ok()
+        loaded
+            .inspect_err(|error| {
+                crate::warn(format_args!("small GPU copies will be slow: {error}"))
+            })
+            .ok()
     }
 
     unsafe fn launch(&self, kernel: Kernel, stream: Handle, moves: &[Move]) -> Result<()> {
