@@ -32,35 +32,24 @@
 //! | Read and write a peer's memory | [`Window`] |
 //! | Learn which path a message takes | [`Endpoint::route`], [`Worker::statistics`] |
 
-mod active;
+mod am;
 pub mod buffer;
-mod claimed;
-mod context;
 mod credit;
-mod endpoint;
+#[doc(hidden)]
 pub mod engine;
 mod matcher;
-mod one_sided;
-mod pack;
 mod path;
-mod request;
-mod scope;
+#[doc(hidden)]
+pub mod progress;
 mod wire;
 mod worker;
 
-pub use active::ActiveMessage;
 pub use buffer::{Allocation, OwnedBuffer, RecvBuffer, SendBuffer};
 pub use bytemuck::{self, Pod};
-pub use claimed::Claimed;
-pub use context::Context;
-pub use endpoint::Endpoint;
+#[doc(inline)]
 pub use engine::{Envelope, RemoteKey, Statistics};
 pub use matcher::Match;
-pub use one_sided::{AtomicWord, Window};
-pub use pack::{Pack, Unpack};
 pub use path::{Path, Route};
-pub use request::{Done, Failed, Request};
-pub use scope::{Pending, Scope};
 pub use tagwire_ucs::config::{self, Config, Transport};
 pub use tagwire_ucs::gpu::Fence;
 pub use tagwire_ucs::gpu::cuda::Module as CudaModule;
@@ -69,7 +58,10 @@ pub use tagwire_ucs::sys::ptracer::allow_descendants_of;
 pub use tagwire_ucs::{Error, ErrorKind, Result, cudarc};
 pub use tagwire_uct::{Address, WorkerId};
 pub use wire::AtomicOp;
-pub use worker::{Local, Mode, Shared, SharedWorker, Worker};
+pub use worker::{
+    ActiveMessage, AtomicWord, Claimed, Context, Done, Endpoint, Failed, Local, Mode, Pack,
+    Pending, Request, Scope, Shared, SharedWorker, Unpack, Window, Worker,
+};
 
 /// Parts that the project's own benchmarks and fuzzers reach. They may change at any time.
 #[doc(hidden)]

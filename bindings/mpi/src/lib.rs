@@ -21,11 +21,11 @@ mod launcher;
 mod memory;
 mod notice;
 pub mod op;
-mod patience;
 mod peers;
 mod point_to_point;
 mod tag;
 mod threads;
+mod wait;
 mod world;
 
 pub use communicator::Communicator;

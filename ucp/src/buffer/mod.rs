@@ -7,6 +7,9 @@
 //! | cudarc's `CudaSlice`, `CudaView` and `CudaViewMut` | CUDA, after the work queued on their stream |
 //! | [`RawBuffer`] | Any type, detected from the pointer |
 //! | [`Part`], [`List`] and [`After`] of any of these | Theirs |
+//!
+//! For a type of your own, implement [`SendBuffer`] and [`RecvBuffer`]. They return a [`Buffer`]:
+//! that of a field, or one made from a [`Region`](crate::memory::Region).
 
 mod allocation;
 mod chunk;
@@ -20,7 +23,8 @@ pub use self::allocation::Allocation;
 pub use self::chunk::Chunk;
 pub use self::raw::RawBuffer;
 pub use self::views::{After, List, Part};
-use crate::engine::Buffer;
+#[doc(inline)]
+pub use crate::engine::Buffer;
 use crate::{Pod, Result};
 
 /// Memory that can be sent.

@@ -1,23 +1,38 @@
-//! The worker: one address, one set of queues, and the calls that receive.
+//! The safe API: a worker, and the endpoints, requests and scopes that share it.
+//!
+//! This file has the worker itself and the calls that receive. All of them reach the engine
+//! through [`Worker::enter`].
 
+mod active;
+mod claimed;
+mod context;
+mod endpoint;
 mod mode;
-mod patience;
-mod sleepers;
-mod slots;
-mod start;
+mod one_sided;
+mod pack;
+mod request;
+mod scope;
 mod state;
 #[cfg(test)]
 mod tests;
 mod wait;
 
+pub use self::active::ActiveMessage;
+pub use self::claimed::Claimed;
+pub use self::context::Context;
+pub use self::endpoint::Endpoint;
 pub use self::mode::{Local, Mode, Shared};
-pub(crate) use self::state::{Launch, State};
-pub(crate) use self::wait::Borrowed;
+pub use self::one_sided::{AtomicWord, Window};
+pub use self::pack::{Pack, Unpack};
+pub use self::request::{Done, Failed, Request};
+pub use self::scope::{Pending, Scope};
+use self::state::{Launch, State};
+use self::wait::Borrowed;
 use crate::buffer::{Lease, filling, reading};
 use crate::engine::{ClaimId, Engine, Flush};
 use crate::{
-    Address, Claimed, Context, Endpoint, Envelope, Match, OwnedBuffer, Pod, RecvBuffer, Request,
-    Result, SendBuffer, Statistics, WorkerId,
+    Address, Envelope, Match, OwnedBuffer, Pod, RecvBuffer, Result, SendBuffer, Statistics,
+    WorkerId,
 };
 
 /// A worker that any number of threads may use at once.
@@ -46,12 +61,12 @@ impl<M: Mode> Worker<M> {
 
     /// What peers need in order to connect.
     pub fn address(&self) -> Address {
-        self.enter(|state| state.engine.address().clone())
+        self.enter(|state| state.engine().address().clone())
     }
 
     /// The identity that peers see as the sender of our messages.
     pub fn id(&self) -> WorkerId {
-        self.enter(|state| state.engine.address().id())
+        self.enter(|state| state.engine().address().id())
     }
 
     /// An endpoint for sending to the worker at `address`.
@@ -59,7 +74,7 @@ impl<M: Mode> Worker<M> {
     /// It does not wait for the peer, so a peer that cannot be reached over TCP is reported by the
     /// first operation. All endpoints to one worker share a link.
     pub fn connect(&self, address: &Address) -> Result<Endpoint<M>> {
-        self.enter(|state| state.engine.connect(address))
+        self.enter(|state| state.engine().connect(address))
             .map(|peer| Endpoint::new(self.clone(), peer, address.id()))
     }
 
@@ -69,7 +84,7 @@ impl<M: Mode> Worker<M> {
     /// [`Unreachable`](crate::ErrorKind::Unreachable) once the sender has dropped its endpoint and
     /// that link has closed. A [claimed](Claimed::reply_endpoint) message keeps its link open.
     pub fn reply_endpoint(&self, envelope: &Envelope) -> Result<Endpoint<M>> {
-        self.enter(|state| state.engine.link_from(envelope.sender))
+        self.enter(|state| state.engine().link_from(envelope.sender))
             .map(|peer| Endpoint::new(self.clone(), peer, envelope.sender))
     }
 
@@ -119,7 +134,7 @@ impl<M: Mode> Worker<M> {
         let pattern = pattern.into();
         let (mut values, claim) = self.wait_to_find(|engine| {
             let Some(envelope) = engine.probe(pattern)? else { return Ok(None) };
-            let values = crate::claimed::vector_for(envelope)?;
+            let values = claimed::vector_for(envelope)?;
             Ok(engine.claim(pattern)?.map(|claim| (values, claim)))
         })?;
         self.hold(claim).recv(&mut values).map(|envelope| (values, envelope))
@@ -135,7 +150,7 @@ impl<M: Mode> Worker<M> {
     pub fn try_probe(&self, pattern: impl Into<Match>) -> Result<Option<Envelope>> {
         let pattern = pattern.into();
         self.catch_up();
-        self.enter(|state| state.engine.probe(pattern))
+        self.enter(|state| state.engine().probe(pattern))
     }
 
     /// Waits for a message that `pattern` accepts, and sets it aside so that no other receive gets it.
@@ -148,7 +163,7 @@ impl<M: Mode> Worker<M> {
     pub fn try_claim(&self, pattern: impl Into<Match>) -> Result<Option<Claimed<M>>> {
         let pattern = pattern.into();
         self.catch_up();
-        Ok(self.enter(|state| state.engine.claim(pattern))?.map(|claim| self.hold(claim)))
+        Ok(self.enter(|state| state.engine().claim(pattern))?.map(|claim| self.hold(claim)))
     }
 
     /// Moves every transfer on as far as it can go now, and runs the handlers of active messages.
@@ -161,7 +176,7 @@ impl<M: Mode> Worker<M> {
     /// [Flushes](Endpoint::flush) every link that works. It reports the first failure, after all are done.
     pub fn flush(&self) -> Result<()> {
         let flushes: Vec<_> = self.enter(|state| {
-            let peers = state.engine.peers().into_iter();
+            let peers = state.engine().peers().into_iter();
             peers
                 .map(|peer| Borrowed {
                     worker: self,
@@ -178,24 +193,24 @@ impl<M: Mode> Worker<M> {
     /// The first transfer in a context loads a kernel, which waits for the kernels that are running
     /// there. Calling this beforehand moves that wait to a time of your choice.
     pub fn warm_up<B: SendBuffer + ?Sized>(&self, buffer: &B) -> Result<()> {
-        reading(buffer, |buffer| self.enter(|state| state.engine.warm_up(&buffer)))
+        reading(buffer, |buffer| self.enter(|state| state.engine().warm_up(&buffer)))
     }
 
     /// How many messages have taken each path.
     pub fn statistics(&self) -> Statistics {
-        self.enter(|state| state.engine.statistics())
+        self.enter(|state| state.engine().statistics())
     }
 
-    /// Runs `action` on the state, and then whatever it left to be done outside.
+    /// Runs `action` under the lock, and then the wakers and drops that it queued for after the unlock.
     #[inline(always)]
-    pub(crate) fn enter<R>(&self, action: impl FnOnce(&mut State<M>) -> R) -> R {
-        let (result, errands) = M::with(
+    fn enter<R>(&self, action: impl FnOnce(&mut State<M>) -> R) -> R {
+        let (result, after_unlock) = M::with(
             &self.cell,
             #[inline(always)]
-            |state| (action(state), state.settle()),
+            |state| (action(state), state.prepare_unlock()),
         );
-        if let Some(errands) = errands {
-            errands.run();
+        if let Some(after_unlock) = after_unlock {
+            after_unlock.run();
         }
         result
     }
@@ -207,27 +222,21 @@ impl<M: Mode> Worker<M> {
         let (worked, answer, has_arrivals) = self.enter(
             #[inline(always)]
             |state| {
-                let worked = state.engine.progress();
-                if worked {
-                    if state.sleepers.exist() {
-                        state.rouse();
-                    }
-                    state.take_events();
-                }
-                (worked, look(state), !state.arrivals.is_empty())
+                let worked = state.progress();
+                (worked, look(state), state.handlers().has_arrivals())
             },
         );
         (worked | (has_arrivals && self.dispatch()), answer)
     }
 
     #[inline(always)]
-    pub(crate) fn is(&self, other: &Self) -> bool {
+    fn is(&self, other: &Self) -> bool {
         M::is_same(&self.cell, &other.cell)
     }
 
-    /// Has the helper thread see an operation through, if this worker may be entered from there.
-    pub(crate) fn drive(&self, launch: Launch) {
-        if let Launch::Flying(token) = launch
+    /// Has the helper thread make progress until the operation is over. Only a shared worker can.
+    fn drive(&self, launch: Launch) {
+        if let Launch::Pending(token) = launch
             && M::IS_SHARED
             && self.enter(|state| state.mark_driven(token))
         {
@@ -235,7 +244,8 @@ impl<M: Mode> Worker<M> {
         }
     }
 
-    /// Takes in what has arrived. After a quiet spell, the first progress brings only one message.
+    /// Takes in what has arrived. That takes two calls, as an idle link gives up only one message in
+    /// the first.
     fn catch_up(&self) {
         if self.progress() {
             self.progress();
@@ -247,8 +257,8 @@ impl<M: Mode> Worker<M> {
     }
 
     fn wait_to_find<T>(&self, mut look: impl FnMut(&mut Engine) -> Result<Option<T>>) -> Result<T> {
-        let found = self.enter(|state| look(&mut state.engine)).transpose();
-        found.unwrap_or_else(|| self.wait_to_get(|state| look(&mut state.engine).transpose()))
+        let found = self.enter(|state| look(state.engine())).transpose();
+        found.unwrap_or_else(|| self.wait_to_get(|state| look(state.engine()).transpose()))
     }
 }
 

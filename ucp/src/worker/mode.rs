@@ -66,8 +66,8 @@ impl Holder for Local {
     }
 }
 
-/// The program's hold on a shared worker. The helper thread may hold the state a moment longer, but
-/// the program must not get past its last drop, and perhaps exit, before the worker has shut down.
+/// A reference to a shared worker's state. Dropping the program's one shuts the worker down, even if
+/// the helper thread still has its own: the program may exit as soon as that drop returns.
 pub struct Hold {
     state: Arc<Mutex<State<Shared>>>,
     /// Absent from the helper's hold.
@@ -76,9 +76,9 @@ pub struct Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        // Shutting down may take long, and a child could not reach the state any more.
+        // Drop the fork guard first, or `fork` would wait for the whole shutdown.
         if self.fork_guard.take().is_some() {
-            tagwire_ucs::lock(&self.state).engine.shut_down();
+            tagwire_ucs::lock(&self.state).engine().shut_down();
         }
     }
 }
@@ -113,7 +113,7 @@ impl Holder for Shared {
             });
         // Without the helper, the operation still moves whenever its owner makes progress.
         if scheduled.is_err() {
-            Self::with(cell, |state| state.is_driving = false);
+            Self::with(cell, State::cancel_helper_turn);
         }
     }
 }

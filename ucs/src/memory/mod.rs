@@ -1,6 +1,7 @@
 //! Where bytes live: memory types, their detection, and regions and allocations of any of them.
 
 mod allocation;
+#[doc(hidden)]
 pub mod cache;
 mod copy;
 mod detect;

@@ -1,13 +1,14 @@
 //! The messages of one step of a collective.
 
 use smallvec::SmallVec;
+use tagwire::progress::Backoff;
 use tagwire::{Envelope, Error, ErrorKind, Pending, Result};
 
 use super::Position;
 use super::call::Call;
 use crate::memory::{View, ViewMut};
 use crate::notice::Notice;
-use crate::patience::{Patience, UNTIMED_POLLS};
+use crate::wait::Waiter;
 use crate::{Communicator, tag};
 
 /// Up to here, copying a message out of the queue costs less than posting a receive for it.
@@ -68,7 +69,7 @@ impl Call<'_> {
     fn receive_if_prompt(&self, partner: usize, view: &mut ViewMut<'_>, tag: u64) -> Result<bool> {
         let peers = &self.group.peers;
         let pattern = tag::collective_pattern(tag).from(peers.endpoint(partner)?);
-        if (0..UNTIMED_POLLS).all(|_| matches!(peers.worker.try_probe(pattern), Ok(None))) {
+        if !Backoff::poll_briefly(|| !matches!(peers.worker.try_probe(pattern), Ok(None))) {
             return Ok(false);
         }
         let length = view.len();
@@ -100,10 +101,10 @@ impl Call<'_> {
                 flights.push(Flight { partner, length, pending });
             }
             local_work()?;
-            let mut patience = Patience::new(&peers.worker);
+            let mut waiter = Waiter::new(&peers.worker);
             while !flights.is_empty() {
                 let mut landed = None;
-                let has_news = patience.wait(|| {
+                let has_news = waiter.wait(|| {
                     landed = flights.iter().position(|flight| flight.pending.is_complete());
                     landed.is_some() || ledger.check().is_err()
                 });

@@ -11,7 +11,7 @@ pub use self::request::{Done, Request, wait_all, wait_any};
 pub use self::scope::{Pending, Scope};
 pub use self::status::Status;
 use self::status::Transfer;
-use crate::patience::Patience;
+use crate::wait::Waiter;
 use crate::{Communicator, tag};
 
 /// In place of a rank: receive from whichever sends first.
@@ -74,8 +74,8 @@ impl Communicator {
         let from = from.into();
         let pattern = self.pattern(from, tag.into())?;
         let has_come = || !matches!(self.worker().try_probe(pattern), Ok(None));
-        let mut patience = Patience::new(self.worker());
-        while from.is_none() && !patience.wait(has_come) {
+        let mut waiter = Waiter::new(self.worker());
+        while from.is_none() && !waiter.wait(has_come) {
             self.check_sources(true).or_else(|error| has_come().then_some(()).ok_or(error))?;
         }
         Transfer::receive::<T>(from).status(self, self.worker().probe(pattern))

@@ -9,7 +9,7 @@ use tagwire::{Error, Failed, Result};
 use super::review::ReviewTimer;
 use super::{Status, Transfer};
 use crate::Communicator;
-use crate::patience::Patience;
+use crate::wait::Waiter;
 
 /// A send or a receive in flight. It holds the buffer, and gives it back with the outcome.
 ///
@@ -63,9 +63,9 @@ pub fn wait_any<B: Send + 'static>(requests: &mut Vec<Request<B>>) -> Result<(us
     let first =
         requests.first().ok_or_else(|| Error::invalid("there is no request to wait for"))?;
     let worker = first.group.worker().clone();
-    let (mut patience, mut found) = (Patience::new(&worker), None);
+    let (mut waiter, mut found) = (Waiter::new(&worker), None);
     loop {
-        patience.wait(|| {
+        waiter.wait(|| {
             found = requests.iter_mut().position(|request| request.inner.is_complete());
             found.is_some()
         });
@@ -102,7 +102,7 @@ impl<B: Send + 'static> Request<B> {
     }
 
     fn wait_a_while(&mut self) -> bool {
-        Patience::new(self.group.worker()).wait(|| self.inner.is_complete())
+        Waiter::new(self.group.worker()).wait(|| self.inner.is_complete())
     }
 
     /// Gives up a receive from any source that should wait no longer. Returns whether it is over.

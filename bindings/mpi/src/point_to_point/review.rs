@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use tagwire_ucs::helper;
 
-use crate::patience::FIRST_PAUSE;
+use crate::wait::REVIEW_INTERVAL;
 
 #[derive(Default)]
 pub(super) struct ReviewTimer {
@@ -19,9 +19,9 @@ impl ReviewTimer {
     /// Whether it is time for a review. If so, the next pause begins.
     pub(super) fn is_due(&mut self) -> bool {
         let now = Instant::now();
-        let is_due = now >= *self.due.get_or_insert(now + FIRST_PAUSE);
+        let is_due = now >= *self.due.get_or_insert(now + REVIEW_INTERVAL);
         if is_due {
-            *self = Self { due: Some(now + FIRST_PAUSE), waker: None };
+            *self = Self { due: Some(now + REVIEW_INTERVAL), waker: None };
         }
         is_due
     }
@@ -31,7 +31,7 @@ impl ReviewTimer {
         if self.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
             return;
         }
-        let pause = self.due.map_or(FIRST_PAUSE, |due| due.duration_since(Instant::now()));
+        let pause = self.due.map_or(REVIEW_INTERVAL, |due| due.duration_since(Instant::now()));
         let task = waker.clone();
         match helper::after(pause, || task.wake()) {
             Ok(()) => self.waker = Some(waker.clone()),

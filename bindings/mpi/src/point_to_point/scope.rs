@@ -8,7 +8,7 @@ use tagwire::{RecvBuffer, Result, SendBuffer};
 
 use super::{Status, Transfer};
 use crate::Communicator;
-use crate::patience::{FIRST_PAUSE, Patience};
+use crate::wait::{REVIEW_INTERVAL, Waiter};
 
 /// Starts operations that are all over by the time [`Communicator::scope`] returns.
 pub struct Scope<'scope, 'env: 'scope> {
@@ -105,8 +105,8 @@ impl<'scope, 'env> Scope<'scope, 'env> {
     /// Waits until operation `index` is over, or until any is found to have failed.
     fn wait_for(&self, index: usize) -> Result<()> {
         let mut operations = self.operations.borrow_mut();
-        let mut patience = Patience::new(self.group.worker());
-        while !patience.wait(|| operations[index].is_over()) {
+        let mut waiter = Waiter::new(self.group.worker());
+        while !waiter.wait(|| operations[index].is_over()) {
             operations.iter_mut().try_for_each(|operation| operation.review(self.group, true))?;
         }
         operations[index].conclude(self.group)
@@ -129,7 +129,7 @@ impl Pending<'_, '_, '_> {
         let Scope { group, operations, .. } = self.scope;
         let (operation, now) = (&mut operations.borrow_mut()[self.index], Instant::now());
         group.worker().progress();
-        let is_due = self.last_review.get().is_none_or(|last| now - last > FIRST_PAUSE);
+        let is_due = self.last_review.get().is_none_or(|last| now - last > REVIEW_INTERVAL);
         if is_due || operation.is_over() {
             self.last_review.set(Some(now));
             operation.review(group, false)?;

@@ -4,7 +4,7 @@
 //! the descriptor and wakes one task, which makes progress for all.
 
 use std::collections::BTreeMap;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
@@ -13,14 +13,27 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use tagwire_ucs::helper::{self, Watch};
 use tagwire_ucs::{Error, Result, lock};
 
-use crate::engine::{Engine, Token};
+/// Names the operation that a task awaits.
+type Token = usize;
+
+/// Idle polls for which a task asks to be polled again, before it sleeps.
+const TASK_SPINS: u32 = 32;
 
 /// How long the one task that was woken has to poll, before all are woken. It may hold its request
 /// while it awaits something else.
 const GRACE: Duration = Duration::from_millis(1);
 
+/// A descriptor that becomes readable when one sleeping thread should look again.
+pub(crate) struct Alarm(Arc<EventFd>);
+
+impl AsFd for Alarm {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
 #[derive(Default)]
-pub(super) struct Sleepers {
+pub(crate) struct Sleepers {
     /// One for each sleeping thread of a shared worker: another thread may take its event.
     alarms: Vec<Arc<EventFd>>,
     spare_alarms: Vec<Arc<EventFd>>,
@@ -28,7 +41,7 @@ pub(super) struct Sleepers {
     /// Whether a task has armed the engine, and none has been woken since.
     is_watched: bool,
     /// How many polls in a row have found nothing to do.
-    pub(super) idle_polls: u32,
+    idle_polls: u32,
 }
 
 #[derive(Default)]
@@ -36,6 +49,7 @@ struct Tasks {
     wakers: BTreeMap<Token, Waker>,
     /// The task that polled last, and so is likeliest to poll again.
     latest: Token,
+    /// Whether a task was woken to make progress, and none has polled since.
     is_poll_owed: bool,
     /// Whether the last poll woke its own task, and left the engine unwatched.
     is_spinning: bool,
@@ -45,21 +59,31 @@ struct Tasks {
 
 impl Sleepers {
     #[inline(always)]
-    pub(super) fn exist(&self) -> bool {
+    pub(crate) fn exist(&self) -> bool {
         self.is_watched || !self.alarms.is_empty()
     }
 
-    /// An alarm that rings when a thread should look again, unless we are out of descriptors.
-    pub(super) fn add_alarm(&mut self) -> Option<Arc<EventFd>> {
+    /// Counts a task's poll. Returns whether enough have been idle for it to sleep.
+    pub(crate) fn count_poll(&mut self, worked: bool) -> bool {
+        self.idle_polls = if worked { 0 } else { self.idle_polls.saturating_add(1) };
+        self.idle_polls > TASK_SPINS
+    }
+
+    pub(crate) fn reset_idle_polls(&mut self) {
+        self.idle_polls = 0;
+    }
+
+    /// Gives nothing if the process is out of descriptors.
+    pub(crate) fn add_alarm(&mut self) -> Option<Alarm> {
         let fresh = || {
             EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).ok().map(Arc::new)
         };
         let alarm = self.spare_alarms.pop().or_else(fresh)?;
         self.alarms.push(alarm.clone());
-        Some(alarm)
+        Some(Alarm(alarm))
     }
 
-    pub(super) fn remove_alarm(&mut self, alarm: Arc<EventFd>) {
+    pub(crate) fn remove_alarm(&mut self, Alarm(alarm): Alarm) {
         let before = self.alarms.len();
         self.alarms.retain(|other| !Arc::ptr_eq(other, &alarm));
         if self.alarms.len() == before {
@@ -70,7 +94,7 @@ impl Sleepers {
     }
 
     /// Rings every alarm, and returns the task that should make progress.
-    pub(super) fn rouse(&mut self) -> Option<Waker> {
+    pub(crate) fn wake(&mut self) -> Option<Waker> {
         for alarm in self.alarms.drain(..) {
             // An eventfd that was just emptied cannot be full.
             let _ = alarm.write(1);
@@ -79,14 +103,14 @@ impl Sleepers {
     }
 
     /// Returns the waker that this one replaces.
-    pub(super) fn set_waker(&mut self, token: Token, waker: Waker) -> Option<Waker> {
+    pub(crate) fn set_waker(&mut self, token: Token, waker: Waker) -> Option<Waker> {
         let mut tasks = lock(self.tasks.get_or_insert_default());
         (tasks.latest, tasks.is_poll_owed, tasks.is_spinning) = (token, false, false);
         tasks.wakers.insert(token, waker)
     }
 
     /// Notes that the task which has just polled is to poll again. If it does not, all are woken.
-    pub(super) fn expect_poll(&mut self) {
+    pub(crate) fn expect_poll(&mut self) {
         let shared = self.tasks.get_or_insert_default();
         let mut tasks = lock(shared);
         tasks.is_spinning = true;
@@ -94,23 +118,25 @@ impl Sleepers {
     }
 
     /// Returns the task's waker, and that of another to take over from it.
-    pub(super) fn remove_waker(&mut self, token: Token) -> impl Iterator<Item = Waker> + use<> {
+    pub(crate) fn remove_waker(&mut self, token: Token) -> impl Iterator<Item = Waker> + use<> {
         let removed = self.tasks.as_ref().and_then(|tasks| lock(tasks).wakers.remove(&token));
         removed.into_iter().chain(self.tasks.as_ref().and_then(choose))
     }
 
-    /// Makes sure that the helper is watching `engine`. Call it before arming.
-    pub(super) fn watch(&mut self, engine: &Engine) -> Result<()> {
+    /// Makes sure that the helper is watching the engine's descriptor. Call it before arming.
+    pub(crate) fn watch(&mut self, engine: BorrowedFd<'_>) -> Result<()> {
         let shared = self.tasks.get_or_insert_default();
         let mut tasks = lock(shared);
         if tasks.watch.is_none() {
             let descriptor = engine
-                .as_fd()
                 .try_clone_to_owned()
                 .map_err(|error| Error::system("copy a descriptor", error))?;
             let weak = Arc::downgrade(shared);
-            tasks.watch =
-                Some(Watch::new(descriptor, move || weak.upgrade().iter().for_each(on_ready))?);
+            tasks.watch = Some(Watch::new(descriptor, move || {
+                if let Some(shared) = weak.upgrade() {
+                    on_ready(&shared);
+                }
+            })?);
         }
         self.is_watched = true;
         Ok(())
@@ -142,8 +168,12 @@ fn choose(shared: &Arc<Mutex<Tasks>>) -> Option<Waker> {
 fn start_grace(shared: &Arc<Mutex<Tasks>>, tasks: &mut Tasks) {
     if tasks.wakers.len() > 1 && !tasks.is_grace_running {
         let weak = Arc::downgrade(shared);
-        tasks.is_grace_running =
-            helper::after(GRACE, move || weak.upgrade().iter().for_each(end_grace)).is_ok();
+        tasks.is_grace_running = helper::after(GRACE, move || {
+            if let Some(shared) = weak.upgrade() {
+                end_grace(&shared);
+            }
+        })
+        .is_ok();
     }
 }
 
@@ -153,7 +183,9 @@ fn end_grace(shared: &Arc<Mutex<Tasks>>) {
     if tasks.is_poll_owed {
         let wakers: Vec<Waker> = tasks.wakers.values().cloned().collect();
         drop(tasks);
-        wakers.into_iter().for_each(Waker::wake);
+        for waker in wakers {
+            waker.wake();
+        }
     } else if tasks.is_spinning {
         tasks.is_poll_owed = true;
         start_grace(shared, &mut tasks);

@@ -51,6 +51,7 @@ impl Context {
     }
 
     /// Opens raw memory to one-sided access. [`Window`](crate::Window) is the safe form.
+    #[doc(hidden)]
     pub fn register(&self, region: Region) -> Result<Registration> {
         self.0.1.register(region)
     }

@@ -5,9 +5,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use super::{Launch, State};
 use crate::buffer::Lease;
 use crate::engine::{Buffer, Engine, Started, Token};
-use crate::worker::{Launch, State};
 use crate::{Envelope, Error, Local, Mode, Worker};
 
 /// An operation in flight. It holds the buffer, and gives it back with the outcome.
@@ -78,7 +78,7 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
     /// To stop a send that waits for its receive, [withdraw](Self::withdraw) it.
     pub fn cancel(&mut self) -> bool {
         self.worker.enter(|state| {
-            state.handle(self.launch).is_some_and(|handle| state.engine.cancel(handle))
+            state.handle(self.launch).is_some_and(|handle| state.engine().cancel(handle))
         })
     }
 
@@ -89,7 +89,7 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
     }
 
     #[inline(always)]
-    pub(crate) fn start(
+    pub(super) fn start(
         worker: &Worker<M>,
         lease: Lease<B>,
         start: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
@@ -100,7 +100,7 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
     }
 
     #[inline(always)]
-    pub(crate) fn start_with(
+    pub(super) fn start_with(
         worker: &Worker<M>,
         Lease(buffer, described): Lease<B>,
         launch: impl FnOnce(&mut State<M>, Buffer) -> Launch,
@@ -128,14 +128,14 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
     }
 
     #[inline(always)]
-    pub(crate) fn cancelled_on_drop(mut self) -> Self {
+    pub(super) fn cancelled_on_drop(mut self) -> Self {
         self.is_cancelled_on_drop = true;
         self
     }
 
     #[inline(always)]
     fn is_over(&self) -> bool {
-        let Launch::Flying(token) = self.launch else { return true };
+        let Launch::Pending(token) = self.launch else { return true };
         self.worker.enter(|state| state.is_over(token))
     }
 
@@ -143,8 +143,8 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
     #[inline(always)]
     fn finish(&mut self) -> Result<Done<B>, Failed<B>> {
         let result = match self.launch {
-            Launch::Landed(envelope) => Ok(envelope),
-            Launch::Flying(_) => self.worker.conclude(&mut self.launch),
+            Launch::Done(envelope) => Ok(envelope),
+            Launch::Pending(_) => self.worker.conclude(&mut self.launch),
         };
         let buffer = self.buffer.take().expect("a request gives its result only once");
         match result {
@@ -159,7 +159,7 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
         // A buffer's drop is the user's code, so it runs outside.
         drop(self.worker.enter(|state| {
             if let (Some(handle), true) = (state.handle(self.launch), self.is_cancelled_on_drop) {
-                state.engine.cancel(handle);
+                state.engine().cancel(handle);
             }
             state.adopt(token, buffer)
         }));
@@ -185,7 +185,7 @@ impl<B: Send + 'static, M: Mode> Unpin for Request<B, M> {}
 impl<B: Send + 'static, M: Mode> Drop for Request<B, M> {
     #[inline]
     fn drop(&mut self) {
-        if let Launch::Flying(token) = self.launch {
+        if let Launch::Pending(token) = self.launch {
             self.abandon(token);
         }
     }

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::marker::PhantomData;
 
+use super::{Borrowed, Launch, State};
 use crate::engine::{Buffer, SendMode};
-use crate::worker::{Borrowed, Launch, State};
 use crate::{
     Endpoint, Envelope, Error, Local, Match, Mode, RecvBuffer, Result, SendBuffer, Worker,
 };
@@ -148,14 +148,14 @@ impl<'scope, 'env, M: Mode> Scope<'scope, 'env, M> {
                     Err(error) => state.failed(error),
                 };
                 let token = match launch {
-                    Launch::Landed(envelope) => return (launch, Stage::Done(envelope)),
-                    Launch::Flying(token) => token,
+                    Launch::Done(envelope) => return (launch, Stage::Done(envelope)),
+                    Launch::Pending(token) => token,
                 };
                 let mut all = all.borrow_mut();
                 if all.capacity() == 0 {
-                    std::mem::swap(&mut *all, &mut state.spare_list);
+                    state.swap_spare_list(&mut all);
                 }
-                all.push(Launch::Flying(token));
+                all.push(Launch::Pending(token));
                 (launch, Stage::Listed(all.len() - 1))
             },
         );
@@ -189,13 +189,13 @@ impl<M: Mode> Pending<'_, '_, M> {
 
     /// Whether this operation is over, without making progress.
     pub fn is_complete(&self) -> bool {
-        let Launch::Flying(token) = self.launch() else { return true };
+        let Launch::Pending(token) = self.launch() else { return true };
         self.operations.worker.enter(|state| state.is_over(token))
     }
 
     fn launch(&self) -> Launch {
         match self.stage {
-            Stage::Done(envelope) => Launch::Landed(envelope),
+            Stage::Done(envelope) => Launch::Done(envelope),
             Stage::Listed(index) => self.operations.all.borrow()[index],
         }
     }
@@ -210,7 +210,7 @@ impl<M: Mode> Operations<'_, M> {
         }
         let (mut finished, mut failures_seen) = (0, None);
         self.worker.wait_to_get(|state: &mut State<M>| {
-            let may_have_failed = failures_seen.replace(state.failures) != Some(state.failures);
+            let may_have_failed = failures_seen.replace(state.failures()) != Some(state.failures());
             for (index, launch) in all.iter_mut().enumerate().skip(finished) {
                 match state.conclude(launch) {
                     Some(Ok(_)) => finished += usize::from(index == finished),
@@ -222,7 +222,7 @@ impl<M: Mode> Operations<'_, M> {
             (finished == all.len()).then(|| {
                 all.clear();
                 if all.capacity() <= KEPT_OPERATIONS {
-                    std::mem::swap(&mut *all, &mut state.spare_list);
+                    state.swap_spare_list(&mut all);
                 }
                 Ok(())
             })

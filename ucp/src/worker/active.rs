@@ -37,12 +37,12 @@ impl Worker<Shared> {
 impl<M: Mode> Worker<M> {
     /// Drops the handler for `id`. Its messages wait for the next one.
     pub fn remove_handler(&self, id: u16) {
-        drop(self.enter(|state| state.handlers.remove(&id)));
+        drop(self.enter(|state| state.handlers().remove(id)));
     }
 
     /// Runs the handlers of the messages that have come. Returns whether there were any.
     #[inline(never)]
-    pub(crate) fn dispatch(&self) -> bool {
+    pub(super) fn dispatch(&self) -> bool {
         let mut worked = false;
         while let Some((mut running, arrival)) = self.next_call() {
             let Arrival { header, claim, envelope, .. } = *arrival;
@@ -58,27 +58,16 @@ impl<M: Mode> Worker<M> {
 
     fn set_handler(&self, id: u16, handler: Box<M::Handler>) {
         let replaced = self.enter(|state| {
-            let earlier = state.unhandled.remove(&id).unwrap_or_default();
-            earlier.into_iter().rev().for_each(|arrival| state.arrivals.push_front(arrival));
-            state.rouse();
-            state.handlers.insert(id, Some(handler))
+            state.wake();
+            state.handlers().insert(id, handler)
         });
         drop(replaced);
     }
 
     fn next_call(&self) -> Option<(Running<'_, M>, Box<Arrival>)> {
         self.enter(|state| {
-            while !state.is_dispatching && !std::thread::panicking() {
-                let arrival = state.arrivals.pop_front()?;
-                match state.handlers.get_mut(&arrival.id).and_then(Option::take) {
-                    None => state.unhandled.entry(arrival.id).or_default().push_back(arrival),
-                    handler => {
-                        state.is_dispatching = true;
-                        return Some((Running { worker: self, id: arrival.id, handler }, arrival));
-                    }
-                }
-            }
-            None
+            let (handler, arrival) = state.handlers().begin_call()?;
+            Some((Running { worker: self, id: arrival.id, handler: Some(handler) }, arrival))
         })
     }
 }
@@ -93,12 +82,9 @@ struct Running<'w, M: Mode> {
 impl<M: Mode> Drop for Running<'_, M> {
     fn drop(&mut self) {
         self.worker.enter(|state| {
-            state.is_dispatching = false;
-            if let Some(place @ None) = state.handlers.get_mut(&self.id) {
-                *place = self.handler.take();
-            }
+            state.handlers().end_call(self.id, &mut self.handler);
             // Another thread may be waiting for what the handler has done.
-            state.rouse();
+            state.wake();
         });
     }
 }

@@ -152,6 +152,6 @@ impl<M: Mode> Endpoint<M> {
     /// Holds back every later operation to this peer, messages too, until the earlier one-sided
     /// operations have been applied. It does not wait.
     pub fn fence(&self) {
-        self.worker.enter(|state| state.engine.fence(self.peer));
+        self.worker.enter(|state| state.engine().fence(self.peer));
     }
 }

@@ -1,4 +1,4 @@
-//! Where each unfinished operation's fate is kept, by token.
+//! The state of each operation whose result has not been taken, by token.
 
 use std::ops::{Index, IndexMut};
 
@@ -15,7 +15,7 @@ pub(super) struct Slots {
 }
 
 pub(super) struct Slot {
-    pub(super) fate: Fate,
+    pub(super) state: SlotState,
     /// The buffer of a request that was dropped. It stays here until the operation is over.
     pub(super) orphan: Option<Box<dyn Send>>,
     pub(super) error: Option<Error>,
@@ -24,11 +24,11 @@ pub(super) struct Slot {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Fate {
+pub(super) enum SlotState {
     /// With the next vacant slot.
     Vacant(Token),
-    Open(Handle),
-    Known(Envelope),
+    Pending(Handle),
+    Done(Envelope),
 }
 
 impl Slots {
@@ -43,9 +43,9 @@ impl Slots {
 
     /// It must follow a call of [`next_token`](Self::next_token).
     #[inline(always)]
-    pub(super) fn occupy(&mut self, fate: Fate) -> Token {
+    pub(super) fn occupy(&mut self, state: SlotState) -> Token {
         let token = self.vacant;
-        if let Fate::Vacant(next) = std::mem::replace(&mut self.all[token].fate, fate) {
+        if let SlotState::Vacant(next) = std::mem::replace(&mut self.all[token].state, state) {
             self.vacant = next;
         }
         token
@@ -54,14 +54,14 @@ impl Slots {
     /// The slot's other fields must be as they were when it was new.
     #[inline(always)]
     pub(super) fn vacate(&mut self, token: Token) {
-        self.all[token].fate = Fate::Vacant(std::mem::replace(&mut self.vacant, token));
+        self.all[token].state = SlotState::Vacant(std::mem::replace(&mut self.vacant, token));
     }
 
     #[cold]
     fn grow(&mut self) {
-        let fate = Fate::Vacant(self.all.len() + 1);
+        let state = SlotState::Vacant(self.all.len() + 1);
         self.all.push(Slot {
-            fate,
+            state,
             orphan: None,
             error: None,
             is_awaited: false,

@@ -7,12 +7,12 @@ use crate::{
     WorkerId,
 };
 
-/// The way to one other worker.
+/// A handle for sending to one worker.
 ///
 /// Dropping it stops nothing: what was started goes on, and the link closes when neither side needs it.
 pub struct Endpoint<M: Mode = Local> {
-    pub(crate) worker: Worker<M>,
-    pub(crate) peer: PeerId,
+    pub(super) worker: Worker<M>,
+    pub(super) peer: PeerId,
     id: WorkerId,
 }
 
@@ -45,7 +45,7 @@ impl<M: Mode> Endpoint<M> {
             engine.describe(self.peer).filter(|&(_, transport)| transport != Transport::Tcp)?;
             engine.try_send(self.peer, tag, buffer.as_region()?, Token::MAX)
         };
-        let enter = |buffer| self.worker.enter(|state| send(&mut state.engine, buffer).is_some());
+        let enter = |buffer| self.worker.enter(|state| send(state.engine(), buffer).is_some());
         reading(buffer, |buffer| Ok(enter(buffer))).unwrap_or(false)
     }
 
@@ -99,12 +99,12 @@ impl<M: Mode> Endpoint<M> {
     ///
     /// Its unfinished operations fail, each as soon as the peer has stopped copying its buffer.
     pub fn abort(&self) {
-        self.worker.enter(|state| state.engine.abort(self.peer));
+        self.worker.enter(|state| state.engine().abort(self.peer));
     }
 
     /// Why the link has failed, if progress has found that it has.
     pub fn status(&self) -> Result<()> {
-        self.worker.enter(|state| state.engine.status(self.peer))
+        self.worker.enter(|state| state.engine().status(self.peer))
     }
 
     /// The path that `buffer` would take to an ordinary allocation of `target` memory at the peer,
@@ -113,12 +113,12 @@ impl<M: Mode> Endpoint<M> {
     /// The receiver has the last word; [`Worker::statistics`] counts the paths that were taken.
     pub fn route<B: SendBuffer + ?Sized>(&self, buffer: &B, target: MemoryType) -> Result<Route> {
         reading(buffer, |buffer| {
-            self.worker.enter(|state| state.engine.route(self.peer, &buffer, target))
+            self.worker.enter(|state| state.engine().route(self.peer, &buffer, target))
         })
     }
 
     /// Takes over a reference to `peer`.
-    pub(crate) fn new(worker: Worker<M>, peer: PeerId, id: WorkerId) -> Self {
+    pub(super) fn new(worker: Worker<M>, peer: PeerId, id: WorkerId) -> Self {
         Self { worker, peer, id }
     }
 
@@ -162,14 +162,14 @@ impl<M: Mode> Endpoint<M> {
 
 impl<M: Mode> Clone for Endpoint<M> {
     fn clone(&self) -> Self {
-        self.worker.enter(|state| state.engine.retain(self.peer));
+        self.worker.enter(|state| state.engine().retain(self.peer));
         Self::new(self.worker.clone(), self.peer, self.id)
     }
 }
 
 impl<M: Mode> Drop for Endpoint<M> {
     fn drop(&mut self) {
-        self.worker.enter(|state| state.engine.release(self.peer));
+        self.worker.enter(|state| state.engine().release(self.peer));
     }
 }
 

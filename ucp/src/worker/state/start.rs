@@ -1,25 +1,24 @@
-//! Starting an operation: by one of the engine's quick calls if it will have it, else out of line.
+//! Starting an operation: on the engine's inlined fast path if it applies, or else out of line.
 
 use std::mem::ManuallyDrop;
 
 use tagwire_ucs::memory::Region;
 
-use super::Mode;
-use super::slots::Fate;
-use super::state::{Launch, State};
+use super::slots::SlotState;
+use super::{Launch, Mode, State};
 use crate::engine::{Buffer, Engine, Outcome, PeerId, Quick, SendMode, Started, Token};
 use crate::{Error, Match};
 
 impl<M: Mode> State<M> {
     #[inline(always)]
-    pub(crate) fn send(
+    pub(in crate::worker) fn send(
         &mut self,
         peer: PeerId,
         tag: u64,
         buffer: Buffer,
         mode: SendMode,
     ) -> Launch {
-        self.launch_quickly(
+        self.launch_fast(
             buffer,
             #[inline(always)]
             |engine, region, token| match mode {
@@ -31,8 +30,8 @@ impl<M: Mode> State<M> {
     }
 
     #[inline(always)]
-    pub(crate) fn recv(&mut self, pattern: Match, buffer: Buffer) -> Launch {
-        self.launch_quickly(
+    pub(in crate::worker) fn recv(&mut self, pattern: Match, buffer: Buffer) -> Launch {
+        self.launch_fast(
             buffer,
             #[inline(always)]
             |engine, region, token| engine.try_recv(pattern, region, token),
@@ -42,19 +41,22 @@ impl<M: Mode> State<M> {
 
     /// Starts any operation.
     #[inline(always)]
-    pub(crate) fn launch(&mut self, start: impl FnOnce(&mut Engine, Token) -> Started) -> Launch {
-        Launch::Flying(self.start_in_slot(start))
+    pub(in crate::worker) fn launch(
+        &mut self,
+        start: impl FnOnce(&mut Engine, Token) -> Started,
+    ) -> Launch {
+        Launch::Pending(self.start_in_slot(start))
     }
 
     /// An operation that failed before it could start.
     #[inline(always)]
-    pub(crate) fn failed(&mut self, error: Error) -> Launch {
+    pub(in crate::worker) fn failed(&mut self, error: Error) -> Launch {
         let envelope = self.no_message();
         self.launch(|_, _| Started::Done(Outcome { envelope, error: Some(error) }))
     }
 
     #[inline(always)]
-    fn launch_quickly(
+    fn launch_fast(
         &mut self,
         buffer: Buffer,
         quick: impl FnOnce(&mut Engine, Region, Token) -> Option<Quick>,
@@ -64,9 +66,9 @@ impl<M: Mode> State<M> {
         let (buffer, token) = (ManuallyDrop::new(buffer), self.slots.next_token());
         if let Some(region) = buffer.as_region() {
             match quick(&mut self.engine, region, token) {
-                Some(Quick::Done(envelope)) => return Launch::Landed(envelope),
+                Some(Quick::Done(envelope)) => return Launch::Done(envelope),
                 Some(Quick::Pending(handle)) => {
-                    return Launch::Flying(self.slots.occupy(Fate::Open(handle)));
+                    return Launch::Pending(self.slots.occupy(SlotState::Pending(handle)));
                 }
                 None => {}
             }
@@ -79,9 +81,9 @@ impl<M: Mode> State<M> {
     fn start_in_slot(&mut self, start: impl FnOnce(&mut Engine, Token) -> Started) -> Token {
         let token = self.slots.next_token();
         match start(&mut self.engine, token) {
-            Started::Pending(handle) => self.slots.occupy(Fate::Open(handle)),
+            Started::Pending(handle) => self.slots.occupy(SlotState::Pending(handle)),
             Started::Done(Outcome { envelope, error }) => {
-                self.slots.occupy(Fate::Known(envelope));
+                self.slots.occupy(SlotState::Done(envelope));
                 self.finish(token, envelope, error);
                 token
             }

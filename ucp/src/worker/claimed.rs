@@ -42,7 +42,7 @@ impl<M: Mode> Claimed<M> {
     /// or after the message is received.
     pub fn reply_endpoint(&self) -> Result<Endpoint<M>> {
         let claim = if self.claim.get() == ClaimId::NONE { &self.sender } else { &self.claim };
-        let peer = self.worker.enter(|state| state.engine.sender_of(claim.get()))?;
+        let peer = self.worker.enter(|state| state.engine().sender_of(claim.get()))?;
         Ok(Endpoint::new(self.worker.clone(), peer, self.envelope.sender))
     }
 
@@ -69,10 +69,10 @@ impl<M: Mode> Claimed<M> {
     /// Refuses the message. If its sender waits for the receive, as a large or synchronous send
     /// does, it fails as [`Rejected`](ErrorKind::Rejected) with `code`.
     pub fn reject(self, code: i8) {
-        self.worker.enter(|state| state.engine.reject(self.claim.replace(ClaimId::NONE), code));
+        self.worker.enter(|state| state.engine().reject(self.claim.replace(ClaimId::NONE), code));
     }
 
-    pub(crate) fn new(worker: Worker<M>, claim: ClaimId, envelope: Envelope) -> Self {
+    pub(super) fn new(worker: Worker<M>, claim: ClaimId, envelope: Envelope) -> Self {
         Self { worker, claim: Cell::new(claim), sender: Cell::new(ClaimId::NONE), envelope }
     }
 
@@ -88,8 +88,8 @@ impl<M: Mode> Claimed<M> {
 impl<M: Mode> Drop for Claimed<M> {
     fn drop(&mut self) {
         self.worker.enter(|state| {
-            state.engine.discard(self.claim.get());
-            state.engine.discard(self.sender.get());
+            state.engine().discard(self.claim.get());
+            state.engine().discard(self.sender.get());
         });
     }
 }
@@ -100,8 +100,9 @@ impl<M: Mode> std::fmt::Debug for Claimed<M> {
     }
 }
 
-/// A vector that holds exactly the message. Its length is the peer's word, so this must not abort.
-pub(crate) fn vector_for<T: Pod>(Envelope { length, .. }: Envelope) -> Result<Vec<T>> {
+/// A vector that holds exactly the message. The peer chose the length, so running out of memory
+/// is an error and not an abort.
+pub(super) fn vector_for<T: Pod>(Envelope { length, .. }: Envelope) -> Result<Vec<T>> {
     let size = size_of::<T>();
     if !length.is_multiple_of(size) {
         return Err(Error::invalid(format!(

@@ -1,0 +1,155 @@
+//! When an idle thread spins, yields its core, or sleeps.
+//!
+//! Spinning is fastest while a thread has a core to itself. With more ranks than cores it costs
+//! the rest of a time slice for each message. Nothing tells a thread which case it is in, so it
+//! times its yields: a yield that returns at once let no other thread run.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+/// The longest sleep of a thread whose wake-up may go to another thread.
+pub const NAP: Duration = Duration::from_millis(1);
+
+/// A yield this long gave a whole time slice to a thread that computes and will not yield back.
+const LOST_SLICE: Duration = Duration::from_millis(1);
+
+/// The back-off of a blocking call, from the last time that it found work.
+///
+/// It polls for about 2 us, or 30 us if no other thread wants its core. It then yields between
+/// polls. After 200 us it is time to sleep.
+#[derive(Default)]
+pub struct Backoff {
+    spins: u32,
+    idle_since: Option<Instant>,
+}
+
+impl Backoff {
+    /// Idle polls before the first yield: about 2 us, or one round trip.
+    const SPINS: u32 = 64;
+    /// About one round trip again, for a caller that has yet to set up its wait.
+    const BRIEF_POLLS: u32 = 100;
+    const SLEEP_AFTER: Duration = Duration::from_micros(200);
+    /// A yield no longer than this let no other thread run.
+    const EMPTY_YIELD: Duration = Duration::from_micros(2);
+    /// After this many empty yields in a row, the thread has its core to itself.
+    const EMPTY_YIELDS: u8 = 16;
+    /// Such a thread spins this long, as a message that comes during a yield waits for its end.
+    const SPIN_ALONE: Duration = Duration::from_micros(30);
+    /// After losing a time slice, a thread sleeps instead of yielding for this long: the scheduler
+    /// runs a thread that wakes ahead of one that computes.
+    const AVOID_YIELDING: Duration = Duration::from_millis(50);
+
+    /// Calls `poll` until it returns true, for about one round trip. Returns whether it did.
+    ///
+    /// Use it before a wait that costs more to set up, or to time, than a prompt reply takes.
+    #[inline(always)]
+    pub fn poll_briefly(mut poll: impl FnMut() -> bool) -> bool {
+        (0..Self::BRIEF_POLLS).any(|_| poll())
+    }
+
+    /// Counts an idle poll, and may yield. Returns false once it is time to sleep.
+    #[inline(always)]
+    pub fn snooze(&mut self) -> bool {
+        if self.spins < Self::SPINS {
+            self.spins += 1;
+            return true;
+        }
+        let next_spins = Self::give_way(*self.idle_since.get_or_insert_with(Instant::now));
+        self.spins = Self::SPINS - next_spins.unwrap_or(0);
+        next_spins.is_some()
+    }
+
+    /// Yields if another thread may want the core. Returns how many spins come next, or `None` if
+    /// it is time to sleep.
+    fn give_way(idle_since: Instant) -> Option<u32> {
+        thread_local! {
+            static AVOID_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
+            static EMPTY_STREAK: Cell<u8> = const { Cell::new(0) };
+        }
+        let now = Instant::now();
+        let idle = now - idle_since;
+        if idle > Self::SLEEP_AFTER || AVOID_UNTIL.get().is_some_and(|until| now < until) {
+            return None;
+        }
+        if idle < Self::SPIN_ALONE && EMPTY_STREAK.get() >= Self::EMPTY_YIELDS {
+            return Some(Self::SPINS);
+        }
+        let took = timed_yield(now);
+        let was_empty = took <= Self::EMPTY_YIELD;
+        EMPTY_STREAK.set(if was_empty { EMPTY_STREAK.get().saturating_add(1) } else { 0 });
+        if took > LOST_SLICE {
+            AVOID_UNTIL.set(Some(now + Self::AVOID_YIELDING));
+        }
+        Some(0)
+    }
+}
+
+/// The back-off of a progress call that must not sleep. MPICH waits by calling one without pause.
+///
+/// It yields once in so many idle polls, and chooses that interval from how long the last yield took.
+pub struct PollBackoff {
+    idle_polls: Cell<u32>,
+    interval: Cell<u32>,
+    has_lost_slice: Cell<bool>,
+    idle_since: Cell<Instant>,
+}
+
+impl PollBackoff {
+    /// The interval with a core to ourselves: too rare to show in a latency.
+    const ALONE: u32 = 4096;
+    /// The interval while other threads want the core.
+    const CROWDED: u32 = 32;
+    /// A yield longer than this shows that they do.
+    const CROWDED_YIELD: Duration = Duration::from_micros(10);
+    /// After losing a time slice, the next yield waits for this many idle polls and then for
+    /// `WARY_SPIN`. That is less than [`LOST_SLICE`], or two pollers on one core would each take
+    /// the other for a thread that computes.
+    const WARY: u32 = 256;
+    const WARY_SPIN: Duration = Duration::from_micros(500);
+
+    /// Counts a poll, and yields if it is one too many without work.
+    #[inline(always)]
+    pub fn count(&self, worked: bool) {
+        self.idle_polls.set(if worked { 0 } else { self.idle_polls.get() + 1 });
+        if self.idle_polls.get() >= self.interval.get() {
+            self.give_way();
+        }
+    }
+
+    #[cold]
+    fn give_way(&self) {
+        let now = Instant::now();
+        if self.idle_polls.get() == self.interval.get() {
+            self.idle_since.set(now);
+        }
+        if self.has_lost_slice.get() && now - self.idle_since.get() < Self::WARY_SPIN {
+            return;
+        }
+        let took = timed_yield(now);
+        self.has_lost_slice.set(took > LOST_SLICE);
+        self.interval.set(match took {
+            _ if took > LOST_SLICE => Self::WARY,
+            _ if took > Self::CROWDED_YIELD => Self::CROWDED,
+            // Some yields return at once even on a crowded core, so the interval grows by steps.
+            _ => Self::ALONE.min(self.interval.get() + Self::CROWDED),
+        });
+        self.idle_polls.set(0);
+    }
+}
+
+impl Default for PollBackoff {
+    fn default() -> Self {
+        Self {
+            idle_polls: Cell::new(0),
+            interval: Cell::new(Self::ALONE),
+            has_lost_slice: Cell::new(false),
+            idle_since: Cell::new(Instant::now()),
+        }
+    }
+}
+
+/// Yields the core, and returns the time since `now`, which the caller has just read.
+fn timed_yield(now: Instant) -> Duration {
+    std::thread::yield_now();
+    now.elapsed()
+}
