@@ -31,6 +31,7 @@ pub(crate) fn ucx_name(transport: Transport) -> &'static std::ffi::CStr {
         Transport::Cma => c"cma",
         Transport::Tcp => c"tcp",
         Transport::GpuIpc => c"gpu_ipc",
+        _ => c"unknown",
     }
 }
 

@@ -8,6 +8,7 @@ use crate::{Error, Result};
 
 /// A way to move bytes that a setting can turn off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Transport {
     /// From a worker to itself, and plain copies between the workers of one process.
     Loopback,

@@ -9,6 +9,7 @@ use crate::{Error, Result};
 /// Where a buffer lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u8)]
+#[non_exhaustive]
 pub enum MemoryType {
     /// Ordinary memory, pinned or not.
     Host,

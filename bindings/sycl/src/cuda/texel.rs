@@ -37,6 +37,7 @@ pub struct Sampler {
 
 /// What lies outside an image.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Addressing {
     /// The nearest texel of the edge.
     #[default]

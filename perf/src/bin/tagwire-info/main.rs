@@ -98,5 +98,6 @@ fn transport(transport: Transport, config: &Config) -> Result<String> {
             trial::direct_copy(&only(&[Transport::Shm, transport])?, kind)?;
             Ok(format!("one copy between the {kind} memory of two processes"))
         }
+        _ => bail!("tagwire-info has no trial for this transport"),
     }
 }
