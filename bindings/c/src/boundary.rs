@@ -115,27 +115,42 @@ pub(crate) fn given<T>(pointer: *mut T) -> Result<*mut T> {
     if pointer.is_null() { Err(INVALID) } else { Ok(pointer) }
 }
 
+/// A type that is opaque to C, and what a pointer to it really leads to.
+pub(crate) trait Handle {
+    type Object;
+}
+
 /// What a handle points to.
 ///
 /// # Safety
 /// `handle` is null, or valid for `'a`.
 #[inline(always)]
-pub(crate) unsafe fn borrow<'a, T>(handle: *const T) -> Result<&'a T> {
+pub(crate) unsafe fn borrow<'a, H: Handle>(handle: *const H) -> Result<&'a H::Object> {
     // SAFETY: the caller's promise.
-    unsafe { handle.as_ref() }.ok_or(INVALID)
+    unsafe { reference(handle.cast()) }
+}
+
+/// What a plain pointer points to.
+///
+/// # Safety
+/// `pointer` is null, or valid for `'a`.
+#[inline(always)]
+pub(crate) unsafe fn reference<'a, T>(pointer: *const T) -> Result<&'a T> {
+    // SAFETY: the caller's promise.
+    unsafe { pointer.as_ref() }.ok_or(INVALID)
 }
 
 /// Takes back what [`hand_out`] gave.
 ///
 /// # Safety
 /// `handle` is null, or came from `hand_out` and is not used again.
-pub(crate) unsafe fn take_back<T>(handle: *mut T) -> Result<Box<T>> {
+pub(crate) unsafe fn take_back<H: Handle>(handle: *mut H) -> Result<Box<H::Object>> {
     // SAFETY: the caller's promise.
-    Ok(unsafe { Box::from_raw(given(handle)?) })
+    Ok(unsafe { Box::from_raw(given(handle)?.cast()) })
 }
 
-pub(crate) fn hand_out<T>(object: T) -> *mut T {
-    Box::into_raw(Box::new(object))
+pub(crate) fn hand_out<H: Handle>(object: H::Object) -> *mut H {
+    Box::into_raw(Box::new(object)).cast()
 }
 
 /// Writes a result that the caller may not want.

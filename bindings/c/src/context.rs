@@ -6,14 +6,20 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use tagwire::Transport;
 use tagwire_uct::tcp::local_addresses;
 
+use crate::abi::ucp_context;
+use crate::boundary::Handle;
 use crate::pool::ClientArea;
 
 /// Settings and registered memory, shared by workers.
-pub struct Context {
+pub(crate) struct Context {
     pub(crate) inner: tagwire::Context,
     pub(crate) client_area: ClientArea,
     pub(crate) has_wakeup: bool,
     pub(crate) name: String,
+}
+
+impl Handle for ucp_context {
+    type Object = Context;
 }
 
 impl Context {

@@ -12,18 +12,6 @@ use crate::generic::{Generic, Staged};
 use crate::gpu;
 use crate::options::{Kind, Options};
 
-/// The datatype of plain bytes.
-pub(crate) const BYTES: ucp_datatype_t = 1 << UCP_DATATYPE_SHIFT | UCP_DATATYPE_CONTIG;
-
-/// Each memory type, at the index that is its number in C.
-pub(crate) const MEMORY_TYPES: [MemoryType; 5] = [
-    MemoryType::Host,
-    MemoryType::Cuda,
-    MemoryType::CudaManaged,
-    MemoryType::Rocm,
-    MemoryType::RocmManaged,
-];
-
 /// The memory of one operation.
 pub(crate) struct Data {
     pub(crate) buffer: Buffer,
@@ -135,18 +123,6 @@ pub(crate) unsafe fn region(
             None => Region::detect(start.cast(), length),
         }
     })
-}
-
-/// `None` if the type is to be detected. Each version of UCX has its own number for "unknown", so
-/// that is any number but ours and that of a device that the CPU cannot read.
-#[inline(always)]
-pub(crate) fn memory_type(number: ucs_memory_type_t) -> Result<Option<MemoryType>> {
-    match MEMORY_TYPES.get(number as usize) {
-        None if number == UCS_MEMORY_TYPE_ZE_DEVICE => {
-            Err(refusal!(UNSUPPORTED, "UCS_MEMORY_TYPE_ZE_DEVICE is unsupported"))
-        }
-        known => Ok(known.copied()),
-    }
 }
 
 /// The functions of a datatype that is neither contiguous nor a list.

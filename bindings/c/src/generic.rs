@@ -7,7 +7,7 @@ use tagwire::MemoryType;
 use tagwire::memory::Region;
 
 use crate::abi::*;
-use crate::boundary::{INVALID, NO_MEMORY, Result, check, hand_out};
+use crate::boundary::{Handle, INVALID, NO_MEMORY, Result, check, hand_out};
 
 /// What a generic datatype points to. Operations copy it, since it may be destroyed under them.
 #[derive(Clone, Copy)]
@@ -28,10 +28,16 @@ struct State {
     state: *mut c_void,
 }
 
+/// A generic datatype is the address of one of these, with its class in the low bits.
+impl Handle for Generic {
+    type Object = Self;
+}
+
 impl Generic {
     pub(crate) fn create(functions: ucp_generic_dt_ops_t, context: *mut c_void) -> ucp_datatype_t {
         const { assert!(align_of::<Self>() as u64 > UCP_DATATYPE_CLASS_MASK) };
-        hand_out(Self { functions, context }).expose_provenance() as u64 | UCP_DATATYPE_GENERIC
+        hand_out::<Self>(Self { functions, context }).expose_provenance() as u64
+            | UCP_DATATYPE_GENERIC
     }
 
     /// What [`Generic::create`] allocated, or null if `datatype` is of another class.

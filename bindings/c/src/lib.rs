@@ -1,7 +1,8 @@
-//! `libucp.so.0`: UCX's C interface on Tagwire's [engine](tagwire::engine).
+//! `libucp.so.0`: UCX's C interface on Tagwire's engine.
 //!
 //! [`abi`] declares the types and constants, and [`api`] the functions; the C header is generated
-//! from those two. The other modules are what the handles point to.
+//! from those two. The other modules are what the handles point to. Imports run one way, from `api`
+//! through `worker`, `options` and `request` to `boundary` and `abi`.
 //!
 //! # Safety
 //! Every function has the same contract, which `SAFETY` comments call *the C contract*:
@@ -18,6 +19,7 @@ pub mod api;
 mod boundary;
 mod context;
 mod data;
+mod datatype;
 mod generic;
 mod gpu;
 mod mapping;

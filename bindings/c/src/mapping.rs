@@ -7,11 +7,11 @@ use tagwire::engine::Registration;
 use tagwire::memory::{self, MemoryType, Region};
 
 use crate::abi::*;
-use crate::boundary::{Failure, INVALID, Result, explain, refusal};
+use crate::boundary::{Failure, Handle, INVALID, Result, explain, refusal};
 use crate::gpu;
 
 /// Memory that is open to one-sided access.
-pub struct Mapping {
+pub(crate) struct Mapping {
     /// First, so that peers are shut out before the memory goes.
     registration: Registration,
     _allocation: Option<memory::Allocation>,
@@ -21,13 +21,21 @@ pub struct Mapping {
     rights: c_uint,
 }
 
+impl Handle for ucp_mem {
+    type Object = Mapping;
+}
+
 /// What reaches one registered region of a peer.
 #[derive(Clone, Copy)]
-pub struct Key {
+pub(crate) struct Key {
     key: RemoteKey,
     /// Where the region starts in its owner's address space.
     base: u64,
     rights: c_uint,
+}
+
+impl Handle for ucp_rkey {
+    type Object = Key;
 }
 
 impl Mapping {

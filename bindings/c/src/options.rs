@@ -9,9 +9,8 @@ use tagwire::memory::Region;
 
 use crate::abi::*;
 use crate::boundary::{INVALID, Result, UNSUPPORTED, offer, refusal};
-use crate::data::{BYTES, memory_type};
-use crate::request::{Callback, Request};
-use crate::worker::EndpointId;
+use crate::datatype::{BYTES, memory_type};
+use crate::request::{Callback, Details, EndpointKey, Request};
 
 /// Which members of the unions in `ucp_request_param_t` an operation means.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,7 +38,7 @@ pub(crate) struct Options {
     /// Whether the client gets no request, and learns of the outcome from a flush.
     pub(crate) is_implicit: bool,
     /// The endpoint of a one-sided operation.
-    pub(crate) endpoint: Option<EndpointId>,
+    pub(crate) endpoint: Option<EndpointKey>,
     pub(crate) reply_buffer: *mut c_void,
     pub(crate) recv_info: ucp_request_recv_info_t,
 }
@@ -75,7 +74,7 @@ impl Options {
     }
 
     /// The same, for a one-sided operation on `endpoint`.
-    pub(crate) fn through(&self, endpoint: EndpointId) -> Self {
+    pub(crate) fn through(&self, endpoint: EndpointKey) -> Self {
         Self { endpoint: Some(endpoint), ..*self }
     }
 
@@ -100,6 +99,11 @@ impl Options {
     /// For describing the buffer of a get, which is written although its callback is a send's.
     pub(crate) fn as_destination(&self) -> Self {
         Self { kind: Kind::Receive, ..*self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn for_request(&self) -> Details {
+        Details { callback: self.callback, user_data: self.user_data, memory: self.memory }
     }
 
     /// Whether `param` asks for nothing but [`Options::plain`].

@@ -69,8 +69,9 @@ impl Pool {
             NonNull::new(unsafe { alloc::alloc_zeroed(self.chunk_layout) }).ok_or(NO_MEMORY)?;
         self.chunks.borrow_mut().push(chunk);
         for request in self.requests(chunk).rev() {
-            let (no_worker, options) = ((ptr::null(), Origin::here()), Options::plain(Kind::Send));
-            request.open(no_worker, Owner::Nobody, Stage::Free(None), &options);
+            let (no_worker, options) =
+                ((ptr::null_mut(), Origin::here()), Options::plain(Kind::Send));
+            request.open(no_worker, Owner::Nobody, Stage::Free(None), options.for_request());
             if let Some(init) = self.area.init {
                 // SAFETY: the C contract.
                 unsafe { init(request.handle()) };

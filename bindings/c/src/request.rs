@@ -6,14 +6,12 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicI8;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use tagwire::MemoryType;
 use tagwire::engine::{Handle, Token};
+use tagwire::{MemoryType, WorkerId};
 use tagwire_ucs::sys::fork::Origin;
 
 use crate::abi::*;
 use crate::boundary::{FORKED, INVALID, Result, is_request};
-use crate::options::Options;
-use crate::worker::{EndpointId, Worker};
 
 /// The address of the client's area. It is valid until the request is free or, if the client
 /// supplied the memory, until it is complete. All but its status is used inside its worker only.
@@ -24,12 +22,12 @@ pub(crate) struct Request(NonNull<c_void>);
 pub(crate) struct Header {
     status: AtomicI8,
     pub(crate) owner: Cell<Owner>,
-    /// Whether the worker holds an [epilogue](crate::worker::Epilogue) for it.
-    pub(crate) has_epilogue: Cell<bool>,
+    /// Whether the worker holds an `OnComplete` step for it.
+    pub(crate) has_action: Cell<bool>,
     /// Where the operation's buffer lives, if it has one.
     pub(crate) memory: Option<MemoryType>,
     origin: Origin,
-    pub(crate) worker: *const Worker,
+    pub(crate) worker: ucp_worker_h,
     pub(crate) stage: Cell<Stage>,
     pub(crate) callback: Cell<Callback>,
     user_data: *mut c_void,
@@ -50,12 +48,26 @@ pub(crate) enum Owner {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Stage {
-    /// In the pool, before another.
+    /// In the pool, with the next free request.
     Free(Option<Request>),
     Pending(Handle),
     /// A pending one-sided operation. If the client does not hold it, a flush reports its failure.
-    Accessing(EndpointId),
+    Accessing(EndpointKey),
     Done(ucp_tag_recv_info_t),
+}
+
+/// Names an endpoint of a worker, even after it is closed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct EndpointKey {
+    pub(crate) remote: WorkerId,
+    pub(crate) serial: u64,
+}
+
+/// What a request keeps of its operation's options.
+pub(crate) struct Details {
+    pub(crate) callback: Callback,
+    pub(crate) user_data: *mut c_void,
+    pub(crate) memory: Option<MemoryType>,
 }
 
 /// A client's function, by its signature.
@@ -104,21 +116,21 @@ impl Request {
     #[inline(always)]
     pub(crate) fn open(
         self,
-        (worker, origin): (*const Worker, Origin),
+        (worker, origin): (ucp_worker_h, Origin),
         owner: Owner,
         stage: Stage,
-        options: &Options,
+        Details { callback, user_data, memory }: Details,
     ) {
         let header = Header {
             status: AtomicI8::new(UCS_INPROGRESS),
             owner: Cell::new(owner),
-            has_epilogue: Cell::new(false),
-            memory: options.memory,
+            has_action: Cell::new(false),
+            memory,
             origin,
             worker,
             stage: Cell::new(stage),
-            callback: Cell::new(options.callback),
-            user_data: options.user_data,
+            callback: Cell::new(callback),
+            user_data,
         };
         // SAFETY: `new` was promised the room.
         unsafe { self.header_pointer().write(header) }

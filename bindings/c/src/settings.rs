@@ -5,7 +5,8 @@ use tagwire::config::Transports;
 use tagwire::{Config, Error, Result, Transport};
 use tagwire_uct::tcp::local_addresses;
 
-use crate::boundary::warn_once;
+use crate::abi::ucp_config;
+use crate::boundary::{Handle, warn_once};
 
 /// The names in `UCX_TLS` that select each of our transports.
 const ALIASES: [(Transport, &[&str]); 6] = [
@@ -23,10 +24,14 @@ const OTHER_NAMES: &str = "all xpmem knem ib rc rc_v rc_x rc_verbs rc_mlx5 rc_gd
     gdr_copy rocm_copy rocm_gdr ze ze_copy ze_ipc ze_gdr gaudi gaudi_gdr rdmacm sockcm";
 
 /// The values of `UCX_TLS` and `UCX_NET_DEVICES`, and any `TAGWIRE_*` settings that the client made.
-pub struct Settings {
+pub(crate) struct Settings {
     transports: String,
     net_devices: String,
     own: Vec<(String, String)>,
+}
+
+impl Handle for ucp_config {
+    type Object = Settings;
 }
 
 impl Settings {

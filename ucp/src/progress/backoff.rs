@@ -5,6 +5,7 @@
 //! times its yields: a yield that returns at once let no other thread run.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// The longest sleep of a thread whose wake-up may go to another thread.
@@ -87,11 +88,15 @@ impl Backoff {
 /// The back-off of a progress call that must not sleep. MPICH waits by calling one without pause.
 ///
 /// It yields once in so many idle polls, and chooses that interval from how long the last yield took.
+///
+/// Threads that share one may overwrite each other's counts, which only moves a yield.
 pub struct PollBackoff {
-    idle_polls: Cell<u32>,
-    interval: Cell<u32>,
-    has_lost_slice: Cell<bool>,
-    idle_since: Cell<Instant>,
+    idle_polls: AtomicU32,
+    interval: AtomicU32,
+    has_lost_slice: AtomicBool,
+    /// When `idle_polls` reached `interval`, in nanoseconds since `epoch`.
+    due_at: AtomicU64,
+    epoch: Instant,
 }
 
 impl PollBackoff {
@@ -110,40 +115,44 @@ impl PollBackoff {
     /// Counts a poll, and yields if it is one too many without work.
     #[inline(always)]
     pub fn count(&self, worked: bool) {
-        self.idle_polls.set(if worked { 0 } else { self.idle_polls.get() + 1 });
-        if self.idle_polls.get() >= self.interval.get() {
-            self.give_way();
+        let idle_polls = if worked { 0 } else { self.idle_polls.load(Relaxed) + 1 };
+        self.idle_polls.store(idle_polls, Relaxed);
+        if !worked && idle_polls >= self.interval.load(Relaxed) {
+            self.give_way(idle_polls);
         }
     }
 
     #[cold]
-    fn give_way(&self) {
-        let now = Instant::now();
-        if self.idle_polls.get() == self.interval.get() {
-            self.idle_since.set(now);
+    fn give_way(&self, idle_polls: u32) {
+        let (now, interval) = (Instant::now(), self.interval.load(Relaxed));
+        if idle_polls == interval {
+            self.due_at.store((now - self.epoch).as_nanos() as u64, Relaxed);
         }
-        if self.has_lost_slice.get() && now - self.idle_since.get() < Self::WARY_SPIN {
+        let due_at = self.epoch + Duration::from_nanos(self.due_at.load(Relaxed));
+        if self.has_lost_slice.load(Relaxed) && now < due_at + Self::WARY_SPIN {
             return;
         }
         let took = timed_yield(now);
-        self.has_lost_slice.set(took > LOST_SLICE);
-        self.interval.set(match took {
+        let interval = match took {
             _ if took > LOST_SLICE => Self::WARY,
             _ if took > Self::CROWDED_YIELD => Self::CROWDED,
             // Some yields return at once even on a crowded core, so the interval grows by steps.
-            _ => Self::ALONE.min(self.interval.get() + Self::CROWDED),
-        });
-        self.idle_polls.set(0);
+            _ => Self::ALONE.min(interval + Self::CROWDED),
+        };
+        self.has_lost_slice.store(took > LOST_SLICE, Relaxed);
+        self.interval.store(interval, Relaxed);
+        self.idle_polls.store(0, Relaxed);
     }
 }
 
 impl Default for PollBackoff {
     fn default() -> Self {
         Self {
-            idle_polls: Cell::new(0),
-            interval: Cell::new(Self::ALONE),
-            has_lost_slice: Cell::new(false),
-            idle_since: Cell::new(Instant::now()),
+            idle_polls: 0.into(),
+            interval: Self::ALONE.into(),
+            has_lost_slice: false.into(),
+            due_at: 0.into(),
+            epoch: Instant::now(),
         }
     }
 }

@@ -3,8 +3,6 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use super::ucs_thread_mode_t;
-use crate::context::Context;
-use crate::settings::Settings;
 
 /// The major version of the UCP interface that this library offers.
 pub const UCP_API_MAJOR: c_uint = 1;
@@ -15,9 +13,9 @@ pub const UCP_API_MINOR: c_uint = 22;
 pub const UCP_ENTITY_NAME_MAX: usize = 32;
 
 /// Settings and registered memory, shared by workers.
-pub type ucp_context_h = *mut Context;
+pub type ucp_context_h = *mut super::ucp_context;
 /// Settings on their way to a context.
-pub type ucp_config_t = Settings;
+pub type ucp_config_t = super::ucp_config;
 /// What to print of the settings, as `UCS_CONFIG_PRINT_*` bits.
 pub type ucs_config_print_flags_t = c_uint;
 /// Prepares the client's area of a request, once, before its first use.

@@ -5,10 +5,9 @@ use std::ffi::{c_char, c_uint, c_void};
 use libc::{sockaddr, sockaddr_storage, socklen_t};
 
 use super::{UCP_ENTITY_NAME_MAX, ucp_address_t, ucs_status_t};
-use crate::worker::Endpoint;
 
 /// A worker's way to one peer.
-pub type ucp_ep_h = *mut Endpoint;
+pub type ucp_ep_h = *mut super::ucp_ep;
 /// How a lost peer is handled. It makes no difference: requests always fail.
 pub type ucp_err_handling_mode_t = c_uint;
 /// Hears, once, that an endpoint's peer is lost. It may close the endpoint.

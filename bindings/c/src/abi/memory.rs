@@ -2,8 +2,6 @@
 
 use std::ffi::{c_uint, c_void};
 
-use crate::mapping::{Key, Mapping};
-
 /// Where a buffer lives.
 pub type ucs_memory_type_t = c_uint;
 
@@ -23,9 +21,9 @@ pub const UCS_MEMORY_TYPE_ZE_DEVICE: ucs_memory_type_t = 7;
 pub const UCS_MEMORY_TYPE_UNKNOWN: ucs_memory_type_t = 10;
 
 /// Memory that is open to one-sided access.
-pub type ucp_mem_h = *mut Mapping;
+pub type ucp_mem_h = *mut super::ucp_mem;
 /// What reaches one such region of a peer.
-pub type ucp_rkey_h = *mut Key;
+pub type ucp_rkey_h = *mut super::ucp_rkey;
 
 /// In `flags`: makes no difference, as nothing is pinned.
 pub const UCP_MEM_MAP_NONBLOCK: c_uint = 1 << 0;

@@ -8,6 +8,7 @@
 mod active;
 mod context;
 mod endpoint;
+mod handles;
 mod memory;
 mod operation;
 mod status;
@@ -16,6 +17,7 @@ mod worker;
 pub use self::active::*;
 pub use self::context::*;
 pub use self::endpoint::*;
+pub use self::handles::*;
 pub use self::memory::*;
 pub use self::operation::*;
 pub use self::status::*;

@@ -3,12 +3,11 @@
 use std::ffi::{c_char, c_void};
 
 use super::{ucp_mem_h, ucs_memory_type_t, ucs_status_t};
-use crate::api::tag::Message;
 
 /// A message's tag, or a mask over tags.
 pub type ucp_tag_t = u64;
 /// A message that a probe has found.
-pub type ucp_tag_message_h = *mut Message;
+pub type ucp_tag_message_h = *mut super::ucp_recv_desc;
 /// How a buffer is laid out: a class in the low bits, and its detail above them.
 pub type ucp_datatype_t = u64;
 

@@ -3,10 +3,9 @@
 use std::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
 
 use super::UCP_ENTITY_NAME_MAX;
-use crate::worker::Worker;
 
 /// What sends, receives and makes progress.
-pub type ucp_worker_h = *mut Worker;
+pub type ucp_worker_h = *mut super::ucp_worker;
 /// Which threads may use an object.
 pub type ucs_thread_mode_t = c_uint;
 

@@ -6,9 +6,10 @@ use tagwire::engine::SendMode;
 
 use crate::abi::*;
 use crate::boundary::*;
-use crate::data::{BYTES, Data};
+use crate::data::Data;
+use crate::datatype::BYTES;
 use crate::options::{Kind, Options};
-use crate::worker::Endpoint;
+use crate::worker::Worker;
 
 /// Starts a write to a peer's memory. It completes once the buffer is free; a flush waits for it
 /// to be applied, and reports it if the peer refused it.
@@ -69,7 +70,7 @@ pub unsafe extern "C" fn ucp_put(
 ) -> ucs_status_t {
     // SAFETY: the C contract.
     to_status(|| unsafe {
-        let worker = borrow(ep)?.worker();
+        let worker = Worker::of(ep)?;
         worker.block_on(ucp_put_nb(ep, buffer, length, remote_addr, rkey, None))
     })
 }
@@ -132,7 +133,7 @@ pub unsafe extern "C" fn ucp_get(
 ) -> ucs_status_t {
     // SAFETY: the C contract.
     to_status(|| unsafe {
-        let worker = borrow(ep)?.worker();
+        let worker = Worker::of(ep)?;
         worker.block_on(ucp_get_nb(ep, buffer, length, remote_addr, rkey, None))
     })
 }
@@ -145,14 +146,18 @@ unsafe fn put(
 ) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
     let ((worker, peer), data, options) = unsafe {
-        (Endpoint::enter(ep)?, Data::new(start, count, options)?, &options.through((*ep).id))
+        (
+            Worker::enter_through(ep)?,
+            Data::new(start, count, options)?,
+            &options.through(borrow(ep)?.key),
+        )
     };
     if data.buffer.is_empty() {
-        return worker.skip(options);
+        return worker.operations.skip(options);
     }
     // SAFETY: the C contract.
     let (key, offset) = unsafe { borrow(rkey) }?.locate(address, UCP_MEM_MAP_PROT_REMOTE_WRITE)?;
-    worker.transfer_queued(options, data, |engine, buffer, token| {
+    worker.operations.transfer_queued(options, data, |engine, buffer, token| {
         engine.put(peer, key, offset, buffer, options.mode, token)
     })
 }
@@ -166,20 +171,20 @@ unsafe fn get(
     // SAFETY: the C contract.
     let ((worker, peer), data, options) = unsafe {
         (
-            Endpoint::enter(ep)?,
+            Worker::enter_through(ep)?,
             Data::new(start, count, &options.as_destination())?,
-            &options.through((*ep).id),
+            &options.through(borrow(ep)?.key),
         )
     };
     if data.buffer.is_empty() {
-        return worker.skip(options);
+        return worker.operations.skip(options);
     }
     if options.mode == SendMode::Immediate {
         return Err(WOULD_BLOCK);
     }
     // SAFETY: the C contract.
     let (key, offset) = unsafe { borrow(rkey) }?.locate(address, UCP_MEM_MAP_PROT_REMOTE_READ)?;
-    worker.transfer(options, data, |engine, buffer, token| {
+    worker.operations.transfer(options, data, |engine, buffer, token| {
         engine.get(peer, key, offset, buffer, token)
     })
 }

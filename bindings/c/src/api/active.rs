@@ -8,7 +8,7 @@ use crate::abi::*;
 use crate::boundary::*;
 use crate::data::Data;
 use crate::options::{Kind, Options};
-use crate::worker::{Endpoint, Handler};
+use crate::worker::{Handler, Worker};
 
 /// A payload of up to this many bytes reaches its handler as data, even if a lack of credit makes
 /// it travel by rendezvous. Handlers of small messages expect nothing else.
@@ -28,7 +28,7 @@ pub unsafe extern "C" fn ucp_worker_set_am_recv_handler(
             .zip(field!(param.cb, UCP_AM_HANDLER_PARAM_FIELD_CB))
             .ok_or_else(|| refusal!(INVALID, "an active message's handler needs `id` and `cb`"))?;
         let arg = field!(param.arg, UCP_AM_HANDLER_PARAM_FIELD_ARG).unwrap_or_default();
-        borrow(worker)?.enter()?.set_handler(short_id(id)?, Handler::Current(cb, arg));
+        borrow(worker)?.enter()?.am.set_handler(short_id(id)?, Handler::Current(cb, arg));
         Ok(())
     })
 }
@@ -44,7 +44,7 @@ pub unsafe extern "C" fn ucp_worker_set_am_handler(
 ) -> ucs_status_t {
     // SAFETY: the C contract.
     to_status(|| unsafe {
-        borrow(worker)?.enter()?.set_handler(id, Handler::Older(cb, arg));
+        borrow(worker)?.enter()?.am.set_handler(id, Handler::Older(cb, arg));
         Ok(())
     })
 }
@@ -104,9 +104,15 @@ pub unsafe extern "C" fn ucp_am_recv_data_nbx(
         let worker = borrow(worker)?.enter()?;
         let receive = || {
             let options = Options::read(Kind::Payload, param)?;
-            worker.receive_payload(data, Data::new(buffer, count, &options)?, &options)
+            worker.am.receive_payload(
+                &worker.operations,
+                data,
+                Data::new(buffer, count, &options)?,
+                &options,
+            )
         };
-        receive().inspect_err(|failure| worker.release_payload(data, failure.0))
+        receive()
+            .inspect_err(|failure| worker.am.release_payload(&worker.operations, data, failure.0))
     })
 }
 
@@ -115,7 +121,8 @@ pub unsafe extern "C" fn ucp_am_recv_data_nbx(
 pub unsafe extern "C" fn ucp_am_data_release(worker: ucp_worker_h, data: *mut c_void) {
     // SAFETY: the C contract.
     to_nothing(|| unsafe {
-        borrow(worker)?.enter()?.release_payload(data, UCS_OK);
+        let worker = borrow(worker)?.enter()?;
+        worker.am.release_payload(&worker.operations, data, UCS_OK);
         Ok(())
     })
 }
@@ -143,14 +150,14 @@ unsafe fn send(
     };
     // SAFETY: the C contract.
     let ((worker, peer), data) =
-        unsafe { (Endpoint::enter(ep)?, Data::new(start, count, options)?) };
+        unsafe { (Worker::enter_through(ep)?, Data::new(start, count, options)?) };
     let mut flags = options.flags & (UCP_AM_SEND_FLAG_REPLY | UCP_AM_SEND_FLAG_EAGER);
     let limit = if mode == SendMode::Prompt { PROMPTLY_EAGER } else { ALWAYS_EAGER };
     let is_small = data.buffer.len() <= limit && data.buffer.memory_type().is_host();
     if is_small && mode != SendMode::Rendezvous {
         flags |= UCP_AM_SEND_FLAG_EAGER;
     }
-    worker.transfer_queued(options, data, |engine, payload, token| {
+    worker.operations.transfer_queued(options, data, |engine, payload, token| {
         engine.send_active(peer, (id, flags as u8), header, payload, mode, token)
     })
 }

@@ -8,10 +8,11 @@ use tagwire::memory::{self, MemoryType, Region};
 
 use crate::abi::*;
 use crate::boundary::*;
-use crate::data::{BYTES, Data, region};
+use crate::data::{Data, region};
+use crate::datatype::BYTES;
 use crate::gpu;
 use crate::options::{Kind, Options};
-use crate::worker::Endpoint;
+use crate::worker::Worker;
 
 /// Starts an atomic operation on one word, whose width is the datatype's. `buffer` holds the
 /// operand. With a reply buffer, the word's old value goes there.
@@ -118,8 +119,8 @@ unsafe fn start(
     let (key, offset) =
         key.locate(address, UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE)?;
     // SAFETY: the C contract.
-    let ((worker, peer), endpoint) = unsafe { (Endpoint::enter(ep)?, (*ep).id) };
-    worker.transfer(
+    let ((worker, peer), endpoint) = unsafe { (Worker::enter_through(ep)?, borrow(ep)?.key) };
+    worker.operations.transfer(
         &options.through(endpoint),
         Data { buffer: Buffer::from(reply), staged: None },
         |engine, old, token| engine.atomic(peer, key, (offset, width), operation, old, token),

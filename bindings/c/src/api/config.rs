@@ -51,7 +51,7 @@ pub unsafe extern "C" fn ucp_config_modify(
     // SAFETY: the C contract.
     to_status(|| unsafe {
         let (name, value) = text(name).zip(text(value)).ok_or(INVALID)?;
-        config.as_mut().ok_or(INVALID)?.set(&name, value).map_err(explain)
+        config.cast::<Settings>().as_mut().ok_or(INVALID)?.set(&name, value).map_err(explain)
     })
 }
 

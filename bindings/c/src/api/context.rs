@@ -7,7 +7,7 @@ use libc::FILE;
 use crate::abi::*;
 use crate::boundary::*;
 use crate::context::Context;
-use crate::data::MEMORY_TYPES;
+use crate::datatype::MEMORY_TYPES;
 use crate::gpu;
 use crate::pool::ClientArea;
 use crate::request::Request;
@@ -67,8 +67,8 @@ pub unsafe extern "C" fn ucp_init_version(
         }
         let features = field!(params.features, UCP_PARAM_FIELD_FEATURES)
             .ok_or_else(|| refusal!(INVALID, "ucp_init needs `features`"))?;
-        let config = config
-            .as_ref()
+        let config = borrow(config)
+            .ok()
             .map_or_else(|| Settings::read(None, "").to_config(), Settings::to_config);
         let name = field!(params.name, UCP_PARAM_FIELD_NAME).and_then(|name| text(name));
         let made = Context {

@@ -16,7 +16,7 @@ pub unsafe extern "C" fn ucp_dt_create_generic(
 ) -> ucs_status_t {
     // SAFETY: the C contract.
     to_status(|| unsafe {
-        given(datatype)?.write(Generic::create(*borrow(ops)?, context));
+        given(datatype)?.write(Generic::create(*reference(ops)?, context));
         Ok(())
     })
 }

@@ -9,7 +9,7 @@ use crate::abi::*;
 use crate::boundary::*;
 use crate::context::ucx_name;
 use crate::options::{Kind, Options};
-use crate::worker::Profile;
+use crate::worker::{Profile, Worker};
 
 /// Makes an endpoint from a worker's address, without waiting for that worker.
 #[unsafe(no_mangle)]
@@ -42,7 +42,8 @@ pub unsafe extern "C" fn ucp_ep_create(
             user_data,
             name: field!(params.name, UCP_EP_PARAM_FIELD_NAME).and_then(|name| text(name)),
         };
-        out.write(borrow(worker)?.enter()?.connect(&address, profile)?);
+        let worker = borrow(worker)?.enter()?;
+        out.write(worker.endpoints.connect(&worker.operations, &address, profile)?);
         Ok(())
     })
 }
@@ -83,7 +84,7 @@ pub unsafe extern "C" fn ucp_disconnect_nb(ep: ucp_ep_h) -> ucs_status_ptr_t {
 pub unsafe extern "C" fn ucp_ep_destroy(ep: ucp_ep_h) {
     // SAFETY: the C contract.
     to_nothing(|| unsafe {
-        let worker = borrow(ep)?.worker();
+        let worker = Worker::of(ep)?;
         worker.block_on(ucp_disconnect_nb(ep))
     })
 }
@@ -123,13 +124,14 @@ pub unsafe extern "C" fn ucp_ep_print_info(ep: ucp_ep_h, stream: *mut FILE) {
     // SAFETY: the C contract.
     to_nothing(|| unsafe {
         let endpoint = borrow(ep)?;
-        let (name, remote, transport) = (endpoint.name(), endpoint.id.remote, endpoint.transport);
+        let (name, remote, transport) = (endpoint.name(), endpoint.key.remote, endpoint.transport);
         print(stream, &format!("# UCP endpoint {name}: to worker {remote} over {transport}\n"))
     })
 }
 
 unsafe fn close(ep: ucp_ep_h, options: &Options) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
-    let (worker, id) = unsafe { borrow(ep) }.map(|it| (it.worker(), it.id))?;
-    worker.enter()?.close(id, options.flags & UCP_EP_CLOSE_FLAG_FORCE != 0, options)
+    let (worker, key) = unsafe { (Worker::of(ep)?.enter()?, borrow(ep)?.key) };
+    let is_forced = options.flags & UCP_EP_CLOSE_FLAG_FORCE != 0;
+    worker.endpoints.close(&worker.operations, key, is_forced, options)
 }

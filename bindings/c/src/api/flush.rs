@@ -4,9 +4,9 @@ use std::ffi::c_uint;
 
 use crate::abi::*;
 use crate::boundary::*;
-use crate::data::BYTES;
+use crate::datatype::BYTES;
 use crate::options::{Kind, Options};
-use crate::worker::Scope;
+use crate::worker::{Scope, Worker};
 
 /// Completes once earlier one-sided operations on `ep` have been applied and earlier messages have
 /// left, but for the bytes of those that wait for a receive. It reports the failure of a
@@ -36,7 +36,7 @@ pub unsafe extern "C" fn ucp_ep_flush_nb(
 pub unsafe extern "C" fn ucp_ep_flush(ep: ucp_ep_h) -> ucs_status_t {
     // SAFETY: the C contract.
     to_status(|| unsafe {
-        let worker = borrow(ep)?.worker();
+        let worker = Worker::of(ep)?;
         worker.block_on(ucp_ep_flush_nb(ep, 0, None))
     })
 }
@@ -50,7 +50,7 @@ pub unsafe extern "C" fn ucp_worker_flush_nbx(
     // SAFETY: the C contract.
     to_pointer(|| unsafe {
         let worker = borrow(worker)?.enter()?;
-        worker.flush(Scope::Worker, &Options::read(Kind::Send, param)?)
+        worker.operations.flush(Scope::Worker, &Options::read(Kind::Send, param)?)
     })
 }
 
@@ -64,7 +64,7 @@ pub unsafe extern "C" fn ucp_worker_flush_nb(
     // SAFETY: the C contract.
     to_pointer(|| unsafe {
         let worker = borrow(worker)?.enter()?;
-        worker.flush(Scope::Worker, &Options::send_nb(BYTES, cb))
+        worker.operations.flush(Scope::Worker, &Options::send_nb(BYTES, cb))
     })
 }
 
@@ -81,13 +81,13 @@ pub unsafe extern "C" fn ucp_worker_flush(worker: ucp_worker_h) -> ucs_status_t 
 pub unsafe extern "C" fn ucp_worker_fence(worker: ucp_worker_h) -> ucs_status_t {
     // SAFETY: the C contract.
     to_status(|| unsafe {
-        borrow(worker)?.enter()?.fence();
+        borrow(worker)?.enter()?.operations.fence();
         Ok(())
     })
 }
 
 unsafe fn flush_endpoint(ep: ucp_ep_h, options: &Options) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
-    let endpoint = unsafe { borrow(ep) }?;
-    endpoint.worker().enter()?.flush(Scope::Endpoint(endpoint.id), options)
+    let (worker, key) = unsafe { (Worker::of(ep)?, borrow(ep)?.key) };
+    worker.enter()?.operations.flush(Scope::Endpoint(key), options)
 }

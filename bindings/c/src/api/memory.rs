@@ -6,7 +6,8 @@ use tagwire::MemoryType;
 
 use crate::abi::*;
 use crate::boundary::*;
-use crate::data::{memory_type, region};
+use crate::data::region;
+use crate::datatype::memory_type;
 use crate::mapping::{Key, Mapping};
 
 type PackedKey = [u8; Key::LENGTH];
@@ -117,7 +118,7 @@ pub unsafe extern "C" fn ucp_memh_pack(
         }
         let packed: PackedKey = borrow(memh)?.key().to_bytes();
         given(size)?.write(packed.len());
-        given(buffer)?.write(hand_out(packed).cast());
+        given(buffer)?.write(Box::into_raw(Box::new(packed)).cast());
         Ok(())
     })
 }
@@ -141,7 +142,7 @@ pub unsafe extern "C" fn ucp_memh_buffer_release(
     _params: *const ucp_memh_buffer_release_params_t,
 ) {
     // SAFETY: the C contract.
-    to_nothing(|| unsafe { take_back(buffer.cast::<PackedKey>()).map(drop) })
+    to_nothing(|| unsafe { given(buffer.cast::<PackedKey>()).map(|key| drop(Box::from_raw(key))) })
 }
 
 /// The older form of `ucp_memh_buffer_release`.
@@ -160,7 +161,7 @@ pub unsafe extern "C" fn ucp_ep_rkey_unpack(
 ) -> ucs_status_t {
     // SAFETY: the C contract.
     to_status(|| unsafe {
-        let key = Key::from_bytes(borrow(buffer.cast::<PackedKey>())?)?;
+        let key = Key::from_bytes(reference(buffer.cast::<PackedKey>())?)?;
         given(rkey)?.write(hand_out(key));
         Ok(())
     })

@@ -98,7 +98,7 @@ pub unsafe extern "C" fn ucp_request_release(request: *mut c_void) {
 pub unsafe extern "C" fn ucp_request_cancel(worker: ucp_worker_h, request: *mut c_void) {
     // SAFETY: the C contract.
     to_nothing(|| unsafe {
-        borrow(worker)?.enter()?.cancel(Request::new(request)?);
+        borrow(worker)?.enter()?.operations.cancel(Request::new(request)?);
         Ok(())
     })
 }
@@ -110,6 +110,6 @@ unsafe fn release(request: Request, keeps_callback: bool) -> Result<()> {
     if !keeps_callback {
         request.header().callback.set(Callback::None);
     }
-    worker.release(request);
+    worker.operations.release(request);
     Ok(())
 }

@@ -12,10 +12,14 @@ use crate::data::Data;
 use crate::gpu;
 use crate::options::{Kind, Options};
 use crate::request::Request;
-use crate::worker::{Endpoint, Payload};
+use crate::worker::{Payload, Worker};
 
 /// A message that a probe has set aside.
-pub struct Message(ClaimId, Envelope);
+pub(crate) struct Message(ClaimId, Envelope);
+
+impl Handle for ucp_recv_desc {
+    type Object = Message;
+}
 
 /// What a probe returns for a message that it leaves in place.
 const NOT_REMOVED: ucp_tag_message_h = ptr::dangling_mut();
@@ -98,7 +102,7 @@ pub unsafe extern "C" fn ucp_tag_probe_nb(
     // SAFETY: the C contract.
     let found = guard(|| unsafe {
         let (worker, pattern) = (borrow(worker)?.enter()?, Match::masked(tag, tag_mask));
-        let mut engine = worker.engine.borrow_mut();
+        let mut engine = worker.operations.engine();
         let found = match remove {
             0 => engine.probe(pattern)?.map(|envelope| (NOT_REMOVED, envelope)),
             _ => engine
@@ -291,10 +295,10 @@ unsafe fn send(
 ) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
     let ((worker, peer), region) =
-        unsafe { (Endpoint::enter(ep)?, Data::contiguous(start, count, options)) };
+        unsafe { (Worker::enter_through(ep)?, Data::contiguous(start, count, options)) };
     if matches!(mode, SendMode::Standard | SendMode::Prompt)
         && let Some(region) = region
-        && let Some(started) = worker.transfer_quickly(
+        && let Some(started) = worker.operations.transfer_quickly(
             options,
             region,
             #[inline(always)]
@@ -305,7 +309,7 @@ unsafe fn send(
     }
     // SAFETY: the C contract.
     unsafe {
-        worker.transfer_slowly(
+        worker.operations.transfer_slowly(
             options.knowing(region),
             (start, count),
             move |engine, buffer, token| engine.send(peer, tag, buffer, mode, token),
@@ -325,7 +329,7 @@ unsafe fn receive(
         unsafe { (borrow(worker)?.enter()?, Data::contiguous(start, count, options)) };
     if let Some(region) = region
         && gpu::is_ready(region)
-        && let Some(started) = worker.transfer_quickly(
+        && let Some(started) = worker.operations.transfer_quickly(
             options,
             region,
             #[inline(always)]
@@ -336,7 +340,7 @@ unsafe fn receive(
     }
     // SAFETY: the C contract.
     unsafe {
-        worker.transfer_slowly(
+        worker.operations.transfer_slowly(
             options.knowing(region),
             (start, count),
             move |engine, buffer, token| engine.recv(pattern, buffer, token),
@@ -354,8 +358,10 @@ unsafe fn receive_now(
 ) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
     let (worker, data) = unsafe { (borrow(worker)?.enter()?, Data::new(start, count, &options)?) };
-    let payload = Payload::take_match(&mut worker.engine.borrow_mut(), pattern)?;
-    worker.transfer(&options, data, |engine, buffer, token| payload.receive(engine, buffer, token))
+    let payload = Payload::take_match(&mut worker.operations.engine(), pattern)?;
+    worker
+        .operations
+        .transfer(&options, data, |engine, buffer, token| payload.receive(engine, buffer, token))
 }
 
 unsafe fn receive_message(
@@ -372,13 +378,13 @@ unsafe fn receive_message(
         unsafe { (borrow(worker)?.enter()?, Data::new(start, count, options)?, borrow(message)?) };
     let payload = match options.mode {
         SendMode::Immediate => {
-            Some(Payload::take(&mut worker.engine.borrow_mut(), claim, envelope)?)
+            Some(Payload::take(&mut worker.operations.engine(), claim, envelope)?)
         }
         _ => None,
     };
     // SAFETY: the C contract. The message is freed last, so that it outlives a refusal.
     drop(unsafe { take_back(message) });
-    worker.transfer(options, data, |engine, buffer, token| match payload {
+    worker.operations.transfer(options, data, |engine, buffer, token| match payload {
         Some(payload) => payload.receive(engine, buffer, token),
         None => engine.recv_claimed(claim, buffer, token),
     })

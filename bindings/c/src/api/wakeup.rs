@@ -20,7 +20,7 @@ pub unsafe extern "C" fn ucp_worker_get_efd(worker: ucp_worker_h, fd: *mut c_int
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_arm(worker: ucp_worker_h) -> ucs_status_t {
     // SAFETY: the C contract.
-    to_status(|| unsafe { borrow(worker)?.enter()?.arm() })
+    to_status(|| unsafe { borrow(worker)?.arm() })
 }
 
 /// Sleeps until the worker has something to do or is signalled. It may return sooner.

@@ -15,6 +15,10 @@ use crate::worker::Worker;
 const ADDRESS_BYTES: usize = 4096;
 type AddressBlock = [u8; ADDRESS_BYTES];
 
+impl Handle for ucp_address_t {
+    type Object = AddressBlock;
+}
+
 /// Makes a worker.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_create(
@@ -34,17 +38,17 @@ pub unsafe extern "C" fn ucp_worker_create(
             alignment.unwrap_or(1).max(1),
             name,
         )?;
-        if let Some(wakeup) = &mut worker.wakeup
-            && let Some(set) = field!(params.event_fd, UCP_WORKER_PARAM_FIELD_EVENT_FD)
-        {
+        if let Some(set) = field!(params.event_fd, UCP_WORKER_PARAM_FIELD_EVENT_FD) {
             let data =
                 field!(params.user_data, UCP_WORKER_PARAM_FIELD_USER_DATA).unwrap_or_default();
             let events = field!(params.events, UCP_WORKER_PARAM_FIELD_EVENTS).unwrap_or(0);
-            wakeup
-                .join(set, data.expose_provenance() as u64, events & UCP_WAKEUP_EDGE != 0)
-                .map_err(explain)?;
+            worker.join_epoll(
+                set,
+                data.expose_provenance() as u64,
+                events & UCP_WAKEUP_EDGE != 0,
+            )?;
         }
-        out.write(hand_out(worker));
+        out.write(worker.into_handle());
         Ok(())
     })
 }
@@ -64,7 +68,7 @@ pub unsafe extern "C" fn ucp_worker_destroy(worker: ucp_worker_h) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_progress(worker: ucp_worker_h) -> c_uint {
     // SAFETY: the C contract.
-    guard(|| Ok(unsafe { borrow(worker) }?.enter()?.progress())).unwrap_or(0)
+    guard(|| unsafe { borrow(worker) }?.progress()).unwrap_or(0)
 }
 
 /// Answers questions about a worker.
@@ -117,7 +121,7 @@ pub unsafe extern "C" fn ucp_worker_release_address(
     address: *mut ucp_address_t,
 ) {
     // SAFETY: the C contract.
-    to_nothing(|| unsafe { take_back(address.cast::<AddressBlock>()).map(drop) })
+    to_nothing(|| unsafe { take_back(address).map(drop) })
 }
 
 /// Answers questions about an address.
@@ -140,7 +144,7 @@ pub unsafe extern "C" fn ucp_worker_print_info(worker: ucp_worker_h, stream: *mu
     // SAFETY: the C contract.
     to_nothing(|| unsafe {
         let worker = borrow(worker)?;
-        let report = worker.enter()?.report();
+        let report = worker.report()?;
         print(stream, &format!("# UCP worker {}: {report}", worker.name))
     })
 }
@@ -152,7 +156,7 @@ pub unsafe extern "C" fn ucp_worker_print_info(worker: ucp_worker_h, stream: *mu
 pub(super) unsafe fn import(address: *const ucp_address_t) -> Result<Address> {
     // SAFETY: the caller's promise. Nothing past the prefix is read unless the prefix is ours.
     let bytes = unsafe {
-        let length = Address::encoded_length(borrow(address.cast())?).map_err(explain)?;
+        let length = Address::encoded_length(reference(address.cast())?).map_err(explain)?;
         std::slice::from_raw_parts(address.cast(), length)
     };
     Address::from_bytes(bytes).map_err(explain)
@@ -161,5 +165,5 @@ pub(super) unsafe fn import(address: *const ucp_address_t) -> Result<Address> {
 fn export(address: &Address) -> (*mut ucp_address_t, usize) {
     let (bytes, mut block) = (address.to_bytes(), [0; ADDRESS_BYTES]);
     block[..bytes.len()].copy_from_slice(&bytes);
-    (hand_out::<AddressBlock>(block).cast(), bytes.len())
+    (hand_out(block), bytes.len())
 }

@@ -1,32 +1,30 @@
 //! Endpoints: making and closing them, and telling them of a lost peer.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 
 use rustc_hash::FxHashMap;
-use tagwire::engine::{ClaimId, Flush, PeerId};
+use tagwire::engine::{ClaimId, Engine, PeerId};
 use tagwire::{Address, Transport, WorkerId};
 
-use super::{Entered, Epilogue, Worker};
+use super::operations::Operations;
 use crate::abi::*;
-use crate::boundary::{Failure, INVALID, Result, borrow, explain};
+use crate::boundary::{Failure, Handle, INVALID, Result, explain};
 use crate::options::Options;
+use crate::request::EndpointKey;
 
-/// A worker's way to one peer. All endpoints to that peer share one link.
-pub struct Endpoint {
-    worker: NonNull<Worker>,
+/// What an endpoint handle points to. All endpoints to one peer share a link.
+pub(crate) struct Endpoint {
+    worker: ucp_worker_h,
     pub(crate) peer: PeerId,
-    pub(crate) id: EndpointId,
+    pub(crate) key: EndpointKey,
     pub(crate) transport: Transport,
     pub(crate) profile: Profile,
 }
 
-/// Names an endpoint of a worker, even after it is closed.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct EndpointId {
-    pub(crate) remote: WorkerId,
-    serial: u64,
+impl Handle for ucp_ep {
+    type Object = Endpoint;
 }
 
 /// What the client says about an endpoint.
@@ -38,107 +36,97 @@ pub(crate) struct Profile {
     pub(crate) name: Option<String>,
 }
 
-/// Owns a worker's open endpoints. They are raw pointers because the client holds them too.
+/// A worker's open endpoints.
 #[derive(Default)]
-pub(super) struct Endpoints {
+pub(crate) struct Endpoints(RefCell<Table>);
+
+/// Owns the endpoints. They are raw pointers because the client holds them too.
+#[derive(Default)]
+struct Table {
     by_remote: FxHashMap<WorkerId, Vec<NonNull<Endpoint>>>,
-    /// How many there have been, by transport.
-    pub(super) made: [u64; Transport::ALL.len()],
+    made: [u64; Transport::ALL.len()],
 }
 
 impl Endpoint {
-    /// The result outlives the endpoint, which a callback may close.
     #[inline(always)]
-    pub(crate) fn worker<'a>(&self) -> &'a Worker {
-        // SAFETY: by the C contract, a worker outlives every call on its endpoints.
-        unsafe { self.worker.as_ref() }
+    pub(super) fn worker(&self) -> ucp_worker_h {
+        self.worker
     }
 
-    /// Enters the worker of `handle`, and gives the link to use there.
-    ///
-    /// # Safety
-    /// The C contract.
-    #[inline(always)]
-    pub(crate) unsafe fn enter<'a>(handle: ucp_ep_h) -> Result<(Entered<'a>, PeerId)> {
-        // SAFETY: the caller's promise.
-        let endpoint = unsafe { borrow(handle) }?;
-        Ok((endpoint.worker().enter()?, endpoint.peer))
+    fn handle(&self) -> ucp_ep_h {
+        ptr::from_ref(self).cast_mut().cast()
     }
 
     pub(crate) fn name(&self) -> String {
-        let EndpointId { remote, serial } = self.id;
+        let EndpointKey { remote, serial } = self.key;
         self.profile.name.clone().unwrap_or_else(|| format!("{remote}-{serial}"))
     }
 }
 
-impl Entered<'_> {
-    pub(crate) fn connect(&self, address: &Address, profile: Profile) -> Result<ucp_ep_h> {
-        let peer = self.engine.borrow_mut().connect(address).map_err(explain)?;
-        self.adopt(peer, profile)
-    }
-
-    /// Makes an endpoint to the sender of an active message, unless we have one that works.
-    pub(super) fn keep_reply_endpoint(&self, sender: WorkerId, claim: ClaimId) {
-        let works = |it: &Endpoint| self.engine.borrow().status(it.peer).is_ok();
-        if self.endpoints.borrow().to(sender).any(works) {
-            return;
-        }
-        let Ok(peer) = self.engine.borrow_mut().sender_of(claim) else { return };
-        let is_known = self.endpoints.borrow().to(sender).any(|it| it.peer == peer);
-        if is_known || self.adopt(peer, Profile::default()).is_err() {
-            self.engine.borrow_mut().release(peer);
-        }
-    }
-
-    /// The oldest endpoint to `remote` that works, or else the oldest.
-    pub(super) fn endpoint_to(&self, remote: WorkerId) -> Option<ucp_ep_h> {
-        let (engine, endpoints) = (self.engine.borrow(), self.endpoints.borrow());
-        let best = endpoints.to(remote).min_by_key(|it| engine.status(it.peer).is_err());
-        best.map(|endpoint| ptr::from_ref(endpoint).cast_mut())
+impl Endpoints {
+    pub(crate) fn connect(
+        &self,
+        operations: &Operations,
+        address: &Address,
+        profile: Profile,
+    ) -> Result<ucp_ep_h> {
+        let peer = operations.engine().connect(address).map_err(explain)?;
+        self.insert(operations, peer, profile)
     }
 
     /// Closes an endpoint. Force cuts the link only if no other endpoint of ours is using it.
     pub(crate) fn close(
         &self,
-        endpoint: EndpointId,
+        operations: &Operations,
+        key: EndpointKey,
         is_forced: bool,
         options: &Options,
     ) -> Result<ucs_status_ptr_t> {
-        let request = self.next_request(options)?;
-        let peer = self.endpoints.borrow_mut().remove(endpoint).ok_or(INVALID)?.peer;
-        let is_shared = self.endpoints.borrow().to(endpoint.remote).any(|other| other.peer == peer);
-        if is_forced {
-            // What it cancels must not fail a flush of the worker.
-            self.ledger.borrow_mut().close(endpoint);
-        }
-        let mut engine = self.engine.borrow_mut();
-        let started = match (is_forced, is_shared) {
-            (true, true) => self.done(),
-            _ => {
-                if is_forced {
-                    engine.abort(peer);
-                }
-                engine.flush(peer, Flush::Completed, request.token())
-            }
-        };
-        drop(engine);
-        Ok(self.follow(
-            request,
-            *options,
-            started,
-            Some(Epilogue::Close { endpoint, peer, is_forced }),
-        ))
+        let request = operations.next_request(options)?;
+        let peer = self.0.borrow_mut().remove(key).ok_or(INVALID)?.peer;
+        let is_shared = self.0.borrow().to(key.remote).any(|other| other.peer == peer);
+        Ok(operations.close_endpoint(request, (key, peer), is_forced, is_shared, options))
     }
 
-    /// A handler may close or make any endpoint, so each is looked for afresh.
+    /// How many endpoints there have been, by transport.
+    pub(super) fn made(&self) -> [u64; Transport::ALL.len()] {
+        self.0.borrow().made
+    }
+
+    /// Makes an endpoint to the sender of an active message, unless we have one that works.
+    pub(super) fn keep_reply_endpoint(
+        &self,
+        operations: &Operations,
+        sender: WorkerId,
+        claim: ClaimId,
+    ) {
+        let works = |it: &Endpoint| operations.engine().status(it.peer).is_ok();
+        if self.0.borrow().to(sender).any(works) {
+            return;
+        }
+        let Ok(peer) = operations.engine().sender_of(claim) else { return };
+        let is_known = self.0.borrow().to(sender).any(|it| it.peer == peer);
+        if is_known || self.insert(operations, peer, Profile::default()).is_err() {
+            operations.engine().release(peer);
+        }
+    }
+
+    /// The oldest endpoint to `remote` that works, or else the oldest.
+    pub(super) fn best_to(&self, engine: &Engine, remote: WorkerId) -> Option<ucp_ep_h> {
+        let table = self.0.borrow();
+        table.to(remote).min_by_key(|it| engine.status(it.peer).is_err()).map(Endpoint::handle)
+    }
+
+    /// Calls the error handler of each endpoint on the link. A handler may close or make any
+    /// endpoint, so the search starts again after each call.
     #[cold]
-    pub(super) fn on_peer_lost(&self, peer: PeerId, failure: Failure) {
+    pub(super) fn on_peer_lost(&self, operations: &Operations, peer: PeerId, failure: Failure) {
         let next = || {
-            let engine = self.engine.borrow();
+            let engine = operations.engine();
             let (remote, _) = engine.describe(peer).filter(|_| engine.status(peer).is_err())?;
-            let endpoints = self.endpoints.borrow();
-            let mut lost = endpoints.to(remote).filter(|endpoint| endpoint.peer == peer);
-            lost.find_map(|it| Some((ptr::from_ref(it).cast_mut(), it.profile.on_error.take()?)))
+            let table = self.0.borrow();
+            let mut lost = table.to(remote).filter(|endpoint| endpoint.peer == peer);
+            lost.find_map(|it| Some((it.handle(), it.profile.on_error.take()?)))
         };
         while let Some((endpoint, handler)) = next() {
             if let Some(call) = handler.cb {
@@ -148,20 +136,21 @@ impl Entered<'_> {
         }
     }
 
-    fn adopt(&self, peer: PeerId, profile: Profile) -> Result<ucp_ep_h> {
-        let (remote, transport) = self.engine.borrow().describe(peer).ok_or(INVALID)?;
-        let mut endpoints = self.endpoints.borrow_mut();
-        let id = EndpointId { remote, serial: endpoints.made.iter().sum() };
-        let endpoint = Endpoint { worker: self.worker.into(), peer, id, transport, profile };
+    /// Makes an endpoint that takes over a reference to `peer`.
+    fn insert(&self, operations: &Operations, peer: PeerId, profile: Profile) -> Result<ucp_ep_h> {
+        let (remote, transport) = operations.engine().describe(peer).ok_or(INVALID)?;
+        let mut table = self.0.borrow_mut();
+        let key = EndpointKey { remote, serial: table.made.iter().sum() };
+        let endpoint = Endpoint { worker: operations.worker(), peer, key, transport, profile };
         let endpoint = NonNull::from(Box::leak(Box::new(endpoint)));
-        self.ledger.borrow_mut().open(id, peer);
-        endpoints.made[transport as usize] += 1;
-        endpoints.by_remote.entry(remote).or_default().push(endpoint);
-        Ok(endpoint.as_ptr())
+        operations.add_endpoint(key, peer);
+        table.made[transport as usize] += 1;
+        table.by_remote.entry(remote).or_default().push(endpoint);
+        Ok(endpoint.as_ptr().cast())
     }
 }
 
-impl Endpoints {
+impl Table {
     fn to(&self, remote: WorkerId) -> impl Iterator<Item = &Endpoint> {
         // SAFETY: an endpoint lives as long as it is listed.
         self.by_remote
@@ -171,19 +160,19 @@ impl Endpoints {
             .map(|endpoint| unsafe { endpoint.as_ref() })
     }
 
-    fn remove(&mut self, id: EndpointId) -> Option<Box<Endpoint>> {
-        let index = self.to(id.remote).position(|endpoint| endpoint.id == id)?;
-        let siblings = self.by_remote.get_mut(&id.remote)?;
+    fn remove(&mut self, key: EndpointKey) -> Option<Box<Endpoint>> {
+        let index = self.to(key.remote).position(|endpoint| endpoint.key == key)?;
+        let siblings = self.by_remote.get_mut(&key.remote)?;
         let removed = siblings.remove(index);
         if siblings.is_empty() {
-            self.by_remote.remove(&id.remote);
+            self.by_remote.remove(&key.remote);
         }
-        // SAFETY: `adopt` leaked it, and it is listed no longer.
+        // SAFETY: `Endpoints::insert` leaked it, and it is listed no longer.
         Some(unsafe { Box::from_raw(removed.as_ptr()) })
     }
 }
 
-impl Drop for Endpoints {
+impl Drop for Table {
     fn drop(&mut self) {
         for endpoint in self.by_remote.drain().flat_map(|(_, siblings)| siblings) {
             // SAFETY: as in `remove`.

@@ -1,75 +1,59 @@
 //! What a worker handle points to: the engine, and all that C clients expect around it.
 //!
+//! Each piece of state is a type with private fields, and uses only those before it in this list:
+//! [`operations`], [`endpoints`], [`am`], [`state`]. This file adds the lock around them.
+//!
 //! The client's code runs only while nothing here is borrowed, so it may call us again.
 
-mod active;
-mod complete;
+mod am;
 mod endpoints;
-mod flush;
-mod patience;
-mod payload;
+mod lock;
+mod operations;
 mod report;
-mod start;
+mod sleep;
+mod state;
 mod wakeup;
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::ffi::c_uint;
 use std::ops::Deref;
 
-use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
-use rustc_hash::FxHashMap;
 use tagwire::Address;
-use tagwire::engine::{Engine, Outcome, Token};
+use tagwire::engine::{Engine, PeerId};
+use tagwire::progress::PollBackoff;
 use tagwire_ucs::sys::fork::Origin;
 
-pub(crate) use self::active::Handler;
-use self::active::Mailroom;
-pub(crate) use self::complete::Epilogue;
-use self::endpoints::Endpoints;
-pub(crate) use self::endpoints::{Endpoint, EndpointId, Profile};
-use self::flush::Ledger;
-pub(crate) use self::flush::Scope;
-use self::patience::Patience;
-pub(crate) use self::payload::Payload;
-pub(crate) use self::wakeup::Wakeup;
+pub(crate) use self::am::{Handler, Payload};
+pub(crate) use self::endpoints::Profile;
+use self::lock::{Hold, ReentrantLock};
+pub(crate) use self::operations::Scope;
+use self::state::State;
+use self::wakeup::Wakeup;
 use crate::abi::*;
-use crate::boundary::{FORKED, INVALID, Result, explain, refusal};
+use crate::boundary::{FORKED, Handle, INVALID, Result, borrow, explain, hand_out, refusal};
 use crate::context::Context;
-use crate::pool::Pool;
-use crate::request::Request;
 
 /// What sends, receives and makes progress.
-pub struct Worker {
+pub(crate) struct Worker {
     /// Absent unless threads share the worker or may sleep on it. It is held across callbacks, so
     /// that they run one at a time, and none runs once `ucp_request_free` has returned.
-    lock: Option<ReentrantMutex<()>>,
+    lock: Option<ReentrantLock>,
     origin: Origin,
     state: State,
-    pub(crate) wakeup: Option<Wakeup>,
+    backoff: PollBackoff,
+    wakeup: Option<Wakeup>,
     pub(crate) thread_mode: ucs_thread_mode_t,
     pub(crate) address: Address,
     pub(crate) name: String,
-    payload_alignment: usize,
 }
 
-/// What only the thread inside a worker may touch.
-pub(crate) struct State {
-    /// First, as it points into much of the rest.
-    pub(crate) engine: RefCell<Engine>,
-    /// Operations that were done at once, but whose callbacks had to wait for the call to return.
-    deferred: RefCell<VecDeque<(Request, Outcome)>>,
-    epilogues: RefCell<FxHashMap<Token, Epilogue>>,
-    ledger: RefCell<Ledger>,
-    endpoints: RefCell<Endpoints>,
-    mailroom: RefCell<Mailroom>,
-    patience: Patience,
-    pool: Pool,
+impl Handle for ucp_worker {
+    type Object = Worker;
 }
 
-/// Proof that this thread is inside a worker.
+/// Proof that this thread is inside a worker, and so may use its [`State`].
 pub(crate) struct Entered<'a> {
     worker: &'a Worker,
-    guard: Option<ReentrantMutexGuard<'a, ()>>,
+    hold: Option<Hold<'a>>,
 }
 
 impl Worker {
@@ -92,39 +76,74 @@ impl Worker {
         Ok(Self {
             lock: (thread_mode == UCS_THREAD_MODE_MULTI || wakeup.is_some()).then(Default::default),
             origin: Origin::here(),
-            state: State {
-                engine: RefCell::new(engine),
-                deferred: RefCell::default(),
-                epilogues: RefCell::default(),
-                ledger: RefCell::default(),
-                endpoints: RefCell::default(),
-                mailroom: RefCell::new(Mailroom::new(context.inner.config().unmatched_budget)),
-                patience: Patience::default(),
-                pool: Pool::new(context.client_area)?,
-            },
+            state: State::new(engine, context, payload_alignment)?,
+            backoff: PollBackoff::default(),
             wakeup,
             thread_mode,
             name: name.unwrap_or_else(|| address.id().to_string()),
             address,
-            payload_alignment,
         })
     }
 
-    /// In a forked child, the lock may belong to a thread that exists only in the parent.
+    /// Has the client's epoll set report `data` for this worker, if it has `UCP_FEATURE_WAKEUP`.
+    pub(crate) fn join_epoll(&mut self, set: i32, data: u64, is_edge: bool) -> Result<()> {
+        self.wakeup.as_mut().map_or(Ok(()), |it| it.join(set, data, is_edge).map_err(explain))
+    }
+
+    /// Gives the worker to the client. Its requests and endpoints lead back to it by this handle.
+    pub(crate) fn into_handle(self) -> ucp_worker_h {
+        let handle: ucp_worker_h = hand_out(self);
+        // SAFETY: the handle is new, so it is valid and nothing else uses it.
+        unsafe { (*handle.cast::<Self>()).state.operations.set_worker(handle) };
+        handle
+    }
+
+    /// The worker of `endpoint`. It outlives the endpoint, which a callback may close.
+    ///
+    /// # Safety
+    /// The C contract.
+    #[inline(always)]
+    pub(crate) unsafe fn of<'a>(endpoint: ucp_ep_h) -> Result<&'a Self> {
+        // SAFETY: the caller's promise, and every endpoint has a worker.
+        unsafe { Ok(&*borrow(endpoint)?.worker().cast::<Self>()) }
+    }
+
+    /// Enters the worker of `endpoint`, and gives the link to use there.
+    ///
+    /// # Safety
+    /// The C contract.
+    #[inline(always)]
+    pub(crate) unsafe fn enter_through<'a>(endpoint: ucp_ep_h) -> Result<(Entered<'a>, PeerId)> {
+        // SAFETY: the caller's promise.
+        unsafe { Ok((Self::of(endpoint)?.enter()?, borrow(endpoint)?.peer)) }
+    }
+
+    /// It fails in a forked child, where the lock may belong to a thread of the parent.
     #[inline(always)]
     pub(crate) fn enter(&self) -> Result<Entered<'_>> {
         #[inline(never)]
-        fn acquire(
-            lock: &ReentrantMutex<()>,
-            origin: Origin,
-        ) -> Option<ReentrantMutexGuard<'_, ()>> {
+        fn acquire(lock: &ReentrantLock, origin: Origin) -> Option<Hold<'_>> {
             origin.is_here().then(|| lock.lock())
         }
-        let guard = match &self.lock {
+        let hold = match &self.lock {
             Some(lock) => Some(acquire(lock, self.origin).ok_or(FORKED)?),
             None => None,
         };
-        Ok(Entered { worker: self, guard })
+        Ok(Entered { worker: self, hold })
+    }
+
+    /// One of the client's progress calls. Returns zero if nothing happened.
+    #[inline(always)]
+    pub(crate) fn progress(&self) -> Result<c_uint> {
+        let worked = self.enter()?.progress();
+        // Yield outside the lock, or a thread that waits for it would get the core and no more.
+        self.backoff.count(worked);
+        Ok(worked.into())
+    }
+
+    /// The worker's counters as one line of text.
+    pub(crate) fn report(&self) -> Result<String> {
+        Ok(report::line(&*self.enter()?))
     }
 
     /// Waits until every buffer is back. Unfinished requests get no callback.
@@ -133,22 +152,23 @@ impl Worker {
     /// changed, and must not be dropped.
     pub(crate) fn shut_down(&self) -> Result<()> {
         if !self.origin.is_here() {
-            let is_torn = self.lock.as_ref().is_some_and(ReentrantMutex::is_locked)
-                || self.state.engine.try_borrow_mut().is_err();
+            let is_torn = self.lock.as_ref().is_some_and(ReentrantLock::is_locked)
+                || self.state.operations.is_engine_borrowed();
             return if is_torn { Err(FORKED) } else { Ok(()) };
         }
-        let worker = self.enter()?;
-        while !worker.engine.borrow_mut().shut_down() {}
-        worker.append_report();
-        // These call the client's `finish`, which may look at its requests.
-        drop(worker.epilogues.take());
+        let state = self.enter()?;
+        state.operations.shut_down();
+        report::append_to_file(&state);
         Ok(())
     }
 
     #[inline(never)]
-    fn leave(&self, _guard: ReentrantMutexGuard<'_, ()>) {
+    fn leave(&self, hold: Hold<'_>) {
         if let Some(wakeup) = &self.wakeup {
-            wakeup.rouse_unless(|| self.state.may_sleep());
+            wakeup.wake_unless(|| self.state.operations.may_sleep());
+        }
+        if let Some(lock) = &self.lock {
+            lock.unlock(hold);
         }
     }
 }
@@ -165,8 +185,8 @@ impl Deref for Entered<'_> {
 impl Drop for Entered<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(guard) = self.guard.take() {
-            self.worker.leave(guard);
+        if let Some(hold) = self.hold.take() {
+            self.worker.leave(hold);
         }
     }
 }

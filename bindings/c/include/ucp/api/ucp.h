@@ -386,14 +386,17 @@
 // Selects `worker_uid`.
 #define UCP_WORKER_ADDRESS_ATTR_FIELD_UID (1 << 0)
 
+// The bytes by which a worker is reached. They carry their own length.
+typedef struct ucp_address_t ucp_address_t;
+
+// The values of `UCX_TLS` and `UCX_NET_DEVICES`, and any `TAGWIRE_*` settings that the client made.
+typedef struct ucp_config ucp_config;
+
 // Settings and registered memory, shared by workers.
 typedef struct ucp_context ucp_context;
 
 // A worker's way to one peer. All endpoints to that peer share one link.
 typedef struct ucp_ep ucp_ep;
-
-// What reaches one registered region of a peer.
-typedef struct ucp_rkey ucp_rkey;
 
 // Memory that is open to one-sided access.
 typedef struct ucp_mem ucp_mem;
@@ -401,14 +404,11 @@ typedef struct ucp_mem ucp_mem;
 // A message that a probe has set aside.
 typedef struct ucp_recv_desc ucp_recv_desc;
 
-// The values of `UCX_TLS` and `UCX_NET_DEVICES`, and any `TAGWIRE_*` settings that the client made.
-typedef struct ucp_config ucp_config;
+// What reaches one registered region of a peer.
+typedef struct ucp_rkey ucp_rkey;
 
 // What sends, receives and makes progress.
 typedef struct ucp_worker ucp_worker;
-
-// The bytes by which a worker is reached. They carry their own length.
-typedef struct ucp_address_t ucp_address_t;
 
 // Null if the operation is done, an error cast to a pointer, or else a request.
 typedef void *ucs_status_ptr_t;

@@ -5,16 +5,17 @@ use std::ffi::c_void;
 use tagwire::engine::{Buffer, Engine, Envelope, Handle, Outcome, Quick, Started, Token};
 use tagwire::memory::Region;
 
+use super::Operations;
 use super::complete::summarise;
-use super::{Entered, Epilogue};
+use super::completions::OnComplete;
 use crate::abi::*;
 use crate::boundary::{Result, status_pointer};
 use crate::data::Data;
 use crate::options::{Kind, Options};
 use crate::request::{Callback, Owner, Request, Stage};
 
-impl Entered<'_> {
-    /// As [`transfer`](Self::transfer), by one of the engine's quick calls. Gives nothing if that declines.
+impl Operations {
+    /// As [`transfer`](Self::transfer), on the engine's fast path. Gives nothing if that does not apply.
     #[inline(always)]
     pub(crate) fn transfer_quickly(
         &self,
@@ -24,7 +25,7 @@ impl Entered<'_> {
     ) -> Option<ucs_status_ptr_t> {
         let options = &options.knowing(Some(region));
         let request = self.next_request(options).ok()?;
-        let quick = operation(&mut self.engine.borrow_mut(), region, request.token())?;
+        let quick = operation(&mut self.engine(), region, request.token())?;
         Some(match quick {
             Quick::Pending(handle) => self.open(request, options, handle).handle(),
             Quick::Done(Envelope { tag, length, .. })
@@ -44,7 +45,7 @@ impl Entered<'_> {
         })
     }
 
-    /// [`transfer`](Self::transfer), kept out of the way of a quick call that has declined.
+    /// [`transfer`](Self::transfer), out of line, for when the fast path does not apply.
     ///
     /// # Safety
     /// As [`Data::new`].
@@ -69,7 +70,7 @@ impl Entered<'_> {
     ) -> Result<ucs_status_ptr_t> {
         let options = &Options { memory: Some(buffer.memory_type()), ..*options };
         let request = self.next_request(options)?;
-        let started = operation(&mut self.engine.borrow_mut(), buffer, request.token());
+        let started = operation(&mut self.engine(), buffer, request.token());
         Ok(match (started, staged) {
             (Started::Pending(handle), None) => self.open(request, options, handle).handle(),
             (Started::Done(outcome), None) if !options.wants_request => {
@@ -77,7 +78,7 @@ impl Entered<'_> {
                 self.answer(request, options, status, info)
             }
             (started, staged) => {
-                self.follow(request, *options, started, staged.map(Epilogue::Unpack))
+                self.follow(request, *options, started, staged.map(OnComplete::Unpack))
             }
         })
     }
@@ -107,33 +108,32 @@ impl Entered<'_> {
 
     /// The start of an operation that had nothing to do.
     pub(super) fn done(&self) -> Started {
-        let envelope = Envelope { tag: 0, length: 0, sender: self.worker.address.id() };
+        let envelope = Envelope { tag: 0, length: 0, sender: self.id };
         Started::Done(Outcome { envelope, error: None })
     }
 
     /// The request that the next operation will have, if it needs one.
     #[inline(always)]
-    pub(super) fn next_request(&self, options: &Options) -> Result<Request> {
+    pub(crate) fn next_request(&self, options: &Options) -> Result<Request> {
         options.request.map_or_else(|| self.pool.peek(), Ok)
     }
 
     /// Gives an operation that has just started its request, whether or not it is over.
     #[inline(never)]
-    pub(super) fn follow(
+    pub(crate) fn follow(
         &self,
         request: Request,
         options: Options,
         started: Started,
-        epilogue: Option<Epilogue>,
+        action: Option<OnComplete>,
     ) -> ucs_status_ptr_t {
         let (handle, outcome) = match started {
             Started::Pending(handle) => (handle, None),
             Started::Done(outcome) => (Handle::default(), Some(outcome)),
         };
         self.open(request, &options, handle);
-        if let Some(epilogue) = epilogue {
-            request.header().has_epilogue.set(true);
-            self.epilogues.borrow_mut().insert(request.token(), epilogue);
+        if let Some(action) = action {
+            self.completions.set_action(request, action);
         }
         outcome.map_or(request.handle(), |outcome| self.finish_at_once(request, &options, outcome))
     }
@@ -165,7 +165,7 @@ impl Entered<'_> {
             if options.is_implicit { Owner::Worker } else { Owner::Client }
         };
         let stage = options.endpoint.map_or(Stage::Pending(handle), Stage::Accessing);
-        request.open((self.worker, self.worker.origin), owner, stage, options);
+        request.open((self.worker, self.origin), owner, stage, options.for_request());
         request
     }
 
@@ -180,14 +180,14 @@ impl Entered<'_> {
         let is_returned = options.wants_request && (may_call || outcome.error.is_none());
         if is_returned && !may_call && !matches!(options.callback, Callback::None) {
             options.report(ucp_tag_recv_info_t { sender_tag: 0, length: outcome.envelope.length });
-            self.deferred.borrow_mut().push_back((request, outcome));
+            self.completions.defer(request, outcome);
             return request.handle();
         }
         if !is_returned {
             request.header().callback.set(Callback::None);
         }
         let (status, info) = summarise(outcome);
-        let status = self.run_epilogue(request, status, info.length);
+        let (status, _) = self.run_action(request, status, info.length);
         options.report(info);
         request.complete(status, info);
         if is_returned {

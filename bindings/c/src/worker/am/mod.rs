@@ -1,0 +1,227 @@
+//! Active messages on their way to a handler, and the payloads that handlers keep.
+
+mod payload;
+mod queues;
+
+use std::cell::RefCell;
+use std::ffi::c_void;
+use std::ptr;
+
+use rustc_hash::FxHashMap;
+use tagwire::WorkerId;
+use tagwire::engine::{Arrival, Started};
+
+pub(crate) use self::payload::Payload;
+use self::queues::{PendingAm, Queues};
+use super::endpoints::Endpoints;
+use super::operations::{OnComplete, Operations, summarise};
+use crate::abi::*;
+use crate::boundary::{Failure, INVALID, Result, check, refusal};
+use crate::data::Data;
+use crate::options::{Kind, Options};
+use crate::request::Request;
+
+/// A client's handler and its first argument.
+#[derive(Clone, Copy)]
+pub(crate) enum Handler {
+    Current(ucp_am_recv_callback_t, *mut c_void),
+    /// That of `ucp_worker_set_am_handler`. It cannot fetch a payload, so we do.
+    Older(ucp_am_callback_t, *mut c_void),
+}
+
+/// A worker's handlers, the messages that wait for them, and the payloads that they keep.
+pub(crate) struct AmState {
+    handlers: RefCell<FxHashMap<u16, Handler>>,
+    queues: RefCell<Queues>,
+    /// The payloads that the client may still name, by the address that it was given.
+    held: RefCell<FxHashMap<*mut c_void, Payload>>,
+    payload_alignment: usize,
+}
+
+impl AmState {
+    pub(super) fn new(budget: usize, payload_alignment: usize) -> Self {
+        Self {
+            handlers: RefCell::default(),
+            queues: RefCell::new(Queues::new(budget)),
+            held: RefCell::default(),
+            payload_alignment,
+        }
+    }
+
+    pub(crate) fn set_handler(&self, id: u16, handler: Handler) {
+        self.handlers.borrow_mut().insert(id, handler);
+    }
+
+    /// Receives the payload that a handler was given as `data`, which ends the client's hold on it.
+    pub(crate) fn receive_payload(
+        &self,
+        operations: &Operations,
+        data: *mut c_void,
+        into: Data,
+        options: &Options,
+    ) -> Result<ucs_status_ptr_t> {
+        let payload = self.held.borrow_mut().remove(&data);
+        let payload = payload.ok_or_else(|| {
+            refusal!(INVALID, "ucp_am_recv_data_nbx: `data_desc` is no payload that a handler kept")
+        })?;
+        if into.buffer.is_empty() && !payload.is_here() {
+            // This is how a client declines a rendezvous. It is no truncation.
+            payload.discard(&mut operations.engine());
+            return operations.skip(options);
+        }
+        operations.transfer_queued(options, into, |engine, buffer, token| {
+            payload.receive(engine, buffer, token)
+        })
+    }
+
+    /// Ends the client's hold on a payload without receiving it. The send of a rendezvous ends
+    /// with `status`.
+    pub(crate) fn release_payload(
+        &self,
+        operations: &Operations,
+        data: *mut c_void,
+        status: ucs_status_t,
+    ) {
+        let Some(payload) = self.held.borrow_mut().remove(&data) else { return };
+        match check(status) {
+            Ok(()) => payload.discard(&mut operations.engine()),
+            Err(failure) => payload.reject(&mut operations.engine(), failure),
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn on_arrival(
+        &self,
+        operations: &Operations,
+        endpoints: &Endpoints,
+        arrival: Arrival,
+    ) {
+        let sender = arrival.envelope.sender;
+        let Some(arrival) = self.queues.borrow_mut().push_backlog(arrival) else {
+            return self.advance(operations, endpoints, sender);
+        };
+        match self.accept(operations, endpoints, arrival) {
+            Some(message) if message.fetch.is_some() => self.queues.borrow_mut().push(message),
+            Some(message) => self.deliver(operations, endpoints, message),
+            None => {}
+        }
+    }
+
+    pub(super) fn on_fetched(
+        &self,
+        operations: &Operations,
+        endpoints: &Endpoints,
+        sender: WorkerId,
+        fetch: Request,
+        status: ucs_status_t,
+    ) {
+        self.queues.borrow_mut().end_fetch(sender, fetch, status == UCS_OK);
+        self.advance(operations, endpoints, sender);
+    }
+
+    /// Delivers the messages of `sender` that are ready, and accepts those that there is room for.
+    fn advance(&self, operations: &Operations, endpoints: &Endpoints, sender: WorkerId) {
+        loop {
+            let ready = self.queues.borrow_mut().pop_ready(sender);
+            if let Some(message) = ready {
+                self.deliver(operations, endpoints, message);
+                continue;
+            }
+            let Some(arrival) = self.queues.borrow_mut().pop_backlog(sender) else { return };
+            if let Some(message) = self.accept(operations, endpoints, arrival) {
+                self.queues.borrow_mut().push(message);
+            }
+        }
+    }
+
+    /// Takes a message from the engine, and starts fetching its payload if the handler needs it.
+    fn accept(
+        &self,
+        operations: &Operations,
+        endpoints: &Endpoints,
+        Arrival { id, flags, header, envelope, claim }: Arrival,
+    ) -> Option<PendingAm> {
+        let has = |flag| u32::from(flags) & flag != 0;
+        let wants_reply = has(UCP_AM_SEND_FLAG_REPLY);
+        if wants_reply {
+            endpoints.keep_reply_endpoint(operations, envelope.sender, claim);
+        }
+        let payload =
+            Payload::new(&mut operations.engine(), claim, envelope, self.payload_alignment);
+        let mut message = PendingAm { id, header, payload, wants_reply, fetch: None };
+        let is_older = matches!(self.handlers.borrow().get(&id), Some(Handler::Older(..)));
+        if !message.payload.is_here()
+            && (is_older || has(UCP_AM_SEND_FLAG_EAGER))
+            && let Err(failure) = self.fetch(operations, &mut message)
+        {
+            drop_message(operations, message, failure, "its payload could not be fetched");
+            return None;
+        }
+        Some(message)
+    }
+
+    fn fetch(&self, operations: &Operations, message: &mut PendingAm) -> Result<()> {
+        let options = Options { is_implicit: true, ..Options::plain(Kind::Payload) };
+        let request = operations.next_request(&options)?;
+        let started = message.payload.fetch(
+            &mut operations.engine(),
+            request.token(),
+            self.payload_alignment,
+        )?;
+        if let Started::Done(outcome) = started {
+            return check(summarise(outcome).0);
+        }
+        operations.follow(
+            request,
+            options,
+            started,
+            Some(OnComplete::Deliver(message.payload.sender())),
+        );
+        message.fetch = Some(request);
+        Ok(())
+    }
+
+    fn deliver(&self, operations: &Operations, endpoints: &Endpoints, message: PendingAm) {
+        let handler = self.handlers.borrow().get(&message.id).copied();
+        let (header, is_here) = (&message.header, message.payload.is_here());
+        let (data, length) = message.payload.parts();
+        let reply_ep = message
+            .wants_reply
+            .then(|| endpoints.best_to(&operations.engine(), message.payload.sender()))
+            .flatten();
+        let recv_attr =
+            if is_here { UCP_AM_RECV_ATTR_FLAG_DATA } else { UCP_AM_RECV_ATTR_FLAG_RNDV }
+                | reply_ep.map_or(0, |_| UCP_AM_RECV_ATTR_FIELD_REPLY_EP);
+        let param =
+            ucp_am_recv_param_t { recv_attr, reply_ep: reply_ep.unwrap_or(ptr::null_mut()) };
+        let hold = |payload| self.held.borrow_mut().insert(data, payload);
+        let status = match handler {
+            Some(Handler::Current(Some(call), arg)) => {
+                hold(message.payload);
+                // SAFETY: the C contract.
+                unsafe { call(arg, header.as_ptr().cast(), header.len(), data, length, &param) }
+            }
+            Some(Handler::Older(Some(call), arg)) if is_here => {
+                hold(message.payload);
+                // SAFETY: the C contract.
+                unsafe { call(arg, data, length, param.reply_ep, UCP_CB_PARAM_FLAG_DATA) }
+            }
+            _ => return drop_message(operations, message, INVALID, "it has no handler"),
+        };
+        if status != UCS_INPROGRESS {
+            self.release_payload(operations, data, status);
+        }
+    }
+}
+
+#[cold]
+fn drop_message(
+    operations: &Operations,
+    PendingAm { id, payload, .. }: PendingAm,
+    failure: Failure,
+    reason: &str,
+) {
+    let sender = payload.sender();
+    tagwire_ucs::warn(format_args!("dropped active message {id} from worker {sender}: {reason}"));
+    payload.reject(&mut operations.engine(), failure);
+}

@@ -1,0 +1,81 @@
+//! What only the thread inside a worker may touch, and the routing of the engine's events to it.
+
+use tagwire::engine::{Engine, Event};
+
+use super::am::AmState;
+use super::endpoints::Endpoints;
+use super::operations::{Fetched, Operations, summarise};
+use crate::abi::*;
+use crate::boundary::Result;
+use crate::context::Context;
+use crate::request::Request;
+
+pub(crate) struct State {
+    /// First, so that the engine is dropped before the payloads that it points into.
+    pub(crate) operations: Operations,
+    pub(crate) endpoints: Endpoints,
+    pub(crate) am: AmState,
+}
+
+impl State {
+    pub(super) fn new(engine: Engine, context: &Context, payload_alignment: usize) -> Result<Self> {
+        Ok(Self {
+            operations: Operations::new(engine, context.client_area)?,
+            endpoints: Endpoints::default(),
+            am: AmState::new(context.inner.config().unmatched_budget, payload_alignment),
+        })
+    }
+
+    /// Moves every operation on, and runs the callbacks. Returns whether anything happened.
+    #[inline(always)]
+    pub(super) fn progress(&self) -> bool {
+        let mut worked = self.operations.engine().progress();
+        if self.operations.has_deferred() {
+            self.operations.complete_deferred();
+            worked = true;
+        }
+        if worked {
+            self.dispatch();
+        }
+        worked
+    }
+
+    #[inline(always)]
+    fn dispatch(&self) {
+        while self.operations.engine().has_events() {
+            let success = self.operations.engine().next_success();
+            let Some((token, envelope)) = success else {
+                self.dispatch_other();
+                continue;
+            };
+            let info = ucp_tag_recv_info_t { sender_tag: envelope.tag, length: envelope.length };
+            // SAFETY: every token that the engine gets is a request's, and ends once.
+            self.conclude(unsafe { Request::from_token(token) }, UCS_OK, info);
+        }
+    }
+
+    #[inline(never)]
+    fn dispatch_other(&self) {
+        let Self { operations, endpoints, am } = self;
+        let event = operations.engine().next_event();
+        match event {
+            Some(Event::Done(token, outcome)) => {
+                let (status, info) = summarise(outcome);
+                // SAFETY: every token that the engine gets is a request's, and ends once.
+                self.conclude(unsafe { Request::from_token(token) }, status, info);
+            }
+            Some(Event::Arrived(arrival)) => am.on_arrival(operations, endpoints, *arrival),
+            Some(Event::PeerLost(peer, cause)) => {
+                endpoints.on_peer_lost(operations, peer, cause.into());
+            }
+            None => {}
+        }
+    }
+
+    #[inline(always)]
+    fn conclude(&self, request: Request, status: ucs_status_t, info: ucp_tag_recv_info_t) {
+        if let Some(Fetched(sender)) = self.operations.conclude(request, status, info) {
+            self.am.on_fetched(&self.operations, &self.endpoints, sender, request, status);
+        }
+    }
+}
