@@ -96,7 +96,7 @@ impl Case {
         self.size.saturating_mul(self.window)
     }
 
-    /// The messages of one iteration that share its time. Two that cross take the time of one.
+    /// How many messages an iteration's time is divided by. Two that cross count as one.
     pub(crate) fn messages_per_iteration(&self) -> f64 {
         match (self.test.is_latency(), self.is_both_ways) {
             (true, false) | (false, true) => 2.0,

@@ -14,7 +14,8 @@ pub(crate) fn choose(given: &[usize]) -> Result<[usize; 2]> {
         ensure!(allowed.contains(cpu), "-c: CPU {cpu} is not one of those allowed, {allowed:?}");
     }
     let first = *given.first().or(allowed.first()).context("no CPU is allowed")?;
-    // Those after the first come first, as they are the likeliest to share its socket.
+    // Prefer the CPUs just after the first process's, as they are the likeliest to share its
+    // socket.
     let others = allowed.iter().filter(|&&cpu| cpu != first);
     let second = others.min_by_key(|&&cpu| (core_of(cpu) == core_of(first), cpu < first));
     Ok([first, *given.get(1).or(second).unwrap_or(&first)])

@@ -31,7 +31,7 @@ impl Launched {
                 command.env("UCX_NET_DEVICES", devices.join(","));
             }
         }
-        // We have warned of these already.
+        // We have warned of unknown variables already.
         for name in tagwire::config::unknown_variables() {
             command.env_remove(name);
         }

@@ -43,7 +43,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         }
     }
     drop(bar);
-    placement.remote.into_iter().for_each(Remote::finish);
+    if let Some(remote) = placement.remote {
+        remote.finish();
+    }
     output.finish()
 }
 

@@ -104,10 +104,14 @@ impl Helper {
                 poll.poll(&mut events, next.map(|at| at.saturating_duration_since(Instant::now())));
             for event in &events {
                 let on_ready = lock(&self.watches).get(event.token().0).cloned();
-                on_ready.into_iter().for_each(|on_ready| survive(|| on_ready()));
+                if let Some(on_ready) = on_ready {
+                    survive(|| on_ready());
+                }
             }
             while let Some(tasks) = self.take_due() {
-                tasks.into_iter().for_each(survive);
+                for task in tasks {
+                    survive(task);
+                }
             }
         }
     }

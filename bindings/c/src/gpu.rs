@@ -19,7 +19,7 @@ pub(crate) fn ordered(region: Region) -> Result<Buffer> {
     if region.memory_type().is_host() { Ok(region.into()) } else { fenced(region) }
 }
 
-/// Whether `region` has no such copy to wait for, so that a quick call may take it.
+/// Whether `region` has no such copy to wait for, so that it may take the fast path.
 #[inline(always)]
 pub(crate) fn is_ready(region: Region) -> bool {
     region.memory_type().is_host() || has_no_fence(region)

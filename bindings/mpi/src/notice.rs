@@ -42,7 +42,8 @@ const ANSWER: u32 = 3;
 const FAILURE: u32 = 4;
 const MARKER: u32 = 5;
 
-/// The kinds of error that keep their kind on the way. Any other is its sender's loss to the rest.
+/// The kinds of error that a notice can carry. Other ranks see any other kind as the loss of the
+/// sender.
 const ERROR_KINDS: [ErrorKind; 2] = [ErrorKind::PeerLost, ErrorKind::InvalidInput];
 
 impl Notice {

@@ -1,4 +1,4 @@
-//! This rank's worker, its links to the others, and what it knows of their fate.
+//! This rank's worker, its links to the other ranks, and whether each has left or died.
 //!
 //! Every rank here is a rank in the world.
 
@@ -16,7 +16,8 @@ use crate::memory::ScratchPool;
 use crate::notice::{self, Notice};
 use crate::tag;
 
-/// Enough to take in what has come, and few because a peer may never stop sending.
+/// Progress calls that take in what has arrived. The number is bounded, since a peer may never stop
+/// sending.
 const CATCH_UP_POLLS: usize = 8;
 
 /// What all the communicators of one rank share.
@@ -40,7 +41,7 @@ pub(crate) struct Peers {
 struct Peer {
     /// The only endpoint used for this peer, so that notices and messages stay in order.
     endpoint: OnceCell<Endpoint>,
-    /// Our greeting. It is boxed because most peers of a large job are never greeted.
+    /// The send of our `Hello`. It is boxed because most peers of a large job never get one.
     hello: Cell<Option<Box<Sent>>>,
     standing: Cell<Standing>,
 }
@@ -85,13 +86,13 @@ impl Peers {
         self.all.len()
     }
 
-    /// The way to `rank`, which is made on first use.
+    /// The endpoint to `rank`, which is made on first use.
     #[inline]
     pub(crate) fn endpoint(&self, rank: usize) -> Result<&Endpoint> {
         self.all[rank].endpoint.get().map_or_else(|| self.connect(rank), Ok)
     }
 
-    /// The way to `rank`, for a message of the program's.
+    /// The endpoint to `rank`, for one of the program's own messages.
     #[inline]
     pub(crate) fn destination(&self, rank: usize) -> Result<&Endpoint> {
         if rank == self.rank {
@@ -111,7 +112,8 @@ impl Peers {
         Ok(self.markers_in_flight.get() > 0 && self.is_running(self.rank)?)
     }
 
-    /// The rank of a worker from which a message has come, and so its greeting before that.
+    /// The rank of a worker that has sent us a message. Its `Hello`, which names the rank, came
+    /// first.
     pub(crate) fn rank_of(&self, sender: WorkerId) -> Option<usize> {
         let known = || self.ranks.borrow().get(&sender).copied();
         known().or_else(|| {
@@ -141,7 +143,8 @@ impl Peers {
             (_, Standing::Failed) => Err(lost(format!("rank {rank} has failed"))),
             (_, Standing::Finished) => Ok(false),
             (Ok(_), _) => Ok(true),
-            // It went before it knew of us, so it owed us no goodbye.
+            // It left before it had a link to us, so the missing `Goodbye` does not mean that it
+            // died.
             (Err(error), Standing::Silent) if is_loss(&error) => Ok(false),
             (Err(error), _) => Err(self.explain(rank, error)),
         }
@@ -163,7 +166,8 @@ impl Peers {
     fn connect(&self, rank: usize) -> Result<&Endpoint> {
         // A forked child shares its parent's connection to the launcher, but has none of its threads.
         self.origin.check()?;
-        // The peer may have called first, and then left messages behind and gone.
+        // The peer may have connected first, sent messages and exited. Its link is then the one to
+        // use.
         let its_call = || {
             self.catch_up();
             self.all[rank].endpoint.get()
@@ -232,7 +236,8 @@ impl Drop for Peers {
         }
         self.catch_up();
         for (mut hello, goodbye) in owed {
-            // A hello that has not left promises nothing, and a failure should not be held up.
+            // A peer that has not got our `Hello` expects no `Goodbye`, and a failing rank should
+            // not wait for it.
             if hello.is_complete() && !has_failed {
                 let _ = goodbye.wait();
             }

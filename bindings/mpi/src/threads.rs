@@ -67,7 +67,9 @@ impl Drop for Blame<'_> {
     fn drop(&mut self) {
         if let Some(first_to_fail) = self.first_to_fail {
             first_to_fail.get_or_init(|| self.rank);
-            self.world.iter().for_each(|world| world.peers.has_failed.set(true));
+            if let Some(world) = &self.world {
+                world.peers.has_failed.set(true);
+            }
         }
     }
 }

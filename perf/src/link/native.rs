@@ -61,7 +61,8 @@ impl<M: Mode> Link for Native<M> {
         move |messages| {
             let after = self.0.worker().statistics();
             let count = |path| after.received(path) - before.received(path);
-            // The tests' own signals are eager too, so that count would say nothing.
+            // The benchmark's own control messages are eager too, so the count of eager messages
+            // proves nothing.
             let others =
                 Path::ALL.into_iter().filter(|&path| path != Path::Eager && count(path) > 0);
             let mut paths: Vec<Path> = others.collect();

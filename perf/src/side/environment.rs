@@ -26,7 +26,7 @@ pub(super) fn start_gpu(memory: Memory) -> Result<()> {
     Ok(())
 }
 
-/// A filter and not a setting, so that each library has to find out for itself.
+/// Use a seccomp filter and not a setting, so that each library must detect the refusal itself.
 fn deny_cma() -> Result<()> {
     let calls = [libc::SYS_process_vm_readv, libc::SYS_process_vm_writev];
     let filter = SeccompFilter::new(

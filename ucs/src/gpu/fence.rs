@@ -9,7 +9,8 @@ use crate::{Error, Result, lock};
 /// The work queued so far on a stream, or before an event.
 ///
 /// It only observes that work: no stream is ever made to wait for a transfer. Making one for an
-/// idle stream costs a query; otherwise it takes an event from a pool. The default is reached.
+/// idle stream costs a query; otherwise it takes an event from a pool. `Fence::default()` is
+/// already reached.
 #[derive(Default)]
 pub struct Fence(Option<Pending>);
 
@@ -58,7 +59,8 @@ impl Fence {
             if runtime.is_capturing(stream)? {
                 return Err(Error::invalid("a transfer cannot follow a stream that is capturing"));
             }
-            // Even an event on an idle stream waits for this process's turn on a shared card.
+            // Record no event on an idle stream: on a shared GPU it would wait for this process's
+            // time slice.
             if runtime.is_stream_done(stream)? {
                 return Ok(Self(None));
             }

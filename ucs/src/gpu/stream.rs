@@ -35,7 +35,7 @@ pub enum Sequel {
 enum Signal {
     /// The stream stores this count in host memory, which is quicker to see than an event.
     Flag(u32),
-    /// It delays the next copy less than that store does.
+    /// An event, which delays the next copy less than the store of a flag does.
     Event(Fence),
 }
 

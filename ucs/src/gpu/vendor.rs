@@ -51,7 +51,8 @@ pub(crate) struct Vendor {
     pub(super) find: fn() -> Option<&'static dyn Runtime>,
     /// The runtime, loaded if need be.
     pub(super) load: fn() -> Result<&'static dyn Runtime>,
-    /// The process in which we first saw the runtime running. It is dead in that one's children.
+    /// The process in which we first saw the runtime running. Its forked children cannot use the
+    /// runtime.
     pub(super) running_in: OnceLock<Origin>,
 }
 

@@ -35,7 +35,8 @@ impl Region {
     /// destination, they must be writable, valid with any value, and not otherwise accessed.
     #[inline]
     pub unsafe fn new(start: *const u8, length: usize, memory_type: MemoryType) -> Self {
-        // No address space is that large, so a longer length can only mean "enough".
+        // Clamping is safe: no address space is that large, so such a length only means "room for
+        // anything".
         let extent = (length as u64).min(LONGEST) | (memory_type as u64) << TYPE_SHIFT;
         if length == 0 { Self::EMPTY } else { Self { start: start.cast_mut(), extent } }
     }

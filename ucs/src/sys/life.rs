@@ -25,7 +25,7 @@ impl Life {
     /// That of the process at the other end of a Unix socket, given the PID in its credentials.
     pub(super) fn behind(socket: BorrowedFd<'_>, pid: libc::pid_t) -> io::Result<Self> {
         match getsockopt(&socket, sockopt::PeerPidfd) {
-            // Linux before 6.5, or a filter.
+            // That fails on Linux before 6.5, or under a seccomp filter.
             Err(errno) if is_missing(errno) => {}
             pidfd => return Ok(Self::Pidfd(pidfd?)),
         }
@@ -33,7 +33,7 @@ impl Life {
             return Err(io::ErrorKind::Unsupported.into());
         }
         let life = match open_pidfd(pid) {
-            // Linux before 5.3, or a filter.
+            // That fails on Linux before 5.3, or under a seccomp filter.
             Err(errno) if is_missing(errno) => Self::Stat(open_stat(pid)?),
             pidfd => Self::Pidfd(pidfd?),
         };

@@ -82,7 +82,7 @@ impl Launcher {
         closed.is_none_or(|it| it.wrappers.len() >= nearest.wrappers.len()).then_some(nearest)
     }
 
-    /// The maker of the PMI socket. One that we made ourselves only has a stale `PMI_FD`'s number.
+    /// The process that made the PMI socket. If that is us, `PMI_FD` is stale and its number reused.
     fn behind_socket() -> Option<Self> {
         let maker = peer_of(env::var("PMI_FD").ok()?.trim().parse().ok()?)?;
         (maker != process::id()).then(|| Self::first_ancestor(Protocol::Pmi, |pid| pid == maker))

@@ -107,7 +107,8 @@ impl<'c> Call<'c> {
     #[cold]
     fn fail(&self, error: Error) -> Error {
         let Communicator { ledger, peers, .. } = self.group;
-        // What we saw may only follow from a failure elsewhere, whose notice is then close behind.
+        // Our error may be the effect of another rank's failure. If its notice has come, report
+        // that cause instead.
         peers.catch_up();
         if let Err(cause) = ledger.check() {
             return cause;

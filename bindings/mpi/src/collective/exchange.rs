@@ -151,7 +151,8 @@ impl Call<'_> {
         let (ours, theirs) = (ledger.position.get(), ledger.last_answer(partner));
         let is_in_another =
             theirs.finished == ours.finished && ![0, ours.tag].contains(&theirs.tag);
-        // Its answer came after all its messages, so a leg that is still unmatched will stay so.
+        // The partner sent its answer after all its messages, so a leg that is unmatched now never
+        // will be matched.
         if is_in_another || theirs.finished > ours.finished && pending.withdraw() {
             return Err(different_call(partner));
         }

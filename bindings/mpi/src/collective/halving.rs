@@ -97,7 +97,7 @@ impl Partial<'_> {
         })
     }
 
-    /// The bytes that `corner` answers for after that many halvings.
+    /// The range of bytes that `corner` reduces after that many halvings.
     fn share(&self, corner: usize, halvings: u32) -> Range<usize> {
         let element = self.reducer.element_size;
         (0..halvings).fold(self.everything(), |share, dimension| {

@@ -36,7 +36,8 @@ pub(crate) struct Ledgers {
 }
 
 impl Ledger {
-    /// Fails if the current collective has, at any rank. A later one's failure lets it finish.
+    /// Fails if the current collective has failed at any rank. The failure of a later collective
+    /// does not stop this one.
     #[inline]
     pub(super) fn check(&self) -> Result<()> {
         match &*self.failure.borrow() {
@@ -82,7 +83,8 @@ impl Ledgers {
         self.open.borrow().get(&context)?.upgrade()
     }
 
-    /// Ours, unless we have yet to make that communicator. One that is dropped is past every call.
+    /// Our position in a communicator, unless we have yet to make it. A dropped communicator counts
+    /// as having finished every collective.
     pub(crate) fn position(&self, context: u32) -> Option<Position> {
         let dropped = Position { finished: u64::MAX, tag: 0 };
         (context < self.unused_context())

@@ -11,7 +11,8 @@ use crate::Communicator;
 use crate::memory::{View, ViewMut};
 use crate::op::{Op, Reducer};
 
-/// From here, twice the steps cost less than moving and combining everything in each.
+/// From this size on, halving is faster: it takes twice the steps, but each moves and combines only
+/// a share of the buffer.
 const LARGE: usize = 64 << 10;
 
 impl Communicator {

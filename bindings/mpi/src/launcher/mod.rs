@@ -40,7 +40,8 @@ pub(crate) fn find() -> Result<Seat> {
     };
     let connect = match launcher.protocol {
         Protocol::Pmi => pmi::connect,
-        // The server would take us for that rank, and our fence would never end.
+        // We inherited a rank's environment. The PMIx server would take us for that rank, and our
+        // fence would never end.
         Protocol::Pmix if launcher.wrappers.iter().any(|&it| signs::is_pmix_client(it)) => {
             return Err(signs::refusal(
                 "the process that started this one has joined as this rank",

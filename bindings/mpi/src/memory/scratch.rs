@@ -68,7 +68,8 @@ impl ScratchPool {
         if allocation.len() > LARGEST_KEPT {
             return;
         }
-        // The newcomer always stays, or a small buffer would be made anew for every call.
+        // Never evict the buffer that just came back, or a small one would be allocated on every
+        // call.
         if idle.len() == MOST_KEPT {
             idle.remove(0);
         }

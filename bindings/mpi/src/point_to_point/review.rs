@@ -1,4 +1,5 @@
-//! When a receive from any source, on which nobody blocks, next asks whether it can still end.
+//! A timer for receives from any source that are tested or awaited. When it is due, the receive
+//! checks whether any rank could still send to it.
 
 use std::task::Waker;
 use std::time::Instant;
@@ -16,7 +17,7 @@ pub(super) struct ReviewTimer {
 }
 
 impl ReviewTimer {
-    /// Whether it is time for a review. If so, the next pause begins.
+    /// Whether it is time for a review. If so, the next interval begins.
     pub(super) fn is_due(&mut self) -> bool {
         let now = Instant::now();
         let is_due = now >= *self.due.get_or_insert(now + REVIEW_INTERVAL);

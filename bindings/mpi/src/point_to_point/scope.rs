@@ -160,7 +160,7 @@ impl Operation<'_, '_> {
             && let Err(cause) = group.check_sources(is_blocked)
             && self.inner.as_ref().is_some_and(tagwire::Pending::withdraw)
         {
-            // By itself it would say only that it was cancelled.
+            // Report why we gave up: the operation's own error says only that it was cancelled.
             return self.conclude(group).or_else(|_| self.record(Err(cause)));
         }
         Ok(())

@@ -100,7 +100,7 @@ enum Elements<T> {
 
 impl<T: Data> Elements<T> {
     /// # Safety
-    /// The caller has the turn.
+    /// The caller holds a `HostTurn` on the range.
     unsafe fn fetch<B: Backend>(span: &Span<T, B>, writable: bool) -> Result<Self> {
         let view = span.view();
         // SAFETY: the caller's promise.

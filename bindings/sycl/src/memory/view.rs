@@ -110,7 +110,7 @@ impl<B: Backend> View<B> {
     }
 
     /// # Safety
-    /// The caller has the turn to write, and zeros are valid contents.
+    /// The caller has a `HostTurn` to write or new memory, and zeros are valid contents.
     pub(super) unsafe fn zero(&self) -> Result<()> {
         match self.size() {
             0 => Ok(()),
@@ -122,7 +122,7 @@ impl<B: Backend> View<B> {
     /// Copies every byte to the host.
     ///
     /// # Safety
-    /// The caller has the turn to read, and `to` has room.
+    /// The caller has a `HostTurn` to read, and `to` has room.
     pub(super) unsafe fn download(&self, to: *mut u8) -> Result<()> {
         match self.size() {
             0 => Ok(()),
@@ -134,7 +134,7 @@ impl<B: Backend> View<B> {
     /// A host copy of the bytes, as elements.
     ///
     /// # Safety
-    /// The caller has the turn to read, and the bytes are a whole number of valid `T`s.
+    /// The caller has a `HostTurn` to read, and the bytes are a whole number of valid `T`s.
     pub(crate) unsafe fn to_vec<T>(&self) -> Result<Vec<T>> {
         let length = self.size() / size_of::<T>();
         let mut copy = staging::<T>(length)?;
@@ -149,7 +149,7 @@ impl<B: Backend> View<B> {
     /// Overwrites the first bytes with `from`.
     ///
     /// # Safety
-    /// The caller has the turn to write, and `from` leaves the elements valid.
+    /// The caller has a `HostTurn` to write, and `from` leaves the elements valid.
     pub(crate) unsafe fn upload<T>(&self, from: &[T]) -> Result<()> {
         let session = self.context().session()?;
         match size_of_val(from).min(self.size()) {
@@ -162,7 +162,7 @@ impl<B: Backend> View<B> {
     /// Opens the bytes to the host in place, if they can be.
     ///
     /// # Safety
-    /// The caller has the turn, and keeps it until it has called [`View::unmap`].
+    /// The caller has a `HostTurn`, and keeps it until it has called [`View::unmap`].
     pub(super) unsafe fn map(&self, writable: bool) -> Result<Option<*mut u8>> {
         let session = self.context().session()?;
         if !self.is_svm() || self.range.is_empty() || !self.allocation.reserve_map(&self.range) {

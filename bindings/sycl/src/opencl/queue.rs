@@ -91,7 +91,8 @@ pub(super) unsafe fn enqueue(
     let after: Vec<_> = after.iter().map(Handle::raw).collect();
     let list = if after.is_empty() { ptr::null() } else { after.as_ptr() };
     let event = command(queue.raw(), after.len() as u32, list).map_err(cannot(action))?;
-    // The command exists now and must be tracked, so a failure here is left for its event to tell.
+    // The command is queued and must be tracked, so ignore a failure here: its event will report
+    // it.
     let _ = command_queue::flush(queue.raw());
     // SAFETY: the caller's promise.
     Ok(unsafe { adopt(event, event::release_event) })

@@ -40,7 +40,8 @@ impl<C: Clone> History<C> {
             return;
         }
         if mode.writes {
-            // Whoever follows this write also follows all that it followed.
+            // Forget earlier accesses: a command that waits for this write also waits for all of
+            // them.
             let covered: Vec<_> =
                 self.entries.extract_if(.., |entry| overlap(&entry.range, &range)).collect();
             for entry in covered {

@@ -31,7 +31,9 @@ impl<B: Backend> Pending<B> {
         let ended = if list.sweeps.is_due(list.commands.len()) { list.sweep() } else { Vec::new() };
         list.commands.push(command);
         drop(list);
-        ended.into_iter().for_each(|command| block_on(command.retire()));
+        for command in ended {
+            block_on(command.retire());
+        }
     }
 
     pub(super) fn wait(&self) -> Result<()> {
@@ -42,12 +44,16 @@ impl<B: Backend> Pending<B> {
             let _ = block_on(node.ended());
         }
         let ended = lock(&self.0).sweep();
-        ended.into_iter().for_each(|command| block_on(command.retire()));
+        for command in ended {
+            block_on(command.retire());
+        }
         lock(&self.0).failure.take().map_or(Ok(()), Err)
     }
 
     pub(super) fn cancel(&self) {
-        lock(&self.0).commands.iter().for_each(|command| command.node.cancel());
+        for command in &lock(&self.0).commands {
+            command.node.cancel();
+        }
     }
 
     /// Lets what is left end by itself.

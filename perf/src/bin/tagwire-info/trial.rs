@@ -20,7 +20,8 @@ pub(crate) fn direct_copy(context: &Context, kind: MemoryType) -> Result<()> {
     // Process 1 may not be named, and then the trial fails as the ranks of such a launcher would.
     let _ = tagwire::allow_descendants_of(std::process::id());
     let mut command = Command::new(std::env::current_exe()?);
-    // We have warned of these already, and the child's standard error is its verdict.
+    // We have warned of unknown variables already, and we read the child's standard error as its
+    // result.
     for name in tagwire::config::unknown_variables() {
         command.env_remove(name);
     }
@@ -31,7 +32,7 @@ pub(crate) fn direct_copy(context: &Context, kind: MemoryType) -> Result<()> {
         .stderr(Stdio::piped())
         .spawn()
         .context("cannot start a second process")?;
-    // It is not an argument, where other users could read its secret.
+    // The address holds a secret, so it is not passed as an argument, which other users could read.
     writeln!(child.stdin.take().context("no pipe")?, "{}", worker.address())?;
     let (buffer, start) = (Allocation::<u8>::zeroed(kind, BYTES)?, Instant::now());
     let (mut buffer, mut _send) = (Some(buffer), None);

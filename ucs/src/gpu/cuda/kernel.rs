@@ -86,7 +86,8 @@ unsafe fn launch_sized<const N: usize>(
     }?)
 }
 
-/// Half of the length rides above each address, so that 256 moves fit a launch's 4 KiB.
+/// Each address carries half of the length's bits in its top bits, so that 256 moves fit the 4 KiB
+/// of a launch's parameters.
 fn pack(&Move { from, to, length }: &Move) -> [u64; 2] {
     let length = length as u64;
     [from as u64 | length << 48, to as u64 | length >> 16 << 48]

@@ -60,7 +60,7 @@ pub fn sync_memops_for(region: Region, mut follow: impl FnMut(Arc<Fence>)) -> Re
 pub(in crate::gpu) struct Memops {
     /// Whether setting the flag succeeded. A driver before CUDA 12.1 does not have it.
     has_flag: OnceLock<bool>,
-    /// Follows the copies that returned before that.
+    /// A fence after the blocking copies that had returned before the flag was set.
     earlier: OnceLock<Arc<Fence>>,
     are_earlier_done: AtomicBool,
 }

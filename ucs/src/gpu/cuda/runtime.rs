@@ -19,7 +19,7 @@ const UNKNOWN_MEMORY: u32 = 0;
 const DEVICE_MEMORY: u32 = sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u32;
 const RELAXED_CAPTURE: u32 = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
 
-/// The primary contexts in which we hold a share, by card.
+/// The primary contexts that we have retained, by card.
 static RETAINED: Mutex<BTreeMap<i32, Handle>> = Mutex::new(BTreeMap::new());
 
 /// Detection needs the first two.
@@ -172,8 +172,8 @@ impl Runtime for Api {
         // SAFETY: the trait's contract.
         unsafe {
             let device = answer(|out| self.cuCtxGetDevice(out))?;
-            // If this is the primary context we keep a share in it, as the runtime API does, so
-            // that our allocations outlive the other users' shares.
+            // If this is the primary context we retain it, as the runtime API does, so that our
+            // allocations survive when its other users release it.
             if self.is_primary_active(device)?
                 && self.retain_primary(device)? != self.current_context()?
             {

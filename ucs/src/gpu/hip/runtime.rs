@@ -60,7 +60,8 @@ impl Runtime for Api {
     fn locate(&self, pointer: *const u8) -> Option<Block> {
         let (memory_type, found) = self.attributes(pointer)?;
         let at = pointer as usize;
-        // Registered host memory has a second address on the device, and ranges are told in those.
+        // Registered host memory has a second address on the device, and HIP reports its range by
+        // that one.
         let on_device = if found.device_pointer == 0 { at } else { found.device_pointer };
         let (mut start, mut length, mut id) = (0, 0, 0_u64);
         // SAFETY: each place is wide enough. The id has 32 bits in some releases, and 64 in others.

@@ -38,10 +38,10 @@ struct Job {
 
 /// Runs the whole job, and returns its exit code.
 pub(crate) fn run(options: &Options, front: Pid) -> io::Result<u8> {
-    // Whatever is sent to the front's process group, we get only from the front, and survive.
+    // Leave the front's process group: a signal to it must reach us only once, by way of the front.
     setsid()?;
     prctl::set_child_subreaper(true)?;
-    // It makes us look at our parent, and wakes us if we are stopped.
+    // When the front dies, SIGCONT makes us check our parent, even if we are stopped.
     prctl::set_pdeathsig(Signal::SIGCONT)?;
     // We need three descriptors a rank, and each rank three a peer.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -125,7 +125,9 @@ impl Job {
                 Ok(Event::Signal(signal)) => self.signal_all(signal),
                 Err(_) => {
                     self.roster.begin_culling();
-                    self.next_signal.take().into_iter().for_each(|(_, it)| self.end_with(it));
+                    if let Some((_, signal)) = self.next_signal.take() {
+                        self.end_with(signal);
+                    }
                 }
             }
         }
@@ -158,7 +160,8 @@ impl Job {
     /// Waits for the last of the output, and names the rank that failed first.
     fn conclude(mut self) -> io::Result<u8> {
         let outcomes: Vec<_> = self.forwarders.drain(..).flat_map(JoinHandle::join).collect();
-        // A reader that has had enough is no failure of ours. The ranks learn of it by their pipes.
+        // A closed output, as behind `head`, is not our failure. The ranks see their own pipes
+        // close.
         let mut errors = outcomes.into_iter().filter_map(Result::err);
         if let Some(error) = errors.find(|error| error.kind() != ErrorKind::BrokenPipe) {
             return Err(io::Error::other(format!("cannot pass on the ranks' output: {error}")));

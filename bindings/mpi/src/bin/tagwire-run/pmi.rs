@@ -55,7 +55,7 @@ impl Server {
                     on_finalize();
                     "finalize_ack rc=0".into()
                 }
-                // Among these is `abort`, whose sender exits once we hang up.
+                // Hang up on any other command. That includes `abort`, whose sender then exits.
                 _ => break,
             };
             socket.write_all(format!("cmd={reply}\n").as_bytes())?;
@@ -68,7 +68,7 @@ impl Server {
         self.barrier_moved.notify_all();
     }
 
-    /// Fails with a rank that will never come.
+    /// Fails, giving its rank, if a process has ended and so can never enter the barrier.
     fn barrier(&self) -> Result<(), usize> {
         let mut state = self.lock();
         state.arrivals += 1;

@@ -33,7 +33,7 @@ pub(crate) fn reap() -> Option<(Pid, ExitStatus)> {
     (child > 0).then(|| (Pid::from_raw(child), ExitStatus::from_raw(status)))
 }
 
-/// Kills our children but for `spared`. We are a subreaper, so theirs become ours and follow.
+/// Kills all our children except `spared`. As a subreaper we inherit theirs, and kill those too.
 pub(crate) fn end_descendants(spared: &[Pid]) {
     loop {
         let mut doomed = children();
@@ -41,7 +41,9 @@ pub(crate) fn end_descendants(spared: &[Pid]) {
         if doomed.is_empty() {
             return;
         }
-        doomed.into_iter().for_each(|child| _ = waitpid(child, None));
+        for child in doomed {
+            let _ = waitpid(child, None);
+        }
     }
 }
 

@@ -21,7 +21,7 @@ pub(crate) struct Roster {
 struct Rank {
     process: Pid,
     status: Option<ExitStatus>,
-    /// Its place among those that left of their own accord.
+    /// Its position in the order in which ranks left the job without being killed by us.
     departure: Option<usize>,
 }
 
@@ -38,7 +38,8 @@ impl Roster {
         self.ranks.iter().filter(|rank| rank.status.is_none()).map(|rank| rank.process)
     }
 
-    /// The rank waits meanwhile, so any that is already on its way out went first.
+    /// Records that a rank has finalized PMI. It is blocked until we answer, so any rank that is
+    /// already exiting left before it.
     pub(crate) fn note_finalized(&mut self, index: usize) {
         for other in 0..self.len() {
             let Rank { process, departure, .. } = self.ranks[other];
