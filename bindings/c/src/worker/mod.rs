@@ -34,9 +34,11 @@ use crate::context::Context;
 
 /// What sends, receives and makes progress.
 pub(crate) struct Worker {
-    /// Absent unless threads share the worker or may sleep on it. It is held across callbacks, so
-    /// that they run one at a time, and none runs once `ucp_request_free` has returned.
-    lock: Option<ReentrantLock>,
+    /// It is held across callbacks, so that they run one at a time, and none runs once
+    /// `ucp_request_free` has returned.
+    lock: ReentrantLock,
+    /// Whether threads share the worker or may sleep on it. If not, the lock is never taken.
+    needs_lock: bool,
     origin: Origin,
     state: State,
     backoff: PollBackoff,
@@ -74,7 +76,8 @@ impl Worker {
             context.has_wakeup.then(|| Wakeup::new(&engine)).transpose().map_err(explain)?;
         let address = engine.address().clone();
         Ok(Self {
-            lock: (thread_mode == UCS_THREAD_MODE_MULTI || wakeup.is_some()).then(Default::default),
+            lock: ReentrantLock::default(),
+            needs_lock: thread_mode == UCS_THREAD_MODE_MULTI || wakeup.is_some(),
             origin: Origin::here(),
             state: State::new(engine, context, payload_alignment)?,
             backoff: PollBackoff::default(),
@@ -125,9 +128,10 @@ impl Worker {
         fn acquire(lock: &ReentrantLock, origin: Origin) -> Option<Hold<'_>> {
             origin.is_here().then(|| lock.lock())
         }
-        let hold = match &self.lock {
-            Some(lock) => Some(acquire(lock, self.origin).ok_or(FORKED)?),
-            None => None,
+        let hold = if self.needs_lock {
+            Some(acquire(&self.lock, self.origin).ok_or(FORKED)?)
+        } else {
+            None
         };
         Ok(Entered { worker: self, hold })
     }
@@ -152,8 +156,7 @@ impl Worker {
     /// changed, and must not be dropped.
     pub(crate) fn shut_down(&self) -> Result<()> {
         if !self.origin.is_here() {
-            let is_torn = self.lock.as_ref().is_some_and(ReentrantLock::is_locked)
-                || self.state.operations.is_engine_borrowed();
+            let is_torn = self.lock.is_locked() || self.state.operations.is_engine_borrowed();
             return if is_torn { Err(FORKED) } else { Ok(()) };
         }
         let state = self.enter()?;
@@ -164,12 +167,17 @@ impl Worker {
 
     #[inline(never)]
     fn leave(&self, hold: Hold<'_>) {
-        if let Some(wakeup) = &self.wakeup {
-            wakeup.wake_unless(|| self.state.operations.may_sleep());
+        match &self.wakeup {
+            Some(wakeup) => self.wake_and_leave(wakeup, hold),
+            None => self.lock.unlock(hold),
         }
-        if let Some(lock) = &self.lock {
-            lock.unlock(hold);
-        }
+    }
+
+    /// Out of line, so that a worker that never sleeps saves no registers for it.
+    #[inline(never)]
+    fn wake_and_leave(&self, wakeup: &Wakeup, hold: Hold<'_>) {
+        wakeup.wake_unless(|| self.state.operations.may_sleep());
+        self.lock.unlock(hold);
     }
 }
 
