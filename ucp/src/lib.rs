@@ -32,15 +32,32 @@
 //! | Read and write a peer's memory | [`Window`] |
 //! | Learn which path a message takes | [`Endpoint::route`], [`Worker::statistics`] |
 
+// No protocol code may use `unsafe`.
+#[forbid(unsafe_code)]
 mod am;
 pub mod buffer;
-mod credit;
+#[forbid(unsafe_code)]
+mod completion;
+#[forbid(unsafe_code)]
+mod conn;
+#[forbid(unsafe_code)]
+mod datatype;
 #[doc(hidden)]
+#[forbid(unsafe_code)]
 pub mod engine;
+#[forbid(unsafe_code)]
+mod inbox;
+#[forbid(unsafe_code)]
 mod matcher;
-mod path;
 #[doc(hidden)]
 pub mod progress;
+#[forbid(unsafe_code)]
+mod rma;
+#[forbid(unsafe_code)]
+mod rndv;
+#[forbid(unsafe_code)]
+mod tag;
+#[forbid(unsafe_code)]
 mod wire;
 mod worker;
 
@@ -49,14 +66,14 @@ pub use bytemuck::{self, Pod};
 #[doc(inline)]
 pub use engine::{Envelope, RemoteKey, Statistics};
 pub use matcher::Match;
-pub use path::{Path, Route};
+pub use rndv::Route;
 pub use tagwire_ucs::config::{self, Config, Transport};
 pub use tagwire_ucs::gpu::Fence;
 pub use tagwire_ucs::gpu::cuda::Module as CudaModule;
 pub use tagwire_ucs::memory::{self, MemoryType};
 pub use tagwire_ucs::sys::ptracer::allow_descendants_of;
 pub use tagwire_ucs::{Error, ErrorKind, Result, cudarc};
-pub use tagwire_uct::{Address, WorkerId};
+pub use tagwire_uct::{Address, Path, WorkerId};
 pub use wire::AtomicOp;
 pub use worker::{
     ActiveMessage, AtomicWord, Claimed, Context, Done, Endpoint, Failed, Local, Mode, Pack,

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tagwire_ucs::Result;
 use tagwire_ucs::gpu::Device;
 use tagwire_ucs::memory::{self, Allocation, MemoryType, Region, detect};
-use tagwire_uct::gpu::{Copier, Pinned, export};
+use tagwire_uct::gpu_copy::{Copier, Pinned, export};
 
 const SIZE: usize = 64 << 20;
 

@@ -6,9 +6,11 @@ use std::io;
 use tagwire_ucs::config::Transport;
 use tagwire_ucs::{Error, ErrorKind};
 
+use crate::WorkerId;
+use crate::gpu_copy::Staging;
 use crate::shm::ShmLink;
 use crate::tcp::{Dial, TcpLink, framing, silence};
-use crate::{Neighbour, WorkerId};
+use crate::zcopy::{SameHostPeers, ZeroCopy};
 
 /// Names a link until it is [removed](crate::Interface::remove). Numbers are small and reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,23 +22,45 @@ impl LinkId {
     pub fn index(self) -> usize {
         self.0 as usize
     }
+
+    /// The link with that number.
+    #[inline]
+    pub fn from_index(index: u32) -> Self {
+        Self(index)
+    }
 }
 
 /// What the layer above needs to know of a new link.
-#[derive(Debug)]
 pub struct LinkInfo {
     /// The worker at the other end.
     pub remote: WorkerId,
     /// What carries the frames.
     pub transport: Transport,
+    /// Its limits, and how it behaves.
+    pub caps: Caps,
+    /// How it copies straight between two buffers, or why it cannot.
+    pub zero_copy: Result<Box<dyn ZeroCopy>, &'static str>,
+    /// Memory that both ends reach, if there is any.
+    pub staging: Option<Staging>,
+}
+
+/// What a link can do. The layer above asks this, and never which transport it is.
+#[derive(Clone, Copy, Debug)]
+pub struct Caps {
+    /// The longest message that is better sent with its header than by a rendezvous.
+    pub eager_limit: usize,
     /// The longest body of a frame.
     pub max_body: usize,
     /// The longest body of a bulk frame.
     pub max_bulk: usize,
-    /// Present if the peer is on this host.
-    pub neighbour: Option<Neighbour>,
-    /// Why it is TCP, if the system refused either side shared memory.
-    pub detour: Option<&'static str>,
+    /// Whether a send may be [gathered](crate::Sent::Gathered), and so complete later.
+    pub defers_sends: bool,
+    /// Whether the receiver copies one frame out while the sender copies the next in, so that even a
+    /// short message gains from going in several.
+    pub overlaps_copies: bool,
+    /// Whether a link that has ended counts as [delivered](crate::Interface::is_delivered) only if
+    /// the peer has read it all. Otherwise that says only that it reached the peer's host.
+    pub sees_reads: bool,
 }
 
 pub(crate) struct Link {
@@ -71,15 +95,21 @@ impl Link {
         if let State::Dialling(dial) = &self.state { Some(dial) } else { None }
     }
 
-    pub(crate) fn info(&self, detour: Option<&'static str>) -> LinkInfo {
-        let (transport, max_body, max_bulk, neighbour) = match &self.state {
-            State::Shm(link) => {
-                (link.transport(), link.max_body(), link.max_bulk(), Some(link.neighbour()))
-            }
-            _ => (Transport::Tcp, framing::MAX_BODY, framing::MAX_BULK, None),
+    /// `detour` says why it is TCP, if the system refused either side shared memory.
+    pub(crate) fn info(&self, peers: &mut SameHostPeers, detour: Option<&'static str>) -> LinkInfo {
+        if let State::Shm(link) = &self.state {
+            return link.info(self.remote, peers);
+        }
+        let caps = Caps {
+            eager_limit: 64 << 10,
+            max_body: framing::MAX_BODY,
+            max_bulk: framing::MAX_BULK,
+            defers_sends: true,
+            overlaps_copies: false,
+            sees_reads: false,
         };
-        let detour = detour.filter(|_| neighbour.is_none());
-        LinkInfo { remote: self.remote, transport, max_body, max_bulk, neighbour, detour }
+        let zero_copy = Err(detour.unwrap_or("the link is TCP"));
+        LinkInfo { remote: self.remote, transport: Transport::Tcp, caps, zero_copy, staging: None }
     }
 }
 

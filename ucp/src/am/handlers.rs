@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use crate::engine::Arrival;
+use crate::completion::Arrival;
 
 /// A worker's handlers by id, and the messages that wait for them. One handler runs at a time.
 pub(crate) struct Handlers<H> {

@@ -1,152 +1,64 @@
 //! The one protocol engine, under both the Rust API and the C ABI.
 //!
-//! It never blocks and never calls its user's code. An operation either finishes at once or is
-//! reported later as an [`Event`], which the caller acts on after letting go of the engine.
+//! It never calls its user's code, and blocks only to shut down. An operation either finishes at
+//! once or is reported later as an [`Event`], which the caller acts on after letting go of the engine.
+//!
+//! This file has the entry points. Each checks its arguments and hands over to one protocol.
 
-mod accept;
-mod access;
-mod buffer;
-mod cancel;
-mod connection;
-mod event;
-mod events;
-mod farewell;
-mod flush;
-mod homes;
-mod inbox;
-mod issuer;
-mod key;
-mod lent;
-mod message;
-mod outbox;
-mod partner;
-mod peer;
-mod quick;
-mod receive;
-mod relay;
-mod send;
-mod statistics;
-mod store;
-mod stream;
-#[cfg(test)]
-mod tests;
-mod transfer;
-mod window;
+mod dispatch;
+mod domain;
+mod fast_path;
+mod progress;
+mod protocols;
 
-use std::collections::VecDeque;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::time::{Duration, Instant};
-
-use slab::Slab;
-use tagwire_ucs::Result;
-use tagwire_ucs::gpu::Device;
+use tagwire_ucs::config::Transport;
+use tagwire_ucs::memory::MemoryType;
 use tagwire_ucs::sys::fork::Origin;
-use tagwire_uct::gpu::{Copied, Copier};
-use tagwire_uct::{Address, Interface, LinkId, WorkerId};
+use tagwire_ucs::{Error, ErrorKind, Result};
+use tagwire_uct::{Address, Interface, LinkId, Sent, WorkerId};
 
-pub use self::buffer::Buffer;
-pub use self::cancel::Withdrawal;
-pub use self::event::{Arrival, ClaimId, Envelope, Event, Handle, Outcome, PeerId, Started, Token};
-use self::events::Events;
-pub use self::flush::Flush;
-use self::homes::Homes;
-pub use self::key::RemoteKey;
-use self::message::{Message, Payloads};
-use self::partner::Partners;
-use self::peer::Peers;
-pub use self::quick::Quick;
-use self::receive::Receive;
-pub use self::send::SendMode;
-pub use self::statistics::Statistics;
-use self::transfer::{GpuCopy, Transfer};
-pub use self::window::Registration;
-pub(crate) use self::window::Windows;
-use crate::Context;
-use crate::credit::Pool;
-use crate::matcher::{Posted, Stamp, Unexpected};
-
-/// How soon a sleeper looks again at what no descriptor reports, such as the GPU.
-const POLL_AGAIN: Duration = Duration::from_micros(100);
-/// The longest that it leaves between looks at a peer that has stalled.
-const LONGEST_POLL_DELAY: Duration = Duration::from_secs(1);
+pub use self::domain::Domain;
+use self::progress::Stall;
+use self::protocols::Protocols;
+pub use crate::completion::{
+    Arrival, ClaimId, EndpointId, Envelope, Event, Handle, Outcome, Quick, Started, Token,
+    Withdrawal,
+};
+use crate::completion::{Completion, Operation, cancelled};
+use crate::conn::{Connection, Connections, Kind, Lane};
+pub use crate::conn::{Flush, Statistics};
+pub use crate::datatype::Buffer;
+use crate::matcher::Match;
+pub use crate::rma::{Registration, RemoteKey};
+pub use crate::rndv::SendMode;
+use crate::rndv::{Outgoing, Route};
+use crate::wire::{self, Access, AtomicOp, Label, Reason, Request};
+use crate::{am, inbox};
 
 /// A worker without the safe wrapper: no lock, no waiting, and raw [`Buffer`]s.
 ///
 /// Every buffer must stay valid until its operation has been reported done, or until
 /// [`shut_down`](Self::shut_down) has returned true.
 pub struct Engine {
-    core: Core,
+    /// Apart from the links, which hand it frames while they are borrowed.
+    protocols: Protocols,
     io: Interface,
     origin: Origin,
+    stall: Stall,
     is_shut_down: bool,
-    /// Since when a sleeper has been polling for a peer's acknowledgement or the end of its copy.
-    stalled_since: Option<Instant>,
 }
 
-/// All but the transports, so that they can hand it frames while they are borrowed.
-struct Core {
-    /// First, so that the GPU has stopped copying before anything else is dropped.
-    copier: Copier,
-    posted: Posted<Receive>,
-    unexpected: Unexpected<Message>,
-    claimed: Slab<(Stamp, Message)>,
-    transfers: Slab<Transfer>,
-    peers: Peers,
-    partners: Partners,
-    /// Links with something to send or to wait for.
-    attention: Vec<LinkId>,
-    /// Transfers with something to copy or to poll, by number.
-    runnable: VecDeque<u64>,
-    /// GPU receives that their senders are to copy, by number, and when we stop waiting for that.
-    left_to_senders: VecDeque<(Instant, u64)>,
-    /// Links that have ended since the last progress call.
-    ended: Vec<WorkerId>,
-    events: Events,
-    pool: Pool,
-    payloads: Payloads,
-    /// The buffers of posted receives that are more than a plain region.
-    stashed: Slab<Buffer>,
-    gpu_copies: Slab<GpuCopy>,
-    copied: Vec<Copied>,
-    homes: Homes,
-    /// Where the head of a frame is put together.
-    head: Vec<u8>,
-    serial: u32,
-    statistics: Statistics,
-    id: WorkerId,
-    context: Context,
-}
-
+/// The worker.
 impl Engine {
     /// Makes a worker with an address of its own.
-    pub fn new(context: &Context) -> Result<Self> {
-        let io = Interface::new(context.config())?;
-        let core = Core {
-            copier: Copier::default(),
-            posted: Posted::default(),
-            unexpected: Unexpected::default(),
-            claimed: Slab::new(),
-            transfers: Slab::new(),
-            peers: Peers::default(),
-            partners: Partners::default(),
-            attention: Vec::new(),
-            runnable: VecDeque::new(),
-            left_to_senders: VecDeque::new(),
-            ended: Vec::new(),
-            events: Events::default(),
-            pool: Pool::new(context.config().unmatched_budget),
-            payloads: Payloads::default(),
-            stashed: Slab::new(),
-            gpu_copies: Slab::new(),
-            copied: Vec::new(),
-            homes: Homes::default(),
-            head: Vec::new(),
-            serial: 0,
-            statistics: Statistics::default(),
-            id: io.address().id(),
-            context: context.clone(),
-        };
-        Ok(Self { core, io, origin: Origin::here(), is_shut_down: false, stalled_since: None })
+    pub fn new(domain: &impl AsRef<Domain>) -> Result<Self> {
+        Ok(Self::with_interface(domain, Interface::new(domain.as_ref().config())?))
+    }
+
+    /// Makes a worker on the transports of `io`.
+    pub fn with_interface(domain: &impl AsRef<Domain>, io: Interface) -> Self {
+        let protocols = Protocols::new(io.address().id(), domain.as_ref());
+        Self { protocols, io, origin: Origin::here(), stall: Stall::default(), is_shut_down: false }
     }
 
     /// How peers reach this worker.
@@ -156,7 +68,7 @@ impl Engine {
 
     /// What this worker has carried so far.
     pub fn statistics(&self) -> Statistics {
-        self.core.statistics
+        self.protocols.conns.statistics()
     }
 
     /// Fails in a forked child, where no operation of this engine will ever complete.
@@ -165,136 +77,435 @@ impl Engine {
         self.origin.check()
     }
 
-    /// Moves everything on as far as it can go now. Returns whether anything happened, or an
-    /// [event](Self::next_event) is waiting.
-    #[inline(always)]
-    pub fn progress(&mut self) -> bool {
-        if !self.origin.is_here() {
-            return false;
-        }
-        let mut worked = self.io.progress(&mut self.core);
-        if self.core.has_chores() {
-            worked |= self.do_chores();
-        }
-        self.io.flush();
-        worked || self.has_events()
-    }
-
-    /// Prepares to sleep, making progress once. If it returns true, nothing can happen until this
-    /// engine's [descriptor](AsFd) is readable or another call makes [`is_armed`](Self::is_armed) false.
-    pub fn arm(&mut self) -> bool {
-        if !self.origin.is_here() {
-            return false;
-        }
-        self.io.arm();
-        // That progress may have been the first to find a ring full.
-        if self.progress() || (self.core.has_chores() && self.io.arm()) {
-            self.io.disarm();
-        }
-        self.is_armed()
-    }
-
-    /// Whether whoever sleeps on the descriptor may go on sleeping.
-    #[inline]
-    pub fn is_armed(&self) -> bool {
-        self.io.is_armed()
-    }
-
-    /// Whether the GPU is copying for us. It takes microseconds, so a waiter should not sleep.
-    #[inline]
-    pub(crate) fn is_copying(&self) -> bool {
-        !self.core.copier.is_idle()
-    }
-
     /// Loads what copies in the GPU context of `near` need. That waits for the kernels running
     /// there, so doing it early spares the first transfer.
     pub fn warm_up(&mut self, near: &Buffer) -> Result<()> {
         self.check()?;
-        near.gpu_regions().try_for_each(|region| self.core.copier.warm_up(Device::near(region)?))
+        self.protocols.rndv.warm_up(near)
     }
+}
 
-    #[inline(never)]
-    fn do_chores(&mut self) -> bool {
-        let (core, io) = (&mut self.core, &mut self.io);
-        core.fail_orphaned_receives(io);
-        // Peers first, so that they can start on their share of a copy while we do ours.
-        let mut worked = core.pump_links(io);
-        if core.has_copies() {
-            core.claim_overdue();
-            let copied = core.run_transfers() | core.run_copier();
-            worked |= copied && (core.pump_links(io) | true);
-        }
-        if io.flush() {
-            worked = true;
-            core.pump_links(io);
-        }
-        if worked {
-            io.disarm();
-            self.stalled_since = None;
-        } else if io.is_armed() && core.needs_polling() {
-            // Not only in `arm`: this call may have taken the timer that a sleeper was to wake by.
-            io.wake_within(if core.waits_for_gpu() {
-                POLL_AGAIN
-            } else {
-                poll_delay(*self.stalled_since.get_or_insert_with(Instant::now))
-            });
-        }
-        worked
-    }
-
-    /// Sends at once what a call has just queued for `link`.
-    fn kick(&mut self, link: LinkId) {
-        self.stalled_since = None;
-        self.core.attend(link);
-        self.core.pump(&mut self.io, link);
+/// Endpoints.
+impl Engine {
+    /// An endpoint to `address`. A link is made if there is none, without waiting for the peer.
+    ///
+    /// All endpoints to one worker share a link, so all our messages to it stay in order.
+    pub fn connect(&mut self, address: &Address) -> Result<EndpointId> {
+        self.check()?;
         self.io.disarm();
-    }
-}
-
-impl Core {
-    #[inline(always)]
-    fn has_chores(&self) -> bool {
-        !self.attention.is_empty() || self.has_copies()
-    }
-
-    #[inline(always)]
-    fn has_copies(&self) -> bool {
-        !(self.runnable.is_empty() && self.left_to_senders.is_empty() && self.copier.is_idle())
-    }
-
-    fn needs_polling(&self) -> bool {
-        let is_polled = |&link| self.peers.get(link).is_some_and(|peer| peer.needs_polling);
-        self.has_copies() || self.attention.iter().any(is_polled)
-    }
-
-    fn waits_for_gpu(&self) -> bool {
-        let has_fence = |key: usize| self.transfers[key].buffer.has_fences();
-        let first_send = |&link| match self.peers.get(link)?.sends.front()? {
-            &peer::Queued::Transfer(id) => Some(id),
-            _ => None,
+        // The peer may have called first, and its link serves both ways.
+        self.io.answer_door(&mut self.protocols);
+        let link = match self.protocols.conns.usable_link(address.id()) {
+            Some(link) => link,
+            None => {
+                let (link, info) = self.io.connect(address)?;
+                self.protocols.add_link(link, info, true);
+                link
+            }
         };
-        let waiting =
-            self.runnable.iter().copied().chain(self.attention.iter().filter_map(first_send));
-        !(self.copier.is_idle() && self.left_to_senders.is_empty())
-            || waiting.filter_map(|id| self.key_of(id)).any(has_fence)
+        Ok(self.protocols.conns[link].add_endpoint())
+    }
+
+    /// An endpoint for replying to the sender of a claimed message.
+    pub fn sender_of(&mut self, claim: ClaimId) -> Result<EndpointId> {
+        self.check()?;
+        let link = self.protocols.inbox.link_of(claim).ok_or_else(inbox::no_such_claim)?;
+        self.protocols.conns.reply_by(link)
+    }
+
+    /// An endpoint for replying to `sender`, by a link that it still has to us.
+    pub fn link_from(&mut self, sender: WorkerId) -> Result<EndpointId> {
+        self.check()?;
+        self.protocols.conns.reply_to(sender)
+    }
+
+    /// Counts one more use of an endpoint, which needs a [`release`](Self::release) of its own.
+    pub fn retain(&mut self, EndpointId(link): EndpointId) {
+        if self.protocols.conns.get(link).is_some() {
+            self.protocols.conns[link].add_endpoint();
+        }
+    }
+
+    /// Gives up an endpoint. Operations go on, and the link closes once neither side needs it.
+    pub fn release(&mut self, EndpointId(link): EndpointId) {
+        if self.connection(link).is_ok() {
+            self.protocols.conns[link].remove_endpoint();
+            // The request to close goes now, as our user may never make progress again.
+            self.protocols.attend(&mut self.io, link);
+            self.io.flush();
+            self.note_activity();
+        }
+    }
+
+    /// The worker at the other end, and what carries frames to it.
+    pub fn describe(&self, EndpointId(link): EndpointId) -> Option<(WorkerId, Transport)> {
+        self.protocols.conns.get(link).map(|conn| (conn.remote(), conn.transport()))
+    }
+
+    /// Why the link has failed, if it has.
+    pub fn status(&self, EndpointId(link): EndpointId) -> Result<()> {
+        self.connection(link)?.check()
+    }
+
+    /// The links that work. These are not counted, and hold only until the next call but a flush.
+    pub fn peers(&self) -> Vec<EndpointId> {
+        let live = self.protocols.conns.iter().filter(|it| it.is_live() && self.origin.is_here());
+        live.map(|conn| EndpointId(conn.link())).collect()
+    }
+
+    /// The route that `buffer` would take to a plain allocation of `target` memory at the peer,
+    /// if the peer's settings are like ours.
+    pub fn route(&self, peer: EndpointId, buffer: &Buffer, target: MemoryType) -> Result<Route> {
+        self.status(peer)?;
+        Ok(self.protocols.rndv.route(&self.protocols.conns[peer.0], buffer, target))
+    }
+
+    /// Holds back every later message and access until the earlier accesses have been applied.
+    pub fn fence(&mut self, EndpointId(link): EndpointId) {
+        if self.connection(link).is_ok_and(Connection::needs_fence) {
+            self.protocols.conns[link].fence();
+        }
+    }
+
+    /// Starts a flush. If the link fails, it completes once every buffer is back, and fails only if
+    /// something that we sent did not reach the peer.
+    pub fn flush(&mut self, EndpointId(link): EndpointId, flush: Flush, token: Token) -> Started {
+        match self.connection(link).map(Connection::is_live) {
+            Ok(true) => self.protocols.initiators[link].confirm_puts(&mut self.protocols.conns),
+            Ok(false) => {}
+            Err(error) => return self.refuse(error),
+        }
+        self.protocols.conns[link].flush(token, flush);
+        self.send_now(link);
+        Started::Pending(Handle::default())
+    }
+
+    /// Ends the link now, for both sides and every endpoint. Its unfinished operations fail, each
+    /// as soon as the peer has stopped copying its buffer.
+    pub fn abort(&mut self, peer: EndpointId) {
+        if self.status(peer).is_ok() {
+            // Two workers that connect at once get a link each. While one lived, the receives that
+            // name the other side would wait for ever.
+            self.io.answer_door(&mut self.protocols);
+            let conns = &self.protocols.conns;
+            conns.links_to(conns[peer.0].remote()).to_vec().into_iter().for_each(|it| self.cut(it));
+        }
+    }
+
+    /// The connection of an endpoint, even if it has failed.
+    #[inline]
+    fn connection(&self, link: LinkId) -> Result<&Connection> {
+        self.check()?;
+        self.protocols
+            .conns
+            .get(link)
+            .ok_or_else(|| Error::invalid("the endpoint has been released"))
     }
 }
 
-/// How long to sleep before the next look at a peer that has been stalled `since` then.
-fn poll_delay(since: Instant) -> Duration {
-    (since.elapsed() / 2).clamp(POLL_AGAIN, LONGEST_POLL_DELAY)
-}
+/// Sending, and one-sided access.
+impl Engine {
+    /// The longest header of an active message.
+    pub const MAX_ACTIVE_HEADER: usize = wire::MAX_ACTIVE_HEADER;
 
-impl AsFd for Engine {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.io.as_fd()
+    /// Starts a tagged send.
+    pub fn send(
+        &mut self,
+        peer: EndpointId,
+        tag: u64,
+        buffer: Buffer,
+        mode: SendMode,
+        token: Token,
+    ) -> Started {
+        self.start_send(peer, Ok(Label::Tag(tag)), buffer, mode, token)
+    }
+
+    /// Starts an active message for the peer's handler `id`. The header is copied at once.
+    pub fn send_active(
+        &mut self,
+        peer: EndpointId,
+        (id, flags): (u16, u8),
+        header: &[u8],
+        payload: Buffer,
+        mode: SendMode,
+        token: Token,
+    ) -> Started {
+        self.start_send(peer, am::label(id, flags, header), payload, mode, token)
+    }
+
+    /// Starts writing `buffer` at `offset` of a region of the peer.
+    ///
+    /// Unless it is [synchronous](SendMode::Synchronous), a put may complete before the target has
+    /// applied it; if the target then refuses it, the next [flush](Self::flush) fails.
+    pub fn put(
+        &mut self,
+        peer: EndpointId,
+        key: RemoteKey,
+        offset: u64,
+        buffer: Buffer,
+        mode: SendMode,
+        token: Token,
+    ) -> Started {
+        let label = key.access(offset, buffer.len());
+        let label = label.map(|Access { key, offset, .. }| Label::Put { key, offset });
+        if label.is_ok() && mode != SendMode::Synchronous && self.status(peer).is_ok() {
+            self.protocols.initiators[peer.0].note_unconfirmed_put();
+        }
+        self.start_send(peer, label, buffer, mode, token)
+    }
+
+    /// Starts filling `buffer` from `offset` of a region of the peer.
+    pub fn get(
+        &mut self,
+        peer: EndpointId,
+        key: RemoteKey,
+        offset: u64,
+        buffer: Buffer,
+        token: Token,
+    ) -> Started {
+        self.start_request(peer, key.access(offset, buffer.len()).map(Request::Get), buffer, token)
+    }
+
+    /// Starts an atomic operation on the aligned word of `width` bytes, 4 or 8, at `offset` of a
+    /// region of the peer. The word's old value goes to `old`, which may be empty.
+    pub fn atomic(
+        &mut self,
+        peer: EndpointId,
+        key: RemoteKey,
+        (offset, width): (u64, usize),
+        operation: AtomicOp,
+        old: Buffer,
+        token: Token,
+    ) -> Started {
+        let access = match width {
+            4 | 8 => key.access(offset, width),
+            _ => Err(Error::invalid(format!("an atomic's word has 4 or 8 bytes, not {width}"))),
+        };
+        self.start_request(peer, access.map(|word| Request::Atomic(word, operation)), old, token)
+    }
+
+    fn start_send(
+        &mut self,
+        peer @ EndpointId(link): EndpointId,
+        label: Result<Label>,
+        buffer: Buffer,
+        mode: SendMode,
+        token: Token,
+    ) -> Started {
+        let message = match label.and_then(|label| self.status(peer).map(|()| label)) {
+            Ok(label) => Outgoing { label, buffer, mode, token: Some(token) },
+            Err(error) => return self.refuse(error),
+        };
+        if let Some(started) = self.send_at_once(link, &message, token) {
+            return started;
+        }
+        if mode == SendMode::Immediate {
+            return self.refuse(Error::new(ErrorKind::WouldBlock, "the message cannot go at once"));
+        }
+        let id = self.protocols.rndv.add_send(&mut self.protocols.conns, link, message);
+        self.take_turn(link, id)
+    }
+
+    /// Sends a message that needs no answer as one frame, if nothing is in its way.
+    fn send_at_once(&mut self, link: LinkId, message: &Outgoing, token: Token) -> Option<Started> {
+        let (conns, Outgoing { label, buffer, mode, .. }) = (&mut self.protocols.conns, message);
+        let (size, cost) =
+            (buffer.len() + label.header_length(), Connections::cost_of(label, buffer.len()));
+        let needs_answer = matches!(mode, SendMode::Synchronous | SendMode::Rendezvous);
+        if needs_answer || !buffer.is_immediate() || !conns[link].may_send_eager(size, cost) {
+            return None;
+        }
+        let mut outcome = Outcome { envelope: message.envelope(conns), error: None };
+        match conns.send_eager(&mut self.io, link, (label, 0), buffer) {
+            Ok(Sent::Full) => return None,
+            Ok(Sent::Done) => {}
+            Ok(Sent::Gathered(mark)) if *mode == SendMode::Immediate => {
+                self.io.flush();
+                conns[link].note_completed(mark);
+            }
+            Ok(Sent::Gathered(mark)) => {
+                conns[link].complete_at(mark, Completion { token, outcome });
+                self.note_activity();
+                return Some(Started::Pending(Handle::default()));
+            }
+            Err(error) => outcome.error = Some(error),
+        }
+        Some(Started::Done(outcome))
+    }
+
+    fn start_request(
+        &mut self,
+        peer @ EndpointId(link): EndpointId,
+        request: Result<Request>,
+        buffer: Buffer,
+        token: Token,
+    ) -> Started {
+        match request.and_then(|request| self.status(peer).map(|()| request)) {
+            Ok(request) => {
+                let Protocols { initiators, conns, .. } = &mut self.protocols;
+                let id = initiators[link].add(conns, request, buffer, Some(token));
+                self.take_turn(link, id)
+            }
+            Err(error) => self.refuse(error),
+        }
+    }
+
+    /// Sends the first frame of the operation `id` if it is the first in its queue, or else queues it.
+    fn take_turn(&mut self, link: LinkId, id: u64) -> Started {
+        let protocols = &mut self.protocols;
+        let is_first = protocols.conns[link].is_unblocked();
+        if !(is_first && protocols.announce(&mut self.io, link, id)) {
+            protocols.conns[link].enqueue(Lane::Ordered, id);
+        } else if protocols.conns[link].has_output() || protocols.rndv.has_output(link) {
+            protocols.pump(&mut self.io, link);
+        }
+        self.note_activity();
+        Started::Pending(Handle::outgoing(link, id))
+    }
+
+    #[cold]
+    fn refuse(&self, error: Error) -> Started {
+        Started::Done(Outcome::without_message(self.protocols.conns.local(), Some(error)))
     }
 }
 
-impl Drop for Engine {
-    fn drop(&mut self) {
-        if !self.is_shut_down {
-            self.shut_down();
+/// Receiving.
+impl Engine {
+    /// Starts a receive of the oldest message that `pattern` accepts.
+    pub fn recv(&mut self, pattern: Match, buffer: Buffer, token: Token) -> Started {
+        match self.take_message(pattern) {
+            Ok(Some(message)) => self.deliver(message, buffer, Some(token)),
+            Ok(None) => self.protocols.tags.post(pattern, buffer, token),
+            Err(error) => self.refuse(error),
+        }
+    }
+
+    /// The oldest message that `pattern` accepts, which stays where it is. It fails if there is
+    /// none and the one sender that `pattern` names is lost.
+    pub fn probe(&mut self, pattern: Match) -> Result<Option<Envelope>> {
+        self.check()?;
+        self.protocols.tags.probe(&self.protocols.conns, pattern)
+    }
+
+    /// As [`probe`](Self::probe), but sets the message aside so that no other receive gets it.
+    pub fn claim(&mut self, pattern: Match) -> Result<Option<(ClaimId, Envelope)>> {
+        let Some((stamp, message)) = self.take_message(pattern)? else { return Ok(None) };
+        let claim = self.protocols.inbox.claim(&mut self.protocols.conns, stamp, message);
+        Ok(Some((claim, Envelope::new(stamp, message.len()))))
+    }
+
+    /// Starts the receive of a claimed message, which ends the claim.
+    pub fn recv_claimed(&mut self, claim: ClaimId, buffer: Buffer, token: Token) -> Started {
+        match self.end_claim(claim) {
+            Ok(message) => self.deliver(message, buffer, Some(token)),
+            Err(error) => self.refuse(error),
+        }
+    }
+
+    /// The bytes of a claimed message, if they are here and its sender waits for nothing.
+    /// Taking them ends the claim.
+    pub fn take_claimed(&mut self, claim: ClaimId) -> Option<Vec<u8>> {
+        self.protocols.inbox.take_bytes(&mut self.protocols.conns, claim)
+    }
+
+    /// Ends a claim without taking the bytes. The sender completes as if they had been received.
+    pub fn discard(&mut self, claim: ClaimId) {
+        if self.protocols.inbox.link_of(claim).is_some()
+            && let Ok(message) = self.end_claim(claim)
+        {
+            let _ = self.deliver(message, Buffer::EMPTY, None);
+        }
+    }
+
+    /// Ends a claim without taking the bytes. A sender that waits for the receive fails as
+    /// [rejected](ErrorKind::Rejected), with `code`.
+    pub fn reject(&mut self, claim: ClaimId, code: i8) {
+        if let Ok((_, message)) = self.end_claim(claim) {
+            let Protocols { inbox, rndv, conns, .. } = &mut self.protocols;
+            inbox.drop_message((rndv, conns), message, Some(Reason::Rejected(code)));
+            self.send_now(message.link());
+            self.io.flush();
+        }
+    }
+
+    /// A claim on no bytes that keeps the link of `claim` open for a reply, until it is discarded.
+    pub fn keep_sender(&mut self, claim: ClaimId) -> Option<ClaimId> {
+        self.protocols.inbox.keep_sender(&mut self.protocols.conns, claim)
+    }
+
+    fn take_message(&mut self, pattern: Match) -> Result<Option<inbox::Message>> {
+        self.check()?;
+        self.protocols.tags.take(&self.protocols.conns, pattern)
+    }
+
+    fn end_claim(&mut self, claim: ClaimId) -> Result<inbox::Message> {
+        self.check()?;
+        self.protocols.inbox.end_claim(&mut self.protocols.conns, claim)
+    }
+
+    fn deliver(
+        &mut self,
+        message: inbox::Message,
+        buffer: Buffer,
+        token: Option<Token>,
+    ) -> Started {
+        let (link, Protocols { inbox, rndv, conns, .. }) = (message.1.link(), &mut self.protocols);
+        let started = inbox.deliver((rndv, conns), message, buffer, token);
+        if conns.is_dirty(link) {
+            self.send_now(link);
+        }
+        started
+    }
+}
+
+/// Stopping an operation that is not over.
+impl Engine {
+    /// Stops a receive that has no message yet, or a send of which the peer has not heard.
+    ///
+    /// Returns whether it did; the operation then ends as [cancelled](ErrorKind::Cancelled).
+    pub fn cancel(&mut self, handle: Handle) -> bool {
+        self.stop(handle, false) == Withdrawal::Stopped
+    }
+
+    /// As [`cancel`](Self::cancel), but also takes back a send that the peer has heard of and, as
+    /// far as we know, has not matched. A receive that matches it before the peer hears of this fails.
+    pub fn withdraw(&mut self, handle: Handle) -> Withdrawal {
+        self.stop(handle, true)
+    }
+
+    /// As [`withdraw`](Self::withdraw), but never waits for the peer's answer. The operation may
+    /// then end as cancelled though its message was received.
+    pub fn abandon(&mut self, handle: Handle) {
+        if self.withdraw(handle) == Withdrawal::Asked
+            && let Operation::Outgoing(link, id) = handle.operation()
+        {
+            self.protocols.rndv.abandon(&mut self.protocols.conns, (link, id));
+            self.send_now(link);
+        }
+    }
+
+    fn stop(&mut self, handle: Handle, may_withdraw: bool) -> Withdrawal {
+        let Protocols { tags, initiators, rndv, conns, events, .. } = &mut self.protocols;
+        let stopped_if =
+            |is_stopped| if is_stopped { Withdrawal::Stopped } else { Withdrawal::TooLate };
+        match handle.operation() {
+            _ if !self.origin.is_here() => Withdrawal::TooLate,
+            Operation::Posted(place) => {
+                let outcome = Outcome::without_message(conns.local(), Some(cancelled()));
+                stopped_if(tags.cancel(events, place, outcome))
+            }
+            Operation::Outgoing(link, id) if conns.get(link).is_some() => {
+                let withdrawal = match Kind::of(id) {
+                    Kind::Request => stopped_if(initiators[link].cancel(conns, id)),
+                    _ => rndv.stop(conns, (link, id), may_withdraw),
+                };
+                if withdrawal != Withdrawal::TooLate {
+                    self.send_now(link);
+                    self.io.flush();
+                }
+                withdrawal
+            }
+            _ => Withdrawal::TooLate,
         }
     }
 }

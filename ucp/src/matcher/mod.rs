@@ -4,8 +4,6 @@
 //! Traffic that arrives in order is matched at the head of its queue, and short queues are
 //! scanned. Otherwise the cost follows the number of distinct masks in use, not the depth.
 
-#![forbid(unsafe_code)]
-
 mod index;
 mod pattern;
 mod queue;

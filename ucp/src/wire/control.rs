@@ -2,79 +2,66 @@
 
 use tagwire_ucs::memory::{MemoryType, Span};
 use tagwire_ucs::{Error, ErrorKind};
-use tagwire_uct::Frame;
-use tagwire_uct::gpu::Export;
+use tagwire_uct::gpu_copy::{Area, Export, Piece};
+use tagwire_uct::zcopy::Locator;
+use tagwire_uct::{Frame, Path};
 
-use super::{Site, put, read_choice, read_length};
-use crate::Path;
+use super::message::{put_locator, read_locator};
+use super::{put, read_choice, read_length};
 
+/// Each that concerns a message or a request has the id that its sender gave it.
 #[derive(Clone, Debug)]
 pub(crate) enum Control {
-    /// Receiver: do your part.
-    Accept(u64, Accept),
+    /// Receiver: clear to send. Do your part, by this path.
+    Cts(u64, Cts),
     /// Receiver: I have it all.
     Received(u64),
     /// Receiver: I will not take it. Zero names a put that asked for no receipt.
     Decline(u64, Reason),
-    /// Sender: I copied the last chunk of the loan.
+    /// Sender: I copied the last bytes into your buffer.
     Pushed(u64),
-    /// Sender: I cannot copy after all.
-    HandBack(u64),
+    /// Sender: I cannot do my part of the copy, so do it all.
+    TakeOver(u64),
     /// Sender: I take it back.
     Withdraw(u64, Reason),
     /// Sender: keep its bytes even if no receive has matched it. True if I still want a receipt.
     HandOver(u64, bool),
-    /// Receiver: I will keep them, so stream them all.
+    /// Receiver: I will keep them, so send them all in fragments.
     Store(u64),
-    /// Sender: a piece is in my relay area.
+    /// Sender: a piece is in my staging area. An empty one says that I cannot map the area.
     Staged(u64, Piece),
     /// Receiver: I have done with the piece at this offset of the area.
     Unstaged(Area, usize),
-    /// Sender: my relay area on the GPU is here.
+    /// Sender: my staging area on the GPU is here.
     DeviceArea(Box<Export>),
     /// Target: the old value of an atomic's word, or the answer to an echo.
     Fetched(u64, u64),
     /// You may send this many more bytes unasked.
     Credit(u64),
     /// No more credit is coming for now: send headers only.
-    Dry,
-    /// The GPU keeps turning to you, so you should issue our copies.
+    NoCredit,
+    /// The card keeps switching to your process, so you should issue our GPU copies.
     YourTurn,
     /// Answer, so that I know that you have read this far, and so that your kernel acknowledges my
     /// bytes now rather than in 40 ms.
-    Nudge,
+    Ping,
     /// That answer.
-    Nod,
+    Pong,
     /// I have no endpoint on this link.
-    Bye,
-    /// I have read your `Bye`, and start nothing more on this link.
-    Gone,
+    CloseRequest,
+    /// I have read your `CloseRequest`, and start nothing more on this link.
+    CloseAck,
 }
 
+/// Clear to send: the receiver's answer to an RTS.
 #[derive(Clone, Debug)]
-pub(crate) struct Accept {
+pub(crate) struct Cts {
     /// How much the receive has room for.
     pub(crate) length: usize,
     pub(crate) path: Path,
     pub(crate) memory: MemoryType,
-    pub(crate) site: Site,
-}
-
-/// A buffer of the sender's that both sides can reach.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Area {
-    Host,
-    Device,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Piece {
-    pub(crate) area: Area,
-    /// Where it is in the area.
-    pub(crate) offset: usize,
-    /// Where it belongs in the message.
-    pub(crate) position: usize,
-    pub(crate) length: usize,
+    /// Where the receive's buffer is, if the sender is to copy to it.
+    pub(crate) locator: Locator,
 }
 
 /// Why one side gave up a transfer.
@@ -139,10 +126,10 @@ impl Control {
     /// Writes the body, and returns the frame's kind and word.
     pub(crate) fn encode(&self, out: &mut Vec<u8>) -> (u8, u64) {
         match self {
-            Self::Accept(_, accept) => {
-                put(out, accept.length as u64);
-                out.extend([accept.path as u8, accept.memory as u8]);
-                accept.site.encode(out);
+            Self::Cts(_, cts) => {
+                put(out, cts.length as u64);
+                out.extend([cts.path as u8, cts.memory as u8]);
+                put_locator(out, &cts.locator);
             }
             Self::Decline(_, reason) | Self::Withdraw(_, reason) => reason.encode(out),
             Self::HandOver(_, wants_receipt) => out.push(u8::from(*wants_receipt)),
@@ -156,11 +143,11 @@ impl Control {
             _ => {}
         }
         match *self {
-            Self::Accept(id, _) => (8, id),
+            Self::Cts(id, _) => (8, id),
             Self::Received(id) => (9, id),
             Self::Decline(id, _) => (10, id),
             Self::Pushed(id) => (11, id),
-            Self::HandBack(id) => (12, id),
+            Self::TakeOver(id) => (12, id),
             Self::Withdraw(id, _) => (13, id),
             Self::Staged(id, _) => (14, id),
             Self::Unstaged(_, offset) => (15, offset as u64),
@@ -169,12 +156,12 @@ impl Control {
             Self::HandOver(id, _) => (18, id),
             Self::Store(id) => (19, id),
             Self::Credit(bytes) => (ADVISORY, bytes),
-            Self::Dry => (ADVISORY + 1, 0),
+            Self::NoCredit => (ADVISORY + 1, 0),
             Self::YourTurn => (ADVISORY + 1, 1),
-            Self::Nudge => (ADVISORY + 1, 2),
-            Self::Nod => (ADVISORY + 1, 3),
-            Self::Bye => (ADVISORY + 1, 4),
-            Self::Gone => (ADVISORY + 1, 5),
+            Self::Ping => (ADVISORY + 1, 2),
+            Self::Pong => (ADVISORY + 1, 3),
+            Self::CloseRequest => (ADVISORY + 1, 4),
+            Self::CloseAck => (ADVISORY + 1, 5),
         }
     }
 
@@ -183,13 +170,14 @@ impl Control {
         Some(match kind {
             8 => {
                 let (length, path) = (read_length(body)?, read_choice(body, &Path::ALL)?);
-                let (memory, site) = (read_choice(body, &MemoryType::ALL)?, Site::decode(body)?);
-                Self::Accept(word, Accept { length, path, memory, site })
+                let memory = read_choice(body, &MemoryType::ALL)?;
+                let locator = read_locator(body.read()?, body)?;
+                Self::Cts(word, Cts { length, path, memory, locator })
             }
             9 => Self::Received(word),
             10 => Self::Decline(word, Reason::decode(body)?),
             11 => Self::Pushed(word),
-            12 => Self::HandBack(word),
+            12 => Self::TakeOver(word),
             13 => Self::Withdraw(word, Reason::decode(body)?),
             14 => {
                 let (area, offset) = (read_choice(body, &areas)?, read_length(body)?);
@@ -209,11 +197,16 @@ impl Control {
             18 => Self::HandOver(word, read_choice(body, &[false, true])?),
             19 => Self::Store(word),
             ADVISORY => Self::Credit(word),
-            _ if kind == ADVISORY + 1 => {
-                [Self::Dry, Self::YourTurn, Self::Nudge, Self::Nod, Self::Bye, Self::Gone]
-                    .into_iter()
-                    .nth(word.try_into().ok()?)?
-            }
+            _ if kind == ADVISORY + 1 => [
+                Self::NoCredit,
+                Self::YourTurn,
+                Self::Ping,
+                Self::Pong,
+                Self::CloseRequest,
+                Self::CloseAck,
+            ]
+            .into_iter()
+            .nth(word.try_into().ok()?)?,
             _ => return None,
         })
     }

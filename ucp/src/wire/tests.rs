@@ -2,15 +2,16 @@
 
 use bytemuck::Zeroable;
 use tagwire_ucs::memory::MemoryType;
-use tagwire_uct::gpu::Export;
+use tagwire_uct::Path;
+use tagwire_uct::gpu_copy::{Area, Export, Piece};
+use tagwire_uct::zcopy::Locator;
 
 use super::*;
-use crate::Path;
 
 fn check(expected: Packet<'_>, kind: u8, word: u64, mut body: Vec<u8>) {
     let decode = |body: &[u8]| match Packet::decode(Frame { kind, word, body: Span::new(body) }) {
-        Ok(Packet::Offer(label, offer, _)) => {
-            Some(format!("{:?}", Packet::Offer(label, offer, Span::EMPTY)))
+        Ok(Packet::Message(label, Body::Inline(_))) => {
+            Some(format!("{:?}", Packet::Message(label, Body::Inline(Span::EMPTY))))
         }
         other => other.ok().map(|packet| format!("{packet:?}")),
     };
@@ -22,27 +23,22 @@ fn check(expected: Packet<'_>, kind: u8, word: u64, mut body: Vec<u8>) {
     assert_eq!(decode(&body), None, "{expected:?} with a byte more");
 }
 
-fn sites() -> [Site; 6] {
-    [
-        Site::Indirect,
-        Site::Following,
-        Site::Private,
-        Site::Local(5),
-        Site::Address(6),
-        Site::Exported(Box::new(Export::zeroed())),
-    ]
+fn locators() -> [Locator; 4] {
+    let exported = Locator::Exported(Box::new(Export::zeroed()));
+    [Locator::Private, Locator::Local(5), Locator::Address(6), exported]
 }
 
 #[test]
-fn offers() {
+fn messages() {
     let active = Label::Active { id: 513, flags: 3, header: vec![1, 2, 3] };
     for label in [Label::Tag(!0), active, Label::Put { key: 1, offset: 2 }, Label::Reply(9)] {
-        let lent =
-            sites().map(|site| Offer { length: 1 << 40, memory: MemoryType::Rocm, site, loan: 77 });
-        for offer in lent.into_iter().chain([Offer::inline(0)]) {
-            let mut body = Vec::new();
-            offer.encode(&label, &mut body);
-            check(Packet::Offer(label.clone(), offer, Span::EMPTY), OFFER, 1, body);
+        let rts = |locator| Rts { length: 1 << 40, memory: MemoryType::Rocm, locator, grant: 77 };
+        let remote = locators().map(Some).into_iter().chain([None]).map(rts).map(Body::Rts);
+        let following = label.may_wait().then_some(Body::Following(MAX_FOLLOWING));
+        for body in remote.chain(following).chain([Body::Inline(Span::EMPTY)]) {
+            let mut bytes = Vec::new();
+            body.encode(&label, &mut bytes);
+            check(Packet::Message(label.clone(), body), MESSAGE, 1, bytes);
         }
     }
 }
@@ -66,12 +62,13 @@ fn requests() {
 #[test]
 fn controls() {
     use Control::*;
-    let accepts = sites().map(|site| {
-        Accept(
-            1,
-            super::Accept { length: 2, path: Path::HostRelay, memory: MemoryType::Cuda, site },
-        )
-    });
+    let cts = |locator| super::Cts {
+        length: 2,
+        path: Path::HostRelay,
+        memory: MemoryType::Cuda,
+        locator,
+    };
+    let answers = locators().map(|locator| Cts(1, cts(locator)));
     let others = [
         Received(1),
         Decline(2, Reason::AccessDenied),
@@ -79,21 +76,21 @@ fn controls() {
         HandOver(3, true),
         Store(4),
         Pushed(3),
-        HandBack(4),
+        TakeOver(4),
         Withdraw(5, Reason::CopyFailed),
         Staged(6, Piece { area: Area::Device, offset: 1, position: 2, length: 3 }),
         Unstaged(Area::Host, 7),
         DeviceArea(Box::new(Export::zeroed())),
         Fetched(8, 9),
         Credit(10),
-        Dry,
+        NoCredit,
         YourTurn,
-        Nudge,
-        Nod,
-        Bye,
-        Gone,
+        Ping,
+        Pong,
+        CloseRequest,
+        CloseAck,
     ];
-    for control in accepts.into_iter().chain(others) {
+    for control in answers.into_iter().chain(others) {
         let mut body = Vec::new();
         let (kind, word) = control.encode(&mut body);
         check(Packet::Control(control), kind, word, body);

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use tagwire_ucs::memory::{self, Region};
 use tagwire_ucs::sys::ptracer;
 
-use crate::engine::{Registration, Windows};
+use crate::engine::{Domain, Registration};
 use crate::{Config, MemoryType, Result, SharedWorker, Transport, Worker};
 
 /// Settings, and the regions that are open to one-sided access.
 ///
 /// Making one starts no thread, opens no descriptor and initialises no GPU. Clones share it.
 #[derive(Clone)]
-pub struct Context(Arc<(Config, Arc<Windows>)>);
+pub struct Context(Arc<Domain>);
 
 impl Context {
     /// A context with the default settings, changed by any `TAGWIRE_*` variables.
@@ -26,12 +26,12 @@ impl Context {
         if config.transports.contains(Transport::Cma) {
             ptracer::allow_launcher();
         }
-        Ok(Self(Arc::new((config, Arc::default()))))
+        Ok(Self(Arc::new(Domain::new(config))))
     }
 
     /// The settings.
     pub fn config(&self) -> &Config {
-        &self.0.0
+        self.0.config()
     }
 
     /// A worker for this thread alone, which takes no lock.
@@ -53,11 +53,14 @@ impl Context {
     /// Opens raw memory to one-sided access. [`Window`](crate::Window) is the safe form.
     #[doc(hidden)]
     pub fn register(&self, region: Region) -> Result<Registration> {
-        self.0.1.register(region)
+        self.0.register(region)
     }
+}
 
-    pub(crate) fn windows(&self) -> &Windows {
-        &self.0.1
+#[doc(hidden)]
+impl AsRef<Domain> for Context {
+    fn as_ref(&self) -> &Domain {
+        &self.0
     }
 }
 

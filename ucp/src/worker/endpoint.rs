@@ -1,10 +1,9 @@
 //! The calls that send to one peer.
 
 use crate::buffer::{Lease, reading};
-use crate::engine::{Buffer, Engine, Flush, PeerId, SendMode, Token};
+use crate::engine::{Buffer, EndpointId, Engine, Flush, SendMode, Token};
 use crate::{
-    Local, MemoryType, Mode, OwnedBuffer, Request, Result, Route, SendBuffer, Transport, Worker,
-    WorkerId,
+    Local, MemoryType, Mode, OwnedBuffer, Request, Result, Route, SendBuffer, Worker, WorkerId,
 };
 
 /// A handle for sending to one worker.
@@ -12,7 +11,7 @@ use crate::{
 /// Dropping it stops nothing: what was started goes on, and the link closes when neither side needs it.
 pub struct Endpoint<M: Mode = Local> {
     pub(super) worker: Worker<M>,
-    pub(super) peer: PeerId,
+    pub(super) peer: EndpointId,
     id: WorkerId,
 }
 
@@ -41,8 +40,8 @@ impl<M: Mode> Endpoint<M> {
     #[inline(always)]
     pub fn try_send<B: SendBuffer + ?Sized>(&self, tag: u64, buffer: &B) -> bool {
         let send = |engine: &mut Engine, buffer: Buffer| {
-            // Only a socket leaves such a send pending, so the token is never used.
-            engine.describe(self.peer).filter(|&(_, transport)| transport != Transport::Tcp)?;
+            // The send is then never pending, so the token is never used.
+            engine.sends_at_once(self.peer).then_some(())?;
             engine.try_send(self.peer, tag, buffer.as_region()?, Token::MAX)
         };
         let enter = |buffer| self.worker.enter(|state| send(state.engine(), buffer).is_some());
@@ -118,7 +117,7 @@ impl<M: Mode> Endpoint<M> {
     }
 
     /// Takes over a reference to `peer`.
-    pub(super) fn new(worker: Worker<M>, peer: PeerId, id: WorkerId) -> Self {
+    pub(super) fn new(worker: Worker<M>, peer: EndpointId, id: WorkerId) -> Self {
         Self { worker, peer, id }
     }
 

@@ -1,6 +1,7 @@
 //! Where bytes live: memory types, their detection, and regions and allocations of any of them.
 
 mod allocation;
+mod atomic;
 #[doc(hidden)]
 pub mod cache;
 mod copy;
@@ -10,6 +11,7 @@ mod region;
 mod span;
 
 pub use allocation::Allocation;
+pub use atomic::fetch_update;
 pub use copy::{append, copy};
 pub use detect::{availability, detect, devices};
 pub use kind::MemoryType;

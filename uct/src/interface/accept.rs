@@ -134,7 +134,7 @@ impl Interface {
                     let id = self.next_id();
                     self.poller.rewatch(&stream, Source::Link(id), Interest::READABLE);
                     let link = ShmLink::new(segment);
-                    link.attachment().attach(stream, process);
+                    link.peer().attach(stream, process);
                     self.open(remote, State::Shm(link), sink);
                     self.check_process(id);
                 }
@@ -219,7 +219,7 @@ impl Interface {
     fn open(&mut self, remote: WorkerId, state: State, sink: &mut impl Sink) {
         self.drain_links_to(remote, sink);
         let id = self.insert(remote, state);
-        sink.opened(id, self.links[id.index()].info(self.detour));
+        sink.opened(id, self.links[id.index()].info(&mut self.same_host, self.detour));
     }
 }
 

@@ -27,14 +27,16 @@ impl Interface {
         let (mut detour, mut failure) = (None, None);
         if transports.contains(Transport::Loopback) && to.id() == self.address.id() {
             match self.connect_to_self() {
-                Ok(id) => return Ok((id, self.links[id.index()].info(None))),
+                Ok(id) => return Ok((id, self.links[id.index()].info(&mut self.same_host, None))),
                 Err(error) => failure = Some(error),
             }
         }
         let shm = if transports.contains(Transport::Shm) { to.shm } else { Shm::Off };
         match shm {
             Shm::On => match self.connect_shm(to) {
-                Ok(Some(id)) => return Ok((id, self.links[id.index()].info(None))),
+                Ok(Some(id)) => {
+                    return Ok((id, self.links[id.index()].info(&mut self.same_host, None)));
+                }
                 Ok(None) => {}
                 Err(Obstacle { error, .. }) if error.kind() == ErrorKind::PeerLost => {
                     return Err(error);
@@ -48,7 +50,7 @@ impl Interface {
             return Err(failure.unwrap_or_else(|| unreachable(to, shm)));
         }
         let id = self.connect_tcp(to)?;
-        Ok((id, self.links[id.index()].info(detour)))
+        Ok((id, self.links[id.index()].info(&mut self.same_host, detour)))
     }
 
     /// Tries again to send the hellos that could not be sent. Returns whether any went.
@@ -164,7 +166,7 @@ impl Interface {
         }
         self.poller.watch(&stream, Source::Link(id))?;
         if let State::Shm(link) = &self.links[id.index()].state {
-            link.attachment().attach(stream, process);
+            link.peer().attach(stream, process);
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ impl Interface {
     /// A forked child may keep a dead peer's socket open, so the process is watched as well.
     pub(super) fn check_process(&mut self, id: LinkId) {
         if let State::Shm(link) = &self.links[id.index()].state
-            && link.attachment().process().is_some_and(|process| process.has_exited())
+            && link.peer().process().is_some_and(|process| process.has_exited())
         {
             self.faulty.push((id, Fault::Closed));
         }
@@ -17,7 +17,7 @@ impl Interface {
     pub(super) fn handle_exit(&mut self, pid: i32) -> bool {
         for id in (0..self.links.capacity() as u32).map(LinkId) {
             if let Some(State::Shm(link)) = self.links.get(id.index()).map(|link| &link.state)
-                && link.attachment().process().is_some_and(|process| process.pid() == pid)
+                && link.peer().process().is_some_and(|process| process.pid() == pid)
             {
                 self.check_process(id);
             }
@@ -38,7 +38,7 @@ impl Interface {
                 }
                 Some(State::Dialling(_)) => opened |= self.advance_dial(id, sink),
                 Some(State::Shm(link))
-                    if link.attachment().process().is_some_and(|it| it.pidfd().is_none()) =>
+                    if link.peer().process().is_some_and(|it| it.pidfd().is_none()) =>
                 {
                     self.has_polled_process = true;
                     self.check_process(id);

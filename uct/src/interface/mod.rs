@@ -27,6 +27,7 @@ use self::poller::{Event, Poller, Source};
 use self::progress::Pace;
 use self::sleep::Sleep;
 use crate::link::{Fault, Link, State};
+use crate::zcopy::SameHostPeers;
 use crate::{Address, Frame, LinkId, Sent, WorkerId, tcp};
 
 /// One worker's door to every transport.
@@ -52,6 +53,7 @@ pub struct Interface {
     events: Vec<Event>,
     scratch: Vec<u8>,
     poller: Poller,
+    same_host: SameHostPeers,
     address: Address,
     config: Config,
     unix_listener: Option<UnixListener>,
@@ -75,6 +77,7 @@ pub struct Interface {
 impl Interface {
     /// Makes a new identity and listens for peers on the transports that `config` allows.
     pub fn new(config: &Config) -> Result<Self> {
+        let address = Address::random()?;
         let mut interface = Self {
             links: Slab::new(),
             active: Vec::new(),
@@ -89,7 +92,8 @@ impl Interface {
             events: Vec::new(),
             scratch: Vec::new(),
             poller: Poller::new()?,
-            address: Address::random()?,
+            same_host: SameHostPeers::new(address.id(), config.transports),
+            address,
             config: config.clone(),
             unix_listener: None,
             tcp_listeners: Vec::new(),

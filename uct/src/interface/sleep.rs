@@ -45,6 +45,16 @@ impl Interface {
         self.sleep.is_armed
     }
 
+    /// The time, by the clock that this interface's timers use.
+    pub fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    /// Sleeps until the descriptor is readable, or for at most `limit`.
+    pub fn sleep(&self, limit: Duration) {
+        tagwire_ucs::sys::wait_readable(&[std::os::fd::AsFd::as_fd(self)], Some(limit));
+    }
+
     /// Makes the descriptor readable after `delay` at the latest.
     pub fn wake_within(&mut self, delay: Duration) {
         self.poller.wake_by(Instant::now() + delay);

@@ -15,9 +15,10 @@ use super::bell::Bell;
 use super::handshake::{CANNOT_MAP, Greeting, RING};
 use super::ring::{Reader, Writer};
 use super::{RingMemory, Segment, Side};
-use crate::cma::Attachment;
 use crate::link::Fault;
-use crate::{Address, Frame, LinkId, Neighbour, Sent, Sink, WorkerId};
+use crate::local_peer::LocalPeer;
+use crate::zcopy::SameHostPeers;
+use crate::{Address, Caps, Frame, LinkId, LinkInfo, Sent, Sink, WorkerId};
 
 pub(crate) struct ShmLink {
     writer: Writer<RingMemory>,
@@ -29,7 +30,7 @@ pub(crate) struct ShmLink {
     /// The position after the last frame that a flush answers for.
     vital_end: u64,
     wants_room: bool,
-    attachment: Arc<Attachment>,
+    peer: Arc<LocalPeer>,
     /// In place of a socket, on a worker's link to itself: another thread or task may be asleep.
     own_bell: Option<EventFd>,
     /// Why the bell could not be rung.
@@ -41,12 +42,12 @@ impl ShmLink {
         Self {
             writer: Writer::new(segment.ring(Side::Ours)),
             reader: Reader::new(segment.ring(Side::Theirs)),
+            peer: Arc::new(LocalPeer::new(segment.is_looped())),
             segment,
             bell: Bell::default(),
             greeting: None,
             vital_end: 0,
             wants_room: false,
-            attachment: Arc::default(),
             own_bell: None,
             bell_error: Cell::new(None),
         }
@@ -161,29 +162,27 @@ impl ShmLink {
         self.writer.consumed() >= self.vital_end
     }
 
-    pub(crate) fn transport(&self) -> Transport {
-        if self.segment.is_looped() { Transport::Loopback } else { Transport::Shm }
+    pub(crate) fn info(&self, remote: WorkerId, peers: &mut SameHostPeers) -> LinkInfo {
+        let caps = Caps {
+            eager_limit: 8 << 10,
+            max_body: self.segment.ring_bytes() / 4 - super::ring::LINE,
+            // Whole lines, and enough of them in the ring for writer and reader to overlap.
+            max_bulk: self.segment.ring_bytes() / 8 - super::ring::LINE,
+            defers_sends: false,
+            overlaps_copies: true,
+            sees_reads: true,
+        };
+        let transport = if self.segment.is_looped() { Transport::Loopback } else { Transport::Shm };
+        let (zero_copy, staging) = peers.paths(remote, &self.segment, &self.peer);
+        LinkInfo { remote, transport, caps, zero_copy: Ok(zero_copy), staging: Some(staging) }
     }
 
-    pub(crate) fn max_body(&self) -> usize {
-        self.segment.ring_bytes() / 4 - super::ring::LINE
-    }
-
-    /// Whole lines, and enough of them in the ring for writer and reader to overlap.
-    pub(crate) fn max_bulk(&self) -> usize {
-        self.segment.ring_bytes() / 8 - super::ring::LINE
-    }
-
-    pub(crate) fn attachment(&self) -> &Attachment {
-        &self.attachment
-    }
-
-    pub(crate) fn neighbour(&self) -> Neighbour {
-        Neighbour::new(self.segment.clone(), self.attachment.clone())
+    pub(crate) fn peer(&self) -> &LocalPeer {
+        &self.peer
     }
 
     pub(crate) fn socket(&self) -> Option<&UnixStream> {
-        self.attachment.socket()
+        self.peer.socket()
     }
 
     #[inline(always)]

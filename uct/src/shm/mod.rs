@@ -15,7 +15,7 @@ pub(crate) use handshake::{
 };
 pub(crate) use link::ShmLink;
 pub(crate) use obstacle::{Obstacle, memory_error};
-pub(crate) use segment::{LOAN_SLOTS, RELAY_BYTES};
+pub(crate) use segment::{GRANT_SLOTS, RELAY_BYTES};
 pub use segment::{RingMemory, Segment, Side};
 
 /// The size of each ring for a worker that already has `links` links.

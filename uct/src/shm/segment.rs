@@ -5,7 +5,7 @@
 //! | Part | Size | Holds |
 //! |---|---|---|
 //! | control | 256 B | How far the side's ring has been read; the side's sleep ticket; whether it has left |
-//! | loans | 32 KiB | One word for each buffer that the side has on loan |
+//! | grants | 32 KiB | One word for each buffer that the side has exposed |
 //! | ring | chosen by the connector | The frames that the side writes |
 //! | relay | 4 MiB | Pieces of the side's messages to or from GPU memory |
 //!
@@ -22,8 +22,8 @@ use tagwire_ucs::sys::Mapping;
 
 use super::ring::{CELL, LINE, Memory, Word, body_offset};
 
-/// How many buffers one side of a link can have on loan.
-pub(crate) const LOAN_SLOTS: usize = 4096;
+/// How many buffers one side of a link can have exposed.
+pub(crate) const GRANT_SLOTS: usize = 4096;
 /// The bytes of each side's relay area.
 pub(crate) const RELAY_BYTES: usize = 4 << 20;
 
@@ -31,8 +31,8 @@ pub(crate) const RELAY_BYTES: usize = 4 << 20;
 const PAGE: usize = 64 << 10;
 /// Two lines, since processors fetch them in pairs.
 const APART: usize = 2 * LINE;
-const LOANS: usize = PAGE;
-const RINGS: usize = LOANS + 2 * LOAN_SLOTS * 8;
+const GRANTS: usize = PAGE;
+const RINGS: usize = GRANTS + 2 * GRANT_SLOTS * 8;
 const _: () = assert!(RINGS.is_multiple_of(PAGE) && RELAY_BYTES.is_multiple_of(PAGE));
 
 /// One side's view of a link's shared memory.
@@ -97,12 +97,12 @@ impl Segment {
         unsafe { AtomicU64::from_ptr(self.at((self.index(side) * 2 + 1) * APART + 8).cast()) }
     }
 
-    /// One of `side`'s loan words.
+    /// One of `side`'s grant words.
     #[inline]
-    pub(crate) fn loan(&self, side: Side, slot: u16) -> &AtomicU64 {
-        let word = self.index(side) * LOAN_SLOTS + usize::from(slot) % LOAN_SLOTS;
+    pub(crate) fn grant(&self, side: Side, slot: u16) -> &AtomicU64 {
+        let word = self.index(side) * GRANT_SLOTS + usize::from(slot) % GRANT_SLOTS;
         // SAFETY: as in `ticket`.
-        unsafe { AtomicU64::from_ptr(self.at(LOANS + word * 8).cast()) }
+        unsafe { AtomicU64::from_ptr(self.at(GRANTS + word * 8).cast()) }
     }
 
     /// The relay area of `side`, unless it cannot be mapped. Every call gives the same answer.

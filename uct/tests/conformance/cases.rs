@@ -30,7 +30,7 @@ pub(crate) const BETWEEN_TWO: Cases = named![
 ];
 
 fn frames_of_every_size_come_whole_and_in_order(mut pair: Pair) {
-    let most = pair.info.max_body;
+    let most = pair.info.caps.max_body;
     let lengths = (0..300).chain([4095, 4096, (32 << 10) - 1, 32 << 10, most - 1, most]);
     let frames: Vec<_> = (0..2000)
         .zip(lengths.cycle())
@@ -48,7 +48,7 @@ fn bulk_bytes_come_in_order_with_or_without_a_window(mut pair: Pair) {
     let whole = bytes(1, 3_000_001);
     for word in [0, 1] {
         pair.listener().log.bulk = (vec![0; whole.len()], 0);
-        for piece in whole.chunks(pair.info.max_bulk) {
+        for piece in whole.chunks(pair.info.caps.max_bulk) {
             pair.send(Frame::BULK, word, &[], piece);
             pair.send(2, word, &[], b"between");
         }
@@ -104,7 +104,7 @@ fn the_listener_learns_who_called_and_can_answer(mut pair: Pair) {
     pair.until(|pair| !pair.listener().log.opened.is_empty());
     let (link, info) = pair.listener().log.opened.remove(0);
     assert_eq!((info.remote, info.transport), (pair.caller().io.address().id(), pair.transport));
-    assert_eq!(info.neighbour.is_some(), pair.info.neighbour.is_some());
+    assert_eq!(info.staging.is_some(), pair.info.staging.is_some());
     let answer = Frame { kind: 2, word: 7, body: Span::new(b"lo") };
     assert_eq!(pair.listener().io.send(link, b"hel", answer), Sent::Done);
     pair.until(|pair| !pair.caller().log.frames.is_empty());

@@ -83,7 +83,7 @@ impl Pair {
     /// As if the caller's process had exited.
     pub(crate) fn drop_caller(&mut self) {
         self.ends.remove(0);
-        self.info.neighbour = None;
+        (self.info.zero_copy, self.info.staging) = (Err("it has exited"), None);
     }
 
     /// Tries to send one frame from the caller.

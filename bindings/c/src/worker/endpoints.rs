@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 
 use rustc_hash::FxHashMap;
-use tagwire::engine::{ClaimId, Engine, PeerId};
+use tagwire::engine::{ClaimId, EndpointId, Engine};
 use tagwire::{Address, Transport, WorkerId};
 
 use super::operations::Operations;
@@ -17,7 +17,7 @@ use crate::request::EndpointKey;
 /// What an endpoint handle points to. All endpoints to one peer share a link.
 pub(crate) struct Endpoint {
     worker: ucp_worker_h,
-    pub(crate) peer: PeerId,
+    pub(crate) peer: EndpointId,
     pub(crate) key: EndpointKey,
     pub(crate) transport: Transport,
     pub(crate) profile: Profile,
@@ -120,7 +120,7 @@ impl Endpoints {
     /// Calls the error handler of each endpoint on the link. A handler may close or make any
     /// endpoint, so the search starts again after each call.
     #[cold]
-    pub(super) fn on_peer_lost(&self, operations: &Operations, peer: PeerId, failure: Failure) {
+    pub(super) fn on_peer_lost(&self, operations: &Operations, peer: EndpointId, failure: Failure) {
         let next = || {
             let engine = operations.engine();
             let (remote, _) = engine.describe(peer).filter(|_| engine.status(peer).is_err())?;
@@ -137,7 +137,12 @@ impl Endpoints {
     }
 
     /// Makes an endpoint that takes over a reference to `peer`.
-    fn insert(&self, operations: &Operations, peer: PeerId, profile: Profile) -> Result<ucp_ep_h> {
+    fn insert(
+        &self,
+        operations: &Operations,
+        peer: EndpointId,
+        profile: Profile,
+    ) -> Result<ucp_ep_h> {
         let (remote, transport) = operations.engine().describe(peer).ok_or(INVALID)?;
         let mut table = self.0.borrow_mut();
         let key = EndpointKey { remote, serial: table.made.iter().sum() };

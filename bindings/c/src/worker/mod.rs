@@ -18,7 +18,7 @@ use std::ffi::c_uint;
 use std::ops::Deref;
 
 use tagwire::Address;
-use tagwire::engine::{Engine, PeerId};
+use tagwire::engine::{EndpointId, Engine};
 use tagwire::progress::PollBackoff;
 use tagwire_ucs::sys::fork::Origin;
 
@@ -116,7 +116,9 @@ impl Worker {
     /// # Safety
     /// The C contract.
     #[inline(always)]
-    pub(crate) unsafe fn enter_through<'a>(endpoint: ucp_ep_h) -> Result<(Entered<'a>, PeerId)> {
+    pub(crate) unsafe fn enter_through<'a>(
+        endpoint: ucp_ep_h,
+    ) -> Result<(Entered<'a>, EndpointId)> {
         // SAFETY: the caller's promise.
         unsafe { Ok((Self::of(endpoint)?.enter()?, borrow(endpoint)?.peer)) }
     }

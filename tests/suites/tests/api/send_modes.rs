@@ -1,7 +1,7 @@
 //! The engine's prompt and immediate sends, which the C interface offers.
 
 use tagwire::buffer::List;
-use tagwire::engine::{Buffer, Engine, Event, Flush, PeerId, SendMode, Started, Token};
+use tagwire::engine::{Buffer, EndpointId, Engine, Event, Flush, SendMode, Started, Token};
 use tagwire::{Address, ErrorKind, SendBuffer, Worker};
 use tagwire_tests::{Case, Link, Memory, Rank, assert_same, cases, pattern};
 
@@ -89,7 +89,7 @@ fn run(rank: &Rank, sender: impl FnOnce(&mut Sender), receiver: impl FnOnce(&Wor
 
 struct Sender {
     engine: Engine,
-    peer: PeerId,
+    peer: EndpointId,
 }
 
 impl Sender {

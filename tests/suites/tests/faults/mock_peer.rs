@@ -133,7 +133,7 @@ impl Mock {
             16 => (body.below(3).kind(13), ours),
             17 => (body.below(2).number().number().number().kind(14), ours),
             18 => (body.below(2).kind(15), ours),
-            19 => (body.noise(size_of::<tagwire_uct::gpu::Export>()).kind(16), 0),
+            19 => (body.noise(size_of::<tagwire_uct::gpu_copy::Export>()).kind(16), 0),
             20 => (body.number().kind(17), theirs),
             21 => (Frame::FIRST_ADVISORY, body.random.u64(..)),
             _ => (Frame::FIRST_ADVISORY + 1, body.random.u64(..6)),
@@ -195,7 +195,7 @@ impl Body<'_> {
         self.bytes.push(site);
         match site {
             3 | 4 => self.number(),
-            5 => self.noise(size_of::<tagwire_uct::gpu::Export>()),
+            5 => self.noise(size_of::<tagwire_uct::gpu_copy::Export>()),
             _ => self,
         }
     }

@@ -3,7 +3,7 @@
 pub(crate) use tagwire_tests::gpu::{Allocator, Program, Vendor};
 pub(crate) use tagwire_tests::{assert_holds, in_forked_child, pattern, read, write};
 use tagwire_ucs::memory::Region;
-use tagwire_uct::gpu::{Copied, Copier};
+use tagwire_uct::gpu_copy::{Copied, Copier};
 
 /// Launches, and polls until all is reported.
 pub(crate) fn finish(copier: &mut Copier) -> Vec<Copied> {

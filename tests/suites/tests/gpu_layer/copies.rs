@@ -2,7 +2,7 @@
 
 use tagwire_ucs::ErrorKind;
 use tagwire_ucs::memory::{self, Allocation, MemoryType, Region};
-use tagwire_uct::gpu::{Copier, Pinned as PinnedPages};
+use tagwire_uct::gpu_copy::{Copier, Pinned as PinnedPages};
 
 use crate::common::Allocator::*;
 use crate::common::*;

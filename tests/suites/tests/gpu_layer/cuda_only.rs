@@ -8,7 +8,7 @@ use tagwire_ucs::cudarc::driver::sys::*;
 use tagwire_ucs::gpu::Fence;
 use tagwire_ucs::gpu::cuda::{destination, source};
 use tagwire_ucs::memory::{Allocation, MemoryType};
-use tagwire_uct::gpu::{Copier, allocate_near};
+use tagwire_uct::gpu_copy::{Copier, allocate_near};
 
 use crate::common::Allocator::*;
 use crate::common::*;

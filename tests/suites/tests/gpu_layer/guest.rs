@@ -2,7 +2,7 @@
 
 use tagwire_ucs::ErrorKind;
 use tagwire_ucs::memory::{self, Allocation, MemoryType, detect};
-use tagwire_uct::gpu::{Copier, Pinned as PinnedPages, allocate_near, export};
+use tagwire_uct::gpu_copy::{Copier, Pinned as PinnedPages, allocate_near, export};
 
 use crate::common::Allocator::*;
 use crate::common::*;

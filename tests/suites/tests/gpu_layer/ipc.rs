@@ -8,7 +8,7 @@ use tagwire_ucs::ErrorKind;
 use tagwire_ucs::gpu;
 use tagwire_ucs::gpu::Block;
 use tagwire_ucs::memory::Region;
-use tagwire_uct::gpu::{Copier, Export, Imported, allocate_near, export, import};
+use tagwire_uct::gpu_copy::{Copier, Export, Imported, allocate_near, export, import};
 
 use crate::common::Allocator::*;
 use crate::common::*;

@@ -2,7 +2,7 @@
 
 use tagwire_ucs::ErrorKind;
 use tagwire_ucs::memory::{Allocation, MemoryType, availability, detect};
-use tagwire_uct::gpu::{Copier, allocate_near, export};
+use tagwire_uct::gpu_copy::{Copier, allocate_near, export};
 
 use crate::common::Allocator::*;
 use crate::common::*;

@@ -6,14 +6,14 @@ use tagwire_ucs::memory::Region;
 
 use super::slots::SlotState;
 use super::{Launch, Mode, State};
-use crate::engine::{Buffer, Engine, Outcome, PeerId, Quick, SendMode, Started, Token};
+use crate::engine::{Buffer, EndpointId, Engine, Outcome, Quick, SendMode, Started, Token};
 use crate::{Error, Match};
 
 impl<M: Mode> State<M> {
     #[inline(always)]
     pub(in crate::worker) fn send(
         &mut self,
-        peer: PeerId,
+        peer: EndpointId,
         tag: u64,
         buffer: Buffer,
         mode: SendMode,

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 use tagwire::WorkerId;
-use tagwire::engine::{Outcome, PeerId, Token};
+use tagwire::engine::{EndpointId, Outcome, Token};
 
 use super::flushes::Scope;
 use crate::abi::*;
@@ -19,7 +19,7 @@ pub(crate) enum OnComplete {
     /// Wait for the other flushes that share the request.
     Flush { scope: Scope, remaining: usize, status: ucs_status_t },
     /// Let go of a closed endpoint's link. What a forced close cancels is no failure.
-    Close { endpoint: EndpointKey, peer: PeerId, is_forced: bool },
+    Close { endpoint: EndpointKey, peer: EndpointId, is_forced: bool },
     /// Report that the payload of one of this sender's active messages has arrived.
     Deliver(WorkerId),
 }

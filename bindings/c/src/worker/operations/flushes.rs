@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::mem;
 
-use tagwire::engine::{Engine, PeerId};
+use tagwire::engine::{EndpointId, Engine};
 
 use crate::abi::*;
 use crate::boundary::first_failure;
@@ -22,7 +22,7 @@ pub(crate) enum Scope {
 pub(super) struct Flushes(RefCell<BTreeMap<EndpointKey, Entry>>);
 
 struct Entry {
-    peer: PeerId,
+    peer: EndpointId,
     /// The first failure, since the last flush, of an operation whose request nobody holds.
     unreported: ucs_status_t,
     /// Whether a flush of the worker has reported that the peer is lost. Later ones skip it, or
@@ -31,7 +31,7 @@ struct Entry {
 }
 
 impl Flushes {
-    pub(super) fn add(&self, endpoint: EndpointKey, peer: PeerId) {
+    pub(super) fn add(&self, endpoint: EndpointKey, peer: EndpointId) {
         let entry = Entry { peer, unreported: UCS_OK, is_loss_reported: false };
         self.0.borrow_mut().insert(endpoint, entry);
     }
@@ -51,9 +51,9 @@ impl Flushes {
         }
     }
 
-    pub(super) fn links(&self, scope: Scope) -> Vec<PeerId> {
+    pub(super) fn links(&self, scope: Scope) -> Vec<EndpointId> {
         let entries = self.0.borrow();
-        let mut links: Vec<PeerId> = match scope {
+        let mut links: Vec<EndpointId> = match scope {
             Scope::Endpoint(key) => entries.get(&key).iter().map(|it| it.peer).collect(),
             Scope::Worker => {
                 entries.values().filter(|it| !it.is_loss_reported).map(|it| it.peer).collect()

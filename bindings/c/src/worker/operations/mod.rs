@@ -12,7 +12,7 @@ use std::cell::{RefCell, RefMut};
 use std::ptr;
 
 use tagwire::WorkerId;
-use tagwire::engine::{Engine, Flush, Handle, PeerId, Started};
+use tagwire::engine::{EndpointId, Engine, Flush, Handle, Started};
 use tagwire_ucs::sys::fork::Origin;
 
 pub(super) use self::complete::{Fetched, summarise};
@@ -115,7 +115,7 @@ impl Operations {
     }
 
     /// Has flushes cover a new endpoint.
-    pub(super) fn add_endpoint(&self, endpoint: EndpointKey, peer: PeerId) {
+    pub(super) fn add_endpoint(&self, endpoint: EndpointKey, peer: EndpointId) {
         self.flushes.add(endpoint, peer);
     }
 
@@ -124,7 +124,7 @@ impl Operations {
     pub(super) fn close_endpoint(
         &self,
         request: Request,
-        (endpoint, peer): (EndpointKey, PeerId),
+        (endpoint, peer): (EndpointKey, EndpointId),
         is_forced: bool,
         is_shared: bool,
         options: &Options,

@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use fastrand::Rng;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tagwire::engine::{
-    Buffer, ClaimId, Engine, Event, Flush, PeerId, SendMode, Started, Token, Withdrawal,
+    Buffer, ClaimId, EndpointId, Engine, Event, Flush, SendMode, Started, Token, Withdrawal,
 };
 use tagwire::{Address, AtomicOp, Context, Match, MemoryType, RemoteKey, Window};
 use tagwire_tests::{assert_same, pattern};
@@ -28,7 +28,7 @@ pub(super) struct Player {
     random: Rng,
     operations: Vec<Operation>,
     other: Option<(Address, RemoteKey)>,
-    peer: Option<PeerId>,
+    peer: Option<EndpointId>,
     /// How many operations it has yet to start, receives aside.
     to_start: usize,
     next_put: usize,
@@ -187,7 +187,7 @@ impl Player {
         }
     }
 
-    fn flush(&mut self, peer: PeerId, flush: Flush) {
+    fn flush(&mut self, peer: EndpointId, flush: Flush) {
         self.start(Kind::Flush, &[], |engine, _, token| engine.flush(peer, flush, token));
     }
 

@@ -1,0 +1,11 @@
+//! How operations are named and reported. The engine queues an event for each, and never calls back.
+
+mod event;
+mod queue;
+
+pub use self::event::{
+    Arrival, ClaimId, EndpointId, Envelope, Event, Handle, Outcome, Quick, Started, Token,
+    Withdrawal,
+};
+pub(crate) use self::event::{Completion, Operation, cancelled};
+pub(crate) use self::queue::Events;

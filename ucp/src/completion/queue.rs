@@ -1,0 +1,134 @@
+//! The queue of events. A success is four plain words; anything else waits in a second queue.
+
+use std::collections::VecDeque;
+
+use tagwire_uct::WorkerId;
+
+use super::{Completion, Envelope, Event, Outcome, Token};
+
+#[derive(Default)]
+pub(crate) struct Events {
+    /// Emptied once all are taken, which is cheaper than going round a ring.
+    order: Vec<Entry>,
+    taken: usize,
+    others: VecDeque<Event>,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    token: Token,
+    tag: u64,
+    length: usize,
+    /// Absent if this only marks the turn of one of the others.
+    sender: Option<WorkerId>,
+}
+
+impl Entry {
+    #[inline(always)]
+    fn success(self) -> Option<(Token, Envelope)> {
+        Some((self.token, Envelope { tag: self.tag, length: self.length, sender: self.sender? }))
+    }
+
+    fn or_else(self, other: impl FnOnce() -> Option<Event>) -> Option<Event> {
+        self.success()
+            .map(|(token, envelope)| Event::Done(token, Outcome { envelope, error: None }))
+            .or_else(other)
+    }
+}
+
+impl Events {
+    #[inline(always)]
+    pub(crate) fn push_success(
+        &mut self,
+        token: Token,
+        Envelope { tag, length, sender }: Envelope,
+    ) {
+        self.append(Entry { token, tag, length, sender: Some(sender) });
+    }
+
+    /// A success is not made an [`Event`]: reading that back from the stack would wait for the
+    /// store of the frame that has just been written.
+    #[inline(always)]
+    pub(crate) fn complete(&mut self, Completion { token, outcome }: Completion) {
+        match outcome {
+            Outcome { envelope, error: None } => self.push_success(token, envelope),
+            outcome => self.push(Event::Done(token, outcome)),
+        }
+    }
+
+    pub(crate) fn push(&mut self, event: Event) {
+        if let Event::Done(token, Outcome { envelope, error: None }) = event {
+            return self.push_success(token, envelope);
+        }
+        self.append(Entry { token: 0, tag: 0, length: 0, sender: None });
+        self.others.push_back(event);
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.order.is_empty()
+    }
+
+    pub(crate) fn pop(&mut self) -> Option<Event> {
+        let entry = self.oldest()?;
+        self.drop_oldest();
+        entry.or_else(|| self.others.pop_front())
+    }
+
+    /// Takes the oldest event, in registers, if it is the success of an operation.
+    #[inline(always)]
+    pub(crate) fn pop_success(&mut self) -> Option<(Token, Envelope)> {
+        let success = self.oldest()?.success()?;
+        self.drop_oldest();
+        Some(success)
+    }
+
+    /// Takes the newest event out of turn, if it is the end of the operation `token`.
+    #[inline]
+    pub(crate) fn pop_newest(&mut self, token: Token) -> Option<Outcome> {
+        let is_its_end = |entry: &mut Entry| match entry.sender {
+            Some(_) => entry.token == token,
+            None => matches!(self.others.back(), Some(Event::Done(it, _)) if *it == token),
+        };
+        let entry = self.order.pop_if(is_its_end)?;
+        self.clear_if_taken();
+        match entry.or_else(|| self.others.pop_back())? {
+            Event::Done(_, outcome) => Some(outcome),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn append(&mut self, entry: Entry) {
+        if self.order.len() == self.order.capacity() {
+            self.make_room();
+        }
+        self.order.push(entry);
+    }
+
+    /// A caller whose callbacks keep making events may never take them all.
+    #[cold]
+    fn make_room(&mut self) {
+        self.order.drain(..std::mem::take(&mut self.taken));
+        self.order.reserve(self.order.len() + 1);
+    }
+
+    #[inline(always)]
+    fn oldest(&self) -> Option<Entry> {
+        self.order.get(self.taken).copied()
+    }
+
+    #[inline(always)]
+    fn drop_oldest(&mut self) {
+        self.taken += 1;
+        self.clear_if_taken();
+    }
+
+    #[inline(always)]
+    fn clear_if_taken(&mut self) {
+        if self.taken == self.order.len() {
+            self.taken = 0;
+            self.order.clear();
+        }
+    }
+}

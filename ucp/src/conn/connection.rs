@@ -1,0 +1,552 @@
+//! Our end of one link.
+
+use tagwire_ucs::config::Transport;
+use tagwire_ucs::{Error, Result};
+use tagwire_uct::{Caps, Interface, LinkId, WorkerId};
+
+use super::close::Closing;
+use super::credit::{Account, Credit, HEADER_LIMIT, Pool};
+use super::delivery::Pings;
+use super::flush::{Due, Flushes};
+use super::ledger::Ledger;
+use super::send_queue::{DeferredCompletion, Queued, SendQueue};
+use super::{Booking, Flush, Lane};
+use crate::completion::{Completion, EndpointId, Event, Events, Outcome, Token};
+use crate::wire::Control;
+
+/// The state of one link that all protocols share. Whoever changes it has had it
+/// [marked dirty](super::Connections), so whatever is queued here is sent by the next progress.
+pub(crate) struct Connection {
+    link: LinkId,
+    remote: WorkerId,
+    transport: Transport,
+    caps: Caps,
+    credit: Credit,
+    account: Account,
+    queue: SendQueue,
+    ledger: Ledger,
+    flushes: Flushes,
+    pings: Pings,
+    closing: Closing,
+    /// Whether our messages to this worker have gone by this link, so that later ones must too.
+    is_route: bool,
+    /// The ping whose answer shows that the peer has read our last message on this link.
+    last_ping: u64,
+    endpoints: usize,
+    /// Its messages that no receive has taken.
+    messages: usize,
+    /// Those of them that are claimed, to which our user may yet reply.
+    claims: usize,
+    failure: Option<Failure>,
+    wait: Option<Wait>,
+    has_warned: bool,
+}
+
+/// Something to wait for that no descriptor reports, so that a sleeper has to poll.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Wait {
+    /// The peer's acknowledgement, or the end of its copy. It may have stalled for long.
+    Peer,
+    /// A GPU or an adapter, which will not be long.
+    Device,
+}
+
+struct Failure {
+    cause: Error,
+    /// Whether something that we sent is known not to have arrived.
+    has_lost: bool,
+    /// Whether the queue has been emptied, which needs the link's last mark.
+    is_settled: bool,
+    is_news: bool,
+}
+
+/// What the link is, and how it is doing.
+impl Connection {
+    pub(super) fn new(
+        (link, remote): (LinkId, WorkerId),
+        transport: Transport,
+        caps: Caps,
+        is_ours: bool,
+    ) -> Self {
+        Self {
+            link,
+            remote,
+            transport,
+            caps,
+            credit: Credit::new(),
+            account: Account::new(),
+            queue: SendQueue::default(),
+            ledger: Ledger::default(),
+            flushes: Flushes::default(),
+            pings: Pings::default(),
+            closing: Closing::new(is_ours),
+            is_route: false,
+            last_ping: 0,
+            endpoints: 0,
+            messages: 0,
+            claims: 0,
+            failure: None,
+            wait: None,
+            has_warned: false,
+        }
+    }
+
+    pub(crate) fn link(&self) -> LinkId {
+        self.link
+    }
+
+    #[inline(always)]
+    pub(crate) fn remote(&self) -> WorkerId {
+        self.remote
+    }
+
+    pub(crate) fn transport(&self) -> Transport {
+        self.transport
+    }
+
+    #[inline(always)]
+    pub(crate) fn caps(&self) -> &Caps {
+        &self.caps
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_live(&self) -> bool {
+        self.failure.is_none()
+    }
+
+    /// Why the link has ended, if it has.
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        self.failure.as_ref().map_or(Ok(()), |failure| Err(failure.cause.clone()))
+    }
+
+    /// Asks for another look soon. It holds until the next [`pump`](Self::begin_pump).
+    pub(crate) fn wait_for(&mut self, wait: Wait) {
+        self.wait = self.wait.max(Some(wait));
+    }
+
+    pub(crate) fn wait(&self) -> Option<Wait> {
+        self.wait
+    }
+
+    /// Whether anything is left to send, to report or to look at again.
+    #[inline]
+    pub(crate) fn has_output(&self) -> bool {
+        let has_news = self.failure.as_ref().is_some_and(|failure| !failure.is_settled);
+        !self.queue.is_empty() || !self.flushes.is_empty() || has_news
+    }
+
+    /// Ends it. `is_news` if our user did not ask for that, and should be told. `has_lost` if the
+    /// caller knows of something that did not arrive.
+    pub(super) fn fail(&mut self, cause: Error, is_news: bool, has_lost: bool, pool: &mut Pool) {
+        let has_lost = has_lost || self.ledger.has_undelivered();
+        self.failure = Some(Failure { cause, has_lost, is_settled: false, is_news });
+        self.credit.void();
+        self.account.close(pool);
+        for lane in [Lane::Replies, Lane::Ordered] {
+            while let Some(queued) = self.queue.pop(lane) {
+                if let Queued::Flush(token, flush) = queued {
+                    self.flushes.push(token, flush);
+                }
+            }
+        }
+    }
+}
+
+/// Sending.
+impl Connection {
+    /// Whether a frame with `size` bytes, which takes `cost` of our credit, may go at once.
+    #[inline(always)]
+    pub(crate) fn may_send_eager(&self, size: usize, cost: usize) -> bool {
+        size <= self.caps.eager_limit && self.credit.covers(cost) && self.is_unblocked()
+    }
+
+    /// Whether no earlier operation of our user's is still waiting for its turn.
+    #[inline(always)]
+    pub(crate) fn is_unblocked(&self) -> bool {
+        self.queue.lane(Lane::Ordered).is_empty()
+    }
+
+    pub(crate) fn has_credit(&self, cost: usize) -> bool {
+        self.credit.covers(cost)
+    }
+
+    /// Whether the peer has said that no more credit is coming for now.
+    pub(crate) fn is_credit_refused(&self) -> bool {
+        self.credit.is_refused()
+    }
+
+    #[inline(always)]
+    pub(crate) fn spend_credit(&mut self, cost: usize) {
+        self.credit.spend(cost);
+    }
+
+    /// Whether the peer has room for one more of our headers. The first refusal prints a warning.
+    #[inline]
+    pub(crate) fn may_announce(&mut self) -> bool {
+        if self.ledger.is_at_limit() && !std::mem::replace(&mut self.has_warned, true) {
+            tagwire_ucs::warn(format_args!(
+                "worker {} has all the unmatched messages from us that it may ({HEADER_LIMIT} \
+                 headers); later ones wait here until it receives some",
+                self.remote
+            ));
+        }
+        !self.ledger.is_at_limit()
+    }
+
+    /// Queues the operation `id` for its turn.
+    #[inline]
+    pub(crate) fn enqueue(&mut self, lane: Lane, id: u64) {
+        self.queue.push(lane, Queued::Operation(id));
+    }
+
+    /// Ends the turn of the operation that [`first_queued`](super::Connections::first_queued) gave.
+    #[inline]
+    pub(crate) fn dequeue(&mut self, lane: Lane) {
+        self.queue.pop(lane);
+    }
+
+    #[inline]
+    pub(crate) fn send_control(&mut self, control: Control) {
+        if self.is_live() {
+            self.queue.push_control(control, None);
+        }
+    }
+
+    /// How many frames the peer's own frames have made us queue.
+    #[inline]
+    pub(crate) fn queued_answers(&self) -> usize {
+        self.queue.answers()
+    }
+
+    /// Whether a [`fence`](Self::fence) would hold anything back.
+    #[inline]
+    pub(crate) fn needs_fence(&self) -> bool {
+        // A put that has already completed is applied on arrival, ahead of any later frame.
+        let is_needed = match self.queue.lane(Lane::Ordered).back() {
+            None => self.ledger.has_accesses(),
+            Some(last) => !matches!(last, Queued::Fence),
+        };
+        is_needed && self.is_live()
+    }
+
+    /// Holds back every later operation until the earlier accesses have been applied.
+    pub(crate) fn fence(&mut self) {
+        self.queue.push(Lane::Ordered, Queued::Fence);
+    }
+
+    pub(crate) fn flush(&mut self, token: Token, flush: Flush) {
+        if self.is_live() {
+            self.queue.push(Lane::Ordered, Queued::Flush(token, flush));
+        } else {
+            self.flushes.push(token, flush);
+        }
+    }
+
+    /// Whether a close is waiting, so that no message should wait for its receive.
+    #[inline]
+    pub(crate) fn is_closing(&self) -> bool {
+        self.flushes.is_closing()
+    }
+
+    #[inline]
+    pub(super) fn begin_pump(&mut self) {
+        self.wait = None;
+    }
+
+    /// The first entry of `lane` that is not a flush, or a fence that has nothing to wait for.
+    #[inline]
+    pub(super) fn first_queued(&mut self, lane: Lane) -> Option<Queued> {
+        loop {
+            match *self.queue.lane(lane).front()? {
+                Queued::Flush(token, flush) => self.flushes.push(token, flush),
+                Queued::Fence if !self.ledger.has_accesses() => {}
+                other => return Some(other),
+            }
+            self.queue.pop(lane);
+        }
+    }
+
+    #[inline]
+    pub(super) fn write_control(&mut self, io: &mut Interface, scratch: &mut Vec<u8>) -> bool {
+        self.queue.has_control()
+            && self.is_live()
+            && self.queue.send_control(io, self.link, scratch)
+    }
+}
+
+/// Booking operations, and completing them.
+impl Connection {
+    /// Books an operation of `length` bytes that our user starts toward the peer.
+    #[inline]
+    pub(crate) fn book_outgoing(&mut self, length: usize) -> Booking {
+        self.ledger.open(Some(length))
+    }
+
+    /// Books a receive, or something that we do for the peer.
+    #[inline]
+    pub(crate) fn book(&mut self) -> Booking {
+        self.ledger.open(None)
+    }
+
+    /// Books that the peer has heard of an operation, and keeps `header_bytes` of the user's for it.
+    #[inline]
+    pub(crate) fn announce(&mut self, booking: &mut Booking, header_bytes: usize) {
+        self.ledger.announce(booking, header_bytes);
+    }
+
+    /// Has later flushes and fences wait for an operation.
+    pub(crate) fn begin_access(&mut self, booking: &mut Booking) {
+        self.ledger.begin_access(booking, self.flushes.begin_access());
+    }
+
+    /// Has the flush after an access fail with `refusal`.
+    pub(crate) fn blame(&mut self, booking: &Booking, refusal: Error) {
+        if let Some(flush) = booking.flush() {
+            self.flushes.blame(flush, refusal);
+        }
+    }
+
+    /// Books that a send's bytes are all with the peer, and only its match is missing.
+    pub(crate) fn deliver(&mut self, booking: &mut Booking) {
+        self.ledger.deliver(booking);
+    }
+
+    pub(crate) fn outgoing_bytes(&self) -> usize {
+        self.ledger.outgoing_bytes()
+    }
+
+    pub(crate) fn has_operations(&self) -> bool {
+        !self.ledger.is_empty()
+    }
+
+    pub(crate) fn has_undelivered(&self) -> bool {
+        self.ledger.has_undelivered()
+    }
+
+    /// Ends an operation, whose completion must then be given to one of the next three.
+    #[inline]
+    pub(crate) fn unbook(&mut self, booking: Booking) {
+        if let Some(flush) = self.ledger.close(booking) {
+            self.flushes.end_access(flush);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn complete(&mut self, completion: Completion) {
+        self.queue.push_due(completion);
+    }
+
+    /// Reports `completion` once `notice`, for which the peer is waiting, has left.
+    #[inline]
+    pub(crate) fn complete_after(&mut self, notice: Control, completion: Completion) {
+        if !self.is_live() {
+            return self.complete(completion);
+        }
+        let is_send = !matches!(notice, Control::Received(_));
+        self.queue.push_control(notice, Some(DeferredCompletion { completion, is_send }));
+    }
+
+    /// Reports the `completion` of a send once the link has written up to `mark`.
+    pub(crate) fn complete_at(&mut self, mark: u64, completion: Completion) {
+        self.queue.push_unwritten(mark, DeferredCompletion { completion, is_send: true });
+    }
+
+    /// Notes that a send has completed whose last frame lies before `mark`.
+    #[inline]
+    pub(crate) fn note_completed(&mut self, mark: u64) {
+        self.queue.note_completed(mark);
+    }
+
+    /// The link's mark after the last send that has completed.
+    pub(crate) fn completed_mark(&self) -> u64 {
+        self.queue.completed_mark()
+    }
+
+    /// Whether all before `mark` is with the peer's host. If not, asks the peer to say so soon.
+    pub(crate) fn is_delivered_until(&mut self, io: &Interface, mark: u64) -> bool {
+        if self.pings.confirms(mark) || io.is_delivered_until(self.link, mark) {
+            return true;
+        }
+        self.wait_for(Wait::Peer);
+        if !self.pings.will_confirm(mark) {
+            self.ping(io);
+        }
+        false
+    }
+
+    /// Reports the operations and flushes that are over. Returns whether there were any.
+    #[inline]
+    pub(super) fn report(&mut self, io: &Interface, local: WorkerId, events: &mut Events) -> bool {
+        if self.failure.is_some() {
+            self.settle_failure(io, events);
+        }
+        let is_any = self.queue.report(io, self.link, events);
+        if self.flushes.is_empty() {
+            return is_any;
+        }
+        let due = self.due_flushes(io);
+        let is_any = is_any || !due.is_empty();
+        for (token, error) in due {
+            events.push(Event::Done(token, Outcome::without_message(local, error)));
+        }
+        is_any
+    }
+
+    #[cold]
+    fn settle_failure(&mut self, io: &Interface, events: &mut Events) {
+        let Some(failure) = self.failure.as_mut().filter(|it| !it.is_settled) else { return };
+        let mark = io.mark(self.link);
+        let is_delivered = io.is_delivered(self.link) || (mark > 0 && self.pings.confirms(mark));
+        failure.has_lost |=
+            self.queue.abandon(io.written(self.link), &failure.cause) | !is_delivered;
+        failure.is_settled = true;
+        self.queue.report(io, self.link, events);
+        if failure.is_news && self.endpoints > 0 {
+            events.push(Event::PeerLost(EndpointId(self.link), failure.cause.clone()));
+        }
+    }
+
+    fn due_flushes(&mut self, io: &Interface) -> Vec<Due> {
+        if let Some(Failure { cause, has_lost, .. }) = &self.failure {
+            // Every buffer must be back first.
+            let all = if self.ledger.is_empty() { self.flushes.take_all() } else { Vec::new() };
+            let loss = has_lost.then(|| cause.clone());
+            return all
+                .into_iter()
+                .map(|(token, refusal)| (token, loss.clone().or(refusal)))
+                .collect();
+        }
+        let mark = io.mark(self.link);
+        if !self.queue.has_control() {
+            self.flushes.depart(mark);
+        }
+        let mut due = Vec::new();
+        while self.flushes.next_mark().is_some_and(|mark| self.is_delivered_until(io, mark)) {
+            due.extend(self.flushes.pop_departed());
+        }
+        let is_quiet = !self.ledger.has_undelivered()
+            && !self.queue.has_control()
+            && !self.queue.has_unwritten();
+        if is_quiet && self.flushes.has_closes_waiting() && self.is_delivered_until(io, mark) {
+            due.extend(self.flushes.take_closes());
+        }
+        due
+    }
+
+    fn ping(&mut self, io: &Interface) -> u64 {
+        self.send_control(Control::Ping);
+        self.pings.send(io.mark(self.link))
+    }
+}
+
+/// Receiving.
+impl Connection {
+    /// Books a message's arrival against the peer's credit. Returns whether that is running low.
+    #[inline(always)]
+    pub(super) fn admit(&mut self, cost: usize) -> Result<bool> {
+        self.account.spend(cost)
+    }
+
+    pub(super) fn account(&mut self) -> &mut Account {
+        &mut self.account
+    }
+
+    /// Books a message that waits for its receive.
+    #[inline(always)]
+    pub(super) fn hold(&mut self, cost: usize) {
+        self.account.hold(cost);
+        self.messages += 1;
+    }
+
+    /// Books that message's departure. Returns whether the connection may now have something to do.
+    #[inline(always)]
+    pub(super) fn release(&mut self, cost: usize, pool: &mut Pool) -> bool {
+        self.messages -= 1;
+        self.account.release(cost, pool)
+            || (self.messages | self.endpoints == 0 && self.is_ending())
+    }
+
+    pub(super) fn begin_claim(&mut self) {
+        self.claims += 1;
+    }
+
+    /// Returns whether the connection may now have something to do.
+    pub(super) fn end_claim(&mut self) -> bool {
+        self.claims -= 1;
+        self.endpoints == 0 && self.is_ending()
+    }
+
+    /// Acts on a frame that concerns the link itself. Others are ignored.
+    pub(crate) fn on_control(&mut self, control: &Control) {
+        match *control {
+            Control::Credit(bytes) => self.credit.update(Some(bytes)),
+            Control::NoCredit => self.credit.update(None),
+            Control::Ping => self.send_control(Control::Pong),
+            Control::Pong => self.pings.on_pong(),
+            Control::CloseRequest => self.closing.on_request(),
+            Control::CloseAck => self.closing.on_ack(),
+            _ => {}
+        }
+    }
+}
+
+/// Endpoints, and closing.
+impl Connection {
+    /// Makes an endpoint. Our messages to the worker go by this link from now on.
+    pub(crate) fn add_endpoint(&mut self) -> EndpointId {
+        self.is_route = true;
+        self.endpoints += 1;
+        EndpointId(self.link)
+    }
+
+    pub(crate) fn remove_endpoint(&mut self) {
+        self.endpoints = self.endpoints.saturating_sub(1);
+    }
+
+    /// Has what we send from now on wait until the peer has read our other links.
+    pub(super) fn reroute(&mut self) {
+        self.queue.push(Lane::Ordered, Queued::Reroute);
+    }
+
+    pub(super) fn is_route(&self) -> bool {
+        self.is_route
+    }
+
+    pub(super) fn closing(&self) -> &Closing {
+        &self.closing
+    }
+
+    /// Whether our messages have left this link for another, and the last here may be unread.
+    pub(super) fn may_be_unread(&self) -> bool {
+        self.is_live() && !self.pings.is_answered(self.last_ping)
+    }
+
+    /// Whether our user can still name it.
+    pub(super) fn is_referred_to(&self) -> bool {
+        self.endpoints > 0 || self.messages > 0
+    }
+
+    /// Whether our user has no use for it. If it `is_newest` of the links to its worker, the user
+    /// may yet claim a waiting message and reply on it.
+    pub(super) fn is_unused(&self, is_newest: bool) -> bool {
+        let may_reply = self.claims > 0 || (self.messages > 0 && is_newest);
+        self.endpoints == 0 && !(may_reply && self.closing.may_reply())
+    }
+
+    /// Queues our next frame toward closing it.
+    pub(super) fn advance_close(&mut self, io: &Interface) {
+        if std::mem::take(&mut self.is_route) {
+            self.last_ping = self.ping(io);
+        }
+        let word = self.closing.advance();
+        self.send_control(word);
+        // The next step may be due already.
+        self.wait_for(Wait::Peer);
+    }
+
+    #[inline(always)]
+    fn is_ending(&self) -> bool {
+        self.failure.is_some() || self.closing.is_our_move()
+    }
+}

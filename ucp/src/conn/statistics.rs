@@ -1,0 +1,42 @@
+//! Counts of what a worker has carried, by path.
+
+use tagwire_uct::Path;
+
+/// How many messages a worker has sent and received by each [`Path`], so that no fallback is silent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Statistics {
+    sent: [u64; Path::ALL.len()],
+    received: [u64; Path::ALL.len()],
+    last_refusal: Option<&'static str>,
+}
+
+impl Statistics {
+    /// The messages that left by `path`.
+    pub fn sent(&self, path: Path) -> u64 {
+        self.sent[path as usize]
+    }
+
+    /// The messages that arrived by `path`, whether or not eager ones have been matched yet.
+    pub fn received(&self, path: Path) -> u64 {
+        self.received[path as usize]
+    }
+
+    /// Why the latest receive that was not eager had no direct copy, or `None` if it had.
+    pub fn last_refusal(&self) -> Option<&'static str> {
+        self.last_refusal
+    }
+
+    #[inline(always)]
+    pub(crate) fn count_sent(&mut self, path: Path) {
+        self.sent[path as usize] += 1;
+    }
+
+    #[inline(always)]
+    pub(crate) fn count_received(&mut self, path: Path) {
+        self.received[path as usize] += 1;
+    }
+
+    pub(crate) fn note_refusal(&mut self, refusal: Option<&'static str>) {
+        self.last_refusal = refusal;
+    }
+}

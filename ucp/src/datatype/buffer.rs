@@ -1,0 +1,238 @@
+//! A user's buffer as the engine sees it: regions in order, and what must happen before their use.
+
+use std::sync::Arc;
+
+use tagwire_ucs::Result;
+use tagwire_ucs::gpu::Fence;
+use tagwire_ucs::memory::{self, MemoryType, Region, Span};
+
+use super::MapLock;
+
+/// The memory of one operation: a [`Region`] or a list of them, perhaps behind fences.
+#[derive(Clone)]
+pub struct Buffer(Layout);
+
+#[derive(Clone)]
+enum Layout {
+    Plain(Region),
+    Composite(Box<Composite>),
+}
+
+#[derive(Clone, Default)]
+struct Composite {
+    /// Each part that is not empty, after its offset in the whole.
+    parts: Vec<(usize, Region)>,
+    length: usize,
+    is_on_gpu: bool,
+    fences: Vec<Arc<Fence>>,
+    /// Present if the parts lie in a registered region. They may be touched only inside this.
+    lock: Option<Arc<MapLock>>,
+}
+
+impl From<Region> for Buffer {
+    #[inline(always)]
+    fn from(region: Region) -> Self {
+        Self(Layout::Plain(region))
+    }
+}
+
+impl FromIterator<Buffer> for Buffer {
+    /// The buffers end to end: a scatter-gather list.
+    fn from_iter<I: IntoIterator<Item = Buffer>>(buffers: I) -> Self {
+        let mut whole = Composite::default();
+        for buffer in buffers {
+            let part = buffer.into_composite();
+            part.parts.into_iter().for_each(|(_, region)| whole.push(region));
+            whole.fences.extend(part.fences);
+        }
+        whole.into_buffer()
+    }
+}
+
+impl Buffer {
+    /// No bytes.
+    pub const EMPTY: Self = Self(Layout::Plain(Region::EMPTY));
+
+    /// The same memory, not to be touched before `fence` is reached.
+    pub fn after(self, fence: impl Into<Arc<Fence>>) -> Self {
+        let mut composite = self.into_composite();
+        composite.fences.push(fence.into());
+        composite.into_buffer()
+    }
+
+    /// Exactly `length` bytes from `offset`, or `None` if they do not all lie inside.
+    pub fn part(self, offset: usize, length: usize) -> Option<Self> {
+        if let Layout::Plain(region) = self.0 {
+            return region.part(offset, length).map(Self::from);
+        }
+        offset.checked_add(length).filter(|&end| end <= self.len())?;
+        let mut part = Composite::default();
+        self.regions(offset, length).for_each(|region| part.push(region));
+        let Composite { fences, lock, .. } = self.into_composite();
+        Some(Composite { fences, lock, ..part }.into_buffer())
+    }
+
+    /// The length in bytes.
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        match &self.0 {
+            Layout::Plain(region) => region.len(),
+            Layout::Composite(composite) => composite.length,
+        }
+    }
+
+    /// Whether there are no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Where the bytes live; for a list, where its first part on a GPU does.
+    #[inline]
+    pub fn memory_type(&self) -> MemoryType {
+        if let Layout::Plain(region) = self.0 {
+            return region.memory_type();
+        }
+        self.gpu_regions().next().map_or(MemoryType::Host, Region::memory_type)
+    }
+
+    /// Whether every fence has been reached.
+    #[inline(always)]
+    pub fn is_ready(&mut self) -> Result<bool> {
+        let Layout::Composite(composite) = &mut self.0 else { return Ok(true) };
+        while let Some(fence) = composite.fences.last() {
+            if !fence.is_reached()? {
+                return Ok(false);
+            }
+            composite.fences.pop();
+        }
+        Ok(true)
+    }
+
+    pub(crate) fn behind_lock(region: Region, lock: Arc<MapLock>) -> Self {
+        Composite { lock: Some(lock), ..Self::from(region).into_composite() }.into_buffer()
+    }
+
+    /// The region, if it is just one with no fence: what the fast path takes.
+    #[inline(always)]
+    pub(crate) fn as_region(&self) -> Option<Region> {
+        if let Layout::Plain(region) = self.0 { Some(region) } else { None }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_fences(&self) -> bool {
+        matches!(&self.0, Layout::Composite(composite) if !composite.fences.is_empty())
+    }
+
+    /// Whether it is all host memory that can be used at once.
+    #[inline(always)]
+    pub(crate) fn is_immediate(&self) -> bool {
+        match &self.0 {
+            Layout::Plain(region) => region.memory_type().is_host(),
+            Layout::Composite(composite) => composite.fences.is_empty() && !composite.is_on_gpu,
+        }
+    }
+
+    /// The whole, if it is one piece that may be exposed to a peer.
+    #[inline]
+    pub fn contiguous(&self) -> Option<Region> {
+        if let Layout::Plain(region) = self.0 {
+            return Some(region);
+        }
+        self.direct(0).filter(|region| region.len() == self.len())
+    }
+
+    /// The rest of the part that holds `offset`, unless it needs a lock.
+    pub(crate) fn direct(&self, offset: usize) -> Option<Region> {
+        match &self.0 {
+            Layout::Composite(composite) if composite.lock.is_some() => None,
+            _ => Some(self.regions(offset, usize::MAX).next().unwrap_or(Region::EMPTY)),
+        }
+    }
+
+    pub(crate) fn gpu_regions(&self) -> impl Iterator<Item = Region> {
+        let may_have_any = !matches!(&self.0, Layout::Composite(composite) if !composite.is_on_gpu);
+        self.regions(0, if may_have_any { usize::MAX } else { 0 })
+            .filter(|region| !region.memory_type().is_host())
+    }
+
+    /// Copies as much of `bytes` as fits to `offset`. It is complete on return, in any memory.
+    #[inline(always)]
+    pub fn write(&self, offset: usize, bytes: Span<'_>) -> Result<()> {
+        match &self.0 {
+            Layout::Plain(region) => bytes.copy_to(region.skip(offset)),
+            Layout::Composite(_) => self.scatter(offset, bytes),
+        }
+    }
+
+    /// Appends up to `length` bytes from `offset` to `out`, from any memory.
+    pub(crate) fn read(&self, offset: usize, length: usize, out: &mut Vec<u8>) -> Result<()> {
+        self.locked(|| {
+            self.regions(offset, length).try_for_each(|region| memory::append(region, out))
+        })
+    }
+
+    #[inline(never)]
+    fn scatter(&self, offset: usize, mut bytes: Span<'_>) -> Result<()> {
+        self.locked(|| {
+            self.regions(offset, bytes.len()).try_for_each(|region| {
+                let rest = bytes.skip(region.len());
+                std::mem::replace(&mut bytes, rest).copy_to(region)
+            })
+        })
+    }
+
+    fn locked(&self, access: impl FnOnce() -> Result<()>) -> Result<()> {
+        match &self.0 {
+            Layout::Composite(composite) if let Some(lock) = &composite.lock => {
+                lock.while_mapped(access)
+            }
+            _ => access(),
+        }
+    }
+
+    /// The pieces that make up `length` bytes from `offset`, or as many as there are.
+    fn regions(&self, offset: usize, mut length: usize) -> impl Iterator<Item = Region> {
+        let (plain, parts) = match &self.0 {
+            Layout::Plain(region) => (Some((0, *region)), &[][..]),
+            Layout::Composite(composite) => {
+                let first = composite
+                    .parts
+                    .partition_point(|(start, region)| start + region.len() <= offset);
+                (None, &composite.parts[first..])
+            }
+        };
+        plain.into_iter().chain(parts.iter().copied()).map_while(move |(start, region)| {
+            let piece = region.skip(offset.saturating_sub(start)).take(length);
+            length -= piece.len();
+            (!piece.is_empty()).then_some(piece)
+        })
+    }
+
+    fn into_composite(self) -> Composite {
+        match self.0 {
+            Layout::Composite(composite) => *composite,
+            Layout::Plain(region) => {
+                let mut composite = Composite::default();
+                composite.push(region);
+                composite
+            }
+        }
+    }
+}
+
+impl Composite {
+    fn push(&mut self, region: Region) {
+        if !region.is_empty() {
+            self.parts.push((self.length, region));
+            self.length += region.len();
+            self.is_on_gpu |= !region.memory_type().is_host();
+        }
+    }
+
+    fn into_buffer(self) -> Buffer {
+        if self.parts.len() <= 1 && self.fences.is_empty() && self.lock.is_none() {
+            return self.parts.first().map_or(Buffer::EMPTY, |&(_, region)| region.into());
+        }
+        Buffer(Layout::Composite(Box::new(self)))
+    }
+}

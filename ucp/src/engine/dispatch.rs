@@ -1,0 +1,115 @@
+//! Which protocol each frame that arrives goes to.
+
+use tagwire_ucs::memory::{Region, Span};
+use tagwire_ucs::{Error, Result};
+use tagwire_uct::{Frame, LinkId, LinkInfo, Path, Sink};
+
+use super::protocols::Protocols;
+use crate::am;
+use crate::conn::{Connections, HEADER_LIMIT, Kind};
+use crate::inbox::Incoming;
+use crate::rma::target;
+use crate::wire::{self, Body, Control, Label, Packet};
+
+impl Sink for Protocols {
+    fn opened(&mut self, link: LinkId, info: LinkInfo) {
+        self.add_link(link, info, false);
+    }
+
+    #[inline(always)]
+    fn frame(&mut self, link: LinkId, frame: Frame<'_>) -> Result<()> {
+        if frame.kind != wire::EAGER {
+            return self.on_other(link, frame.kind, frame.word, frame.body);
+        }
+        let Self { tags, inbox, rndv, conns, events, .. } = self;
+        tags.on_eager((inbox, rndv, conns, events), link, frame.word, frame.body)
+    }
+
+    fn window(&mut self, link: LinkId, word: u64) -> Option<Region> {
+        self.rndv.window(&mut self.conns, link, word)
+    }
+
+    fn filled(&mut self, link: LinkId, word: u64, length: usize) -> Result<()> {
+        self.rndv.on_filled(&mut self.conns, link, word, length);
+        Ok(())
+    }
+
+    fn ended(&mut self, link: LinkId, cause: Error) {
+        self.fail_link(link, cause, true);
+    }
+}
+
+impl Protocols {
+    /// It takes the frame's parts, so that the fast path need not put the whole on the stack.
+    #[inline(never)]
+    fn on_other(&mut self, link: LinkId, kind: u8, word: u64, body: Span<'_>) -> Result<()> {
+        if kind == Frame::BULK {
+            return self.rndv.on_fragment(&mut self.conns, link, word, body);
+        }
+        // An honest peer stays under the limit for each sort of thing that these count.
+        if self.rndv.inbound_count(link) + self.conns[link].queued_answers() > 8 * HEADER_LIMIT {
+            return Err(Error::protocol("more requests than it may have outstanding"));
+        }
+        match Packet::decode(Frame { kind, word, body })? {
+            Packet::Message(label, body) => self.on_message(link, word, label, body),
+            Packet::Control(control) => self.on_control(link, control),
+            Packet::Request(request) => {
+                let below = (&mut self.rndv, &mut self.conns);
+                target::on_request(&self.regions, below, link, word, request);
+                Ok(())
+            }
+        }
+    }
+
+    fn on_message(&mut self, link: LinkId, id: u64, label: Label, body: Body<'_>) -> Result<()> {
+        let Self { tags, initiators, regions, inbox, rndv, conns, events } = self;
+        let is_withdrawn = !rndv.admit(link, id, &body)?;
+        let cost = match body {
+            Body::Rts(_) => 0,
+            _ => Connections::cost_of(&label, body.len()),
+        };
+        let is_low = conns.admit(link, cost)?;
+        if matches!(body, Body::Inline(_)) {
+            conns.statistics_mut().count_received(Path::Eager);
+        }
+        let incoming = Incoming { link, id, cost, body };
+        match label {
+            _ if is_withdrawn => {}
+            Label::Tag(tag) => tags.on_message((inbox, rndv, conns), tag, incoming),
+            Label::Active { id, flags, header } => {
+                am::on_message((inbox, rndv, conns, events), (id, flags, header), incoming)
+            }
+            Label::Put { key, offset } => {
+                target::on_put(regions, (rndv, conns), (key, offset), incoming)
+            }
+            Label::Reply(get) => initiators[link].on_reply((rndv, conns), get, incoming)?,
+        }
+        if is_low {
+            conns.refill(link);
+        }
+        Ok(())
+    }
+
+    fn on_control(&mut self, link: LinkId, control: Control) -> Result<()> {
+        let Self { tags, initiators, inbox, rndv, conns, .. } = self;
+        match control {
+            Control::Fetched(id, old) => initiators[link].on_fetched(conns, id, old)?,
+            Control::Decline(id, reason) if id == 0 || Kind::of(id) == Kind::Request => {
+                initiators[link].on_decline(conns, id, reason)
+            }
+            Control::Credit(_)
+            | Control::NoCredit
+            | Control::Ping
+            | Control::Pong
+            | Control::CloseRequest
+            | Control::CloseAck => conns[link].on_control(&control),
+            _ => {
+                let withdrawn = rndv.on_control(conns, link, control)?;
+                if let Some(message) = withdrawn.and_then(|place| tags.remove(place)) {
+                    inbox.drop_message((rndv, conns), message, None);
+                }
+            }
+        }
+        Ok(())
+    }
+}

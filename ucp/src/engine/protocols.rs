@@ -1,0 +1,161 @@
+//! The protocols side by side, and what concerns several of them: a link's start, its turn to send,
+//! and its end.
+
+use std::sync::Arc;
+
+use tagwire_ucs::Error;
+use tagwire_uct::{Interface, LinkId, LinkInfo, WorkerId};
+
+use super::Domain;
+use crate::completion::Events;
+use crate::conn::{ByLink, Connections, Kind, Lane, Wait, Winding};
+use crate::inbox::Inbox;
+use crate::rma::{Initiator, Regions};
+use crate::rndv::Rendezvous;
+use crate::tag::Tags;
+
+/// It has no state of its own. Each part keeps its own private, and is lent those below it.
+pub(super) struct Protocols {
+    /// First, so that the GPU has stopped copying before anything else is dropped.
+    pub(super) rndv: Rendezvous,
+    pub(super) tags: Tags,
+    pub(super) initiators: ByLink<Initiator>,
+    pub(super) regions: Arc<Regions>,
+    pub(super) inbox: Inbox,
+    pub(super) conns: Connections,
+    pub(super) events: Events,
+}
+
+impl Protocols {
+    pub(super) fn new(local: WorkerId, domain: &Domain) -> Self {
+        Self {
+            rndv: Rendezvous::new(domain.config().gpu_import_limit),
+            tags: Tags::default(),
+            initiators: ByLink::default(),
+            regions: domain.regions(),
+            inbox: Inbox::default(),
+            conns: Connections::new(local, domain.config().unmatched_budget),
+            events: Events::default(),
+        }
+    }
+
+    /// Takes in a new link. It `is_ours` if we made it.
+    pub(super) fn add_link(&mut self, link: LinkId, info: LinkInfo, is_ours: bool) {
+        self.conns.open((link, info.remote), info.transport, info.caps, is_ours);
+        self.rndv.add_link(link, info.zero_copy, info.staging);
+        self.initiators.insert(link, Initiator::new(link));
+    }
+
+    /// Fails all that needs `link`, which has ended. `is_news` unless our user asked for that.
+    pub(super) fn fail_link(&mut self, link: LinkId, cause: Error, is_news: bool) {
+        let (conns, initiator) = (&mut self.conns, &mut self.initiators[link]);
+        if conns[link].is_live() {
+            let may_have_lost_puts =
+                initiator.has_unconfirmed_puts() && !conns[link].caps().sees_reads;
+            conns.fail(link, cause.clone(), is_news, may_have_lost_puts);
+            self.rndv.fail_link(conns, link, &cause);
+            initiator.fail_all(conns, &cause);
+        }
+    }
+
+    /// Ends every receive, send and request, and leaves the links as they are.
+    pub(super) fn stop_all(&mut self, cause: &Error) {
+        self.tags.fail_all((&self.conns, &mut self.events), |_| true, cause);
+        for link in self.conns.iter().map(|conn| conn.link()).collect::<Vec<_>>() {
+            self.rndv.stop_all(&mut self.conns, link, cause);
+            self.initiators[link].fail_all(&mut self.conns, cause);
+        }
+    }
+
+    /// Fails the receives that name a worker from which nothing more can come.
+    #[inline]
+    pub(super) fn fail_orphaned_receives(&mut self) {
+        while let Some((remote, cause)) = self.conns.next_lost() {
+            let is_orphaned = |pattern: crate::matcher::Match| pattern.sender() == Some(remote);
+            self.tags.fail_all((&self.conns, &mut self.events), is_orphaned, &cause);
+        }
+    }
+
+    /// Sends the first frame of the operation `id`, whose turn it is. Returns false if it has to wait.
+    #[inline]
+    pub(super) fn announce(&mut self, io: &mut Interface, link: LinkId, id: u64) -> bool {
+        match Kind::of(id) {
+            Kind::Request => self.initiators[link].ask(io, &mut self.conns, id),
+            _ => self.rndv.announce(io, &mut self.conns, link, id),
+        }
+    }
+
+    /// Sends what is queued for `link`, as far as the link takes it, and reports what is over.
+    /// Returns whether anything moved.
+    pub(super) fn pump(&mut self, io: &mut Interface, link: LinkId) -> bool {
+        let mut worked = self.rndv.prepare_output(&mut self.conns, link);
+        worked |= self.conns.begin_pump(io, link);
+        for lane in [Lane::Replies, Lane::Ordered] {
+            while let Some(id) = self.conns.first_queued(link, lane)
+                && self.announce(io, link, id)
+            {
+                self.conns[link].dequeue(lane);
+                worked = true;
+            }
+        }
+        worked |= self.rndv.send_output(io, &mut self.conns, link);
+        worked | self.conns.end_pump(io, link, &mut self.events)
+    }
+
+    /// Pumps `link`, and takes it a step toward its end if nobody needs it. Returns whether anything
+    /// moved.
+    pub(super) fn attend(&mut self, io: &mut Interface, link: LinkId) -> bool {
+        let worked = self.pump(io, link);
+        if self.rndv.has_output(link) {
+            return worked;
+        }
+        match self.conns.wind_down(io, link, || self.rndv.is_owed(link)) {
+            Winding::Open => worked,
+            Winding::Moved => true,
+            Winding::Closed(cause) => {
+                io.flush();
+                io.end(link);
+                self.fail_link(link, cause, false);
+                true
+            }
+            Winding::Spent => self.free_link(io, link) || worked,
+        }
+    }
+
+    /// Attends to every dirty link. Returns whether anything moved.
+    pub(super) fn attend_all(&mut self, io: &mut Interface) -> bool {
+        let (mut worked, mut index) = (false, 0);
+        while let Some(&link) = self.conns.dirty().get(index) {
+            worked |= self.conns.get(link).is_some() && self.attend(io, link);
+            let is_busy = self.conns.get(link).is_some_and(|conn| {
+                conn.has_output() || conn.wait().is_some() || self.rndv.is_busy(link)
+            });
+            if is_busy {
+                index += 1;
+            } else {
+                self.conns.mark_clean(index);
+            }
+        }
+        worked
+    }
+
+    /// The most urgent thing that any link is waiting for and that no descriptor reports.
+    pub(super) fn wait(&self) -> Option<Wait> {
+        let wait_of = |&link: &LinkId| self.conns.get(link)?.wait().max(self.rndv.wait(link));
+        self.conns.dirty().iter().filter_map(wait_of).max()
+    }
+
+    /// Frees the descriptors and memory of a link that has ended, and its records if our user can no
+    /// longer name it. Returns whether it is gone.
+    fn free_link(&mut self, io: &mut Interface, link: LinkId) -> bool {
+        self.fail_orphaned_receives();
+        self.rndv.drop_paths(link);
+        let is_gone = self.conns.remove_if_unused(link);
+        if is_gone {
+            self.rndv.remove_link(link);
+            self.initiators.remove(link);
+            io.remove(link);
+        }
+        is_gone
+    }
+}

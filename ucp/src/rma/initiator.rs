@@ -1,0 +1,179 @@
+//! The initiator's side on one link: requests that await their answers, and puts that have none.
+
+use tagwire_ucs::memory::Span;
+use tagwire_ucs::{Error, Result};
+use tagwire_uct::{Interface, LinkId};
+
+use crate::completion::{Completion, Envelope, Outcome, Token, cancelled};
+use crate::conn::{Booking, Connections, Kind, Lane, Operations, Wait};
+use crate::datatype::Buffer;
+use crate::inbox::Incoming;
+use crate::rndv::{Rendezvous, Target};
+use crate::wire::{self, Access, Control, Reason, Request};
+
+pub(crate) struct Initiator {
+    link: LinkId,
+    requests: Operations<Pending>,
+    /// Whether the target may not yet have applied every put that has completed here.
+    has_unconfirmed_puts: bool,
+    /// The refusal of such a put, which the next flush reports.
+    refused_put: Option<Error>,
+}
+
+struct Pending {
+    request: Request,
+    /// Where the answer goes.
+    buffer: Buffer,
+    /// Absent for an echo, which only a flush waits for.
+    token: Option<Token>,
+    booking: Booking,
+    is_asked: bool,
+}
+
+/// Starting.
+impl Initiator {
+    pub(crate) fn new(link: LinkId) -> Self {
+        let requests = Operations::new(Kind::Request);
+        Self { link, requests, has_unconfirmed_puts: false, refused_put: None }
+    }
+
+    /// Books a get or an atomic, which the caller must queue or [ask](Self::ask). Returns its id.
+    pub(crate) fn add(
+        &mut self,
+        conns: &mut Connections,
+        request: Request,
+        buffer: Buffer,
+        token: Option<Token>,
+    ) -> u64 {
+        let booking = conns[self.link].book_outgoing(buffer.len());
+        let pending = Pending { request, buffer, token, booking, is_asked: false };
+        self.requests.insert(conns.next_serial(), |_| pending)
+    }
+
+    /// Sends the request `id`, whose turn it is. Returns false if it has to wait.
+    pub(crate) fn ask(&mut self, io: &mut Interface, conns: &mut Connections, id: u64) -> bool {
+        let Some(pending) = self.requests.get_mut(id) else { return true };
+        if !conns[self.link].may_announce() {
+            return false;
+        }
+        match pending.buffer.is_ready() {
+            Ok(true) => {}
+            Ok(false) => {
+                conns[self.link].wait_for(Wait::Device);
+                return false;
+            }
+            Err(error) => {
+                self.end(conns, id, Some(error));
+                return true;
+            }
+        }
+        let encode = |head: &mut _| pending.request.encode(head);
+        pending.is_asked = conns.send_header(io, self.link, (wire::REQUEST, id), encode);
+        if pending.is_asked {
+            conns[self.link].announce(&mut pending.booking, 0);
+            conns[self.link].begin_access(&mut pending.booking);
+        }
+        pending.is_asked
+    }
+
+    /// Notes a put that may complete before the target has applied it.
+    pub(crate) fn note_unconfirmed_put(&mut self) {
+        self.has_unconfirmed_puts = true;
+    }
+
+    pub(crate) fn has_unconfirmed_puts(&self) -> bool {
+        self.has_unconfirmed_puts
+    }
+
+    /// Has the next flush wait until those puts have been applied.
+    pub(crate) fn confirm_puts(&mut self, conns: &mut Connections) {
+        if std::mem::take(&mut self.has_unconfirmed_puts) {
+            let echo = self.add(conns, Request::Echo, Buffer::EMPTY, None);
+            conns[self.link].enqueue(Lane::Ordered, echo);
+        }
+    }
+}
+
+/// Ending. An answer to a request that has ended here is normal, and is ignored.
+impl Initiator {
+    /// Takes the answer to an atomic or an echo. An error is the peer's fault.
+    pub(crate) fn on_fetched(&mut self, conns: &mut Connections, id: u64, old: u64) -> Result<()> {
+        let Some(pending) = self.requests.get_mut(id).filter(|it| it.is_asked) else {
+            return Ok(());
+        };
+        let written = match pending.request {
+            Request::Get(_) => return Err(Error::protocol("a value that we did not ask for")),
+            Request::Atomic(Access { length: 4, .. }, _) => {
+                pending.buffer.write(0, Span::new(&(old as u32).to_ne_bytes()))
+            }
+            Request::Atomic(..) => pending.buffer.write(0, Span::new(&old.to_ne_bytes())),
+            Request::Echo => {
+                // Answers come in order, so a refusal was of a put before this echo's flush.
+                if let Some(refusal) = self.refused_put.take() {
+                    conns[self.link].blame(&pending.booking, refusal);
+                }
+                Ok(())
+            }
+        };
+        self.end(conns, id, written.err());
+        Ok(())
+    }
+
+    /// Takes a message as the answer to the get `id`. An error is the peer's fault.
+    pub(crate) fn on_reply(
+        &mut self,
+        (rndv, conns): (&mut Rendezvous, &mut Connections),
+        id: u64,
+        incoming: Incoming<'_>,
+    ) -> Result<()> {
+        let Some(pending) = self.requests.get_mut(id).filter(|it| it.is_asked) else {
+            if incoming.id != 0 {
+                conns[self.link].send_control(Control::Decline(incoming.id, Reason::Cancelled));
+            }
+            return Ok(());
+        };
+        if !matches!(pending.request, Request::Get(access) if access.length == incoming.body.len())
+        {
+            return Err(Error::protocol("an answer to a get that we did not make"));
+        }
+        if let Some(Pending { buffer, token: Some(token), booking, .. }) = self.requests.remove(id)
+        {
+            let envelope = Envelope { tag: 0, length: buffer.len(), sender: conns.local() };
+            let target = Target::get(buffer, envelope, token, booking);
+            rndv.receive(conns, self.link, target, (incoming.id, 0), incoming.body);
+        }
+        Ok(())
+    }
+
+    /// Takes the refusal of the request `id`, or if that is zero, of a put that wanted no receipt.
+    pub(crate) fn on_decline(&mut self, conns: &mut Connections, id: u64, reason: Reason) {
+        if id == 0 {
+            self.refused_put = Some(reason.to_error());
+        } else if self.requests.get_mut(id).is_some_and(|pending| pending.is_asked) {
+            self.end(conns, id, Some(reason.to_error()));
+        }
+    }
+
+    /// Stops a request of which the peer has not heard. Returns whether it did.
+    pub(crate) fn cancel(&mut self, conns: &mut Connections, id: u64) -> bool {
+        let is_unheard = self.requests.get_mut(id).is_some_and(|pending| !pending.is_asked);
+        if is_unheard {
+            self.end(conns, id, Some(cancelled()));
+        }
+        is_unheard
+    }
+
+    pub(crate) fn fail_all(&mut self, conns: &mut Connections, cause: &Error) {
+        self.requests.ids().into_iter().for_each(|id| self.end(conns, id, Some(cause.clone())));
+    }
+
+    fn end(&mut self, conns: &mut Connections, id: u64, error: Option<Error>) {
+        let Some(Pending { buffer, token, booking, .. }) = self.requests.remove(id) else { return };
+        let envelope = Envelope { tag: 0, length: buffer.len(), sender: conns.local() };
+        let conn = &mut conns[self.link];
+        conn.unbook(booking);
+        if let Some(token) = token {
+            conn.complete(Completion { token, outcome: Outcome { envelope, error } });
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! One link's transfers, and the routing of frames and copies to them.
+
+use tagwire_ucs::{Error, Result};
+use tagwire_uct::LinkId;
+use tagwire_uct::gpu_copy::{GpuCopies, Staging};
+use tagwire_uct::zcopy::Event;
+
+use super::receive::Receives;
+use super::send::Sends;
+use super::transfer::{Context, Endings, Paths};
+use crate::conn::{Connections, Kind, Wait};
+use crate::matcher::Place;
+use crate::wire::Control;
+
+pub(super) struct Channel {
+    sends: Sends,
+    receives: Receives,
+    endings: Endings,
+    paths: Paths,
+}
+
+/// A channel, taken apart so that either half can work with all the rest.
+pub(super) struct Open<'a> {
+    pub(super) sends: &'a mut Sends,
+    pub(super) receives: &'a mut Receives,
+    pub(super) cx: Context<'a>,
+}
+
+impl Channel {
+    pub(super) fn new(paths: Paths) -> Self {
+        Self { sends: Sends::new(), receives: Receives::new(), endings: Endings::default(), paths }
+    }
+
+    #[inline]
+    pub(super) fn open<'a>(
+        &'a mut self,
+        link: LinkId,
+        conns: &'a mut Connections,
+        gpu: &'a mut GpuCopies,
+    ) -> Open<'a> {
+        let Self { sends, receives, endings, paths } = self;
+        Open { sends, receives, cx: Context { link, conns, gpu, paths, endings } }
+    }
+
+    pub(super) fn paths(&self) -> &Paths {
+        &self.paths
+    }
+
+    #[inline]
+    pub(super) fn receives(&self) -> &Receives {
+        &self.receives
+    }
+
+    /// Whether it has bytes or answers that wait for room.
+    #[inline]
+    pub(super) fn has_output(&self) -> bool {
+        self.sends.has_output() || self.receives.inbound().has_handovers()
+    }
+
+    /// What [`Open::poll`] is waiting for, if it has anything to do.
+    #[inline]
+    pub(super) fn wait(&self) -> Option<Wait> {
+        let is_copying = self.paths.zero_copy.as_ref().is_ok_and(|it| it.is_busy())
+            || self.paths.staging.as_ref().is_some_and(Staging::is_copying);
+        if is_copying || self.receives.has_fenced() {
+            return Some(Wait::Device);
+        }
+        (!self.endings.is_empty()).then_some(Wait::Peer)
+    }
+
+    /// Frees the memory and descriptors of a link on which nothing is in flight.
+    pub(super) fn drop_paths(&mut self) {
+        self.paths = Paths { zero_copy: Err("the link has ended"), staging: None };
+    }
+}
+
+impl Open<'_> {
+    /// Acts on a frame about a transfer. If the sender has withdrawn a message that waits in the
+    /// unexpected queue, gives its place. An error is the peer's fault.
+    pub(super) fn on_control(self, control: Control) -> Result<Option<Place>> {
+        let Self { sends, receives, cx: mut context } = self;
+        let cx = &mut context;
+        match control {
+            Control::Cts(id, cts) => sends.on_cts(cx, id, cts)?,
+            Control::Store(id) => sends.on_store(cx, id)?,
+            Control::Received(id) => sends.on_received(cx, id),
+            Control::Decline(id, reason) => sends.on_decline(cx, id, reason),
+            Control::Pushed(message) => receives.on_senders_part(cx, message, true),
+            Control::TakeOver(message) => receives.on_senders_part(cx, message, false),
+            Control::Staged(message, piece) => receives.on_staged(cx, message, piece)?,
+            Control::Withdraw(message, why) => return Ok(receives.on_withdraw(cx, message, why)),
+            Control::HandOver(message, wants_receipt) => {
+                receives.inbound_mut().on_hand_over(cx, message, wants_receipt)
+            }
+            Control::Unstaged(area, offset) if let Some(staging) = &mut cx.paths.staging => {
+                staging.free(area, offset)
+            }
+            Control::DeviceArea(export) if let Some(staging) = &mut cx.paths.staging => {
+                staging.set_their_device_area(export)
+            }
+            Control::YourTurn if let Ok(zero_copy) = &mut cx.paths.zero_copy => {
+                zero_copy.take_turn()
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    /// Does what leads to control frames: staging, and accepting hand-overs. Returns whether
+    /// anything moved.
+    pub(super) fn prepare_output(&mut self) -> bool {
+        let is_staged = self.sends.stage(&mut self.cx);
+        if is_staged {
+            self.collect_pieces();
+        }
+        is_staged | self.receives.inbound_mut().accept_handovers(&mut self.cx)
+    }
+
+    /// Makes copies and looks at those in progress. Returns whether anything moved.
+    pub(super) fn poll(&mut self, events: &mut Vec<Event>) -> bool {
+        let mut worked = self.receives.has_fenced() && self.receives.poll_fences(&mut self.cx);
+        if let Ok(zero_copy) = &mut self.cx.paths.zero_copy {
+            worked |= zero_copy.poll(self.cx.gpu, events);
+        }
+        for event in events.drain(..) {
+            match event {
+                Event::Finished(id) => self.on_zero_copy(id, true),
+                Event::Failed(id) => self.on_zero_copy(id, false),
+                Event::PassTurn => self.cx.conn().send_control(Control::YourTurn),
+            }
+        }
+        worked |= self.collect_pieces();
+        worked | (!self.cx.endings.is_empty() && Endings::poll(&mut self.cx))
+    }
+
+    /// Ends every transfer with `cause`, or if `spares_whole`, all that still need the peer.
+    pub(super) fn fail_all(&mut self, cause: &Error, spares_whole: bool) {
+        self.sends.fail_all(&mut self.cx, cause);
+        self.receives.fail_all(&mut self.cx, cause, spares_whole);
+    }
+
+    fn on_zero_copy(&mut self, id: u64, is_finished: bool) {
+        match Kind::of(id) {
+            Kind::Send => self.sends.on_zero_copy(&mut self.cx, id, is_finished),
+            _ => self.receives.on_zero_copy(&mut self.cx, id, is_finished),
+        }
+    }
+
+    fn collect_pieces(&mut self) -> bool {
+        let mut worked = false;
+        while let Some(staging) = &mut self.cx.paths.staging
+            && let Some(moved) = staging.next_moved(self.cx.gpu)
+        {
+            match Kind::of(moved.transfer) {
+                Kind::Send => self.sends.on_moved(&mut self.cx, moved),
+                _ => self.receives.on_moved(&mut self.cx, moved),
+            }
+            worked = true;
+        }
+        worked
+    }
+}

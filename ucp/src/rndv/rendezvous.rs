@@ -1,0 +1,344 @@
+//! The entry points of this folder. Each finds the link's channel, and leaves the rest to that.
+
+use tagwire_ucs::memory::{MemoryType, Region, Span};
+use tagwire_ucs::{Error, Result};
+use tagwire_uct::gpu_copy::{self, GpuCopies, Staging};
+use tagwire_uct::zcopy::{self, Role, ZeroCopy};
+use tagwire_uct::{Interface, LinkId};
+
+use super::channel::{Channel, Open};
+use super::inbound::Holder;
+use super::select::{self, Access, End};
+use super::transfer::Paths;
+use super::{Outgoing, Route, Target};
+use crate::completion::{Withdrawal, cancelled};
+use crate::conn::{ByLink, Connection, Connections, Wait};
+use crate::datatype::Buffer;
+use crate::matcher::Place;
+use crate::wire::{Body, Control, Reason};
+
+/// One worker's transfers.
+pub(crate) struct Rendezvous {
+    /// First, so that the GPU has stopped copying before anything else is dropped.
+    gpu: GpuCopies,
+    channels: ByLink<Channel>,
+    zero_copy_events: Vec<zcopy::Event>,
+}
+
+/// Links.
+impl Rendezvous {
+    pub(crate) fn new(gpu_import_limit: usize) -> Self {
+        let gpu = GpuCopies::new(gpu_import_limit);
+        Self { gpu, channels: ByLink::default(), zero_copy_events: Vec::new() }
+    }
+
+    pub(crate) fn add_link(
+        &mut self,
+        link: LinkId,
+        zero_copy: Result<Box<dyn ZeroCopy>, &'static str>,
+        staging: Option<Staging>,
+    ) {
+        self.channels.insert(link, Channel::new(Paths { zero_copy, staging }));
+    }
+
+    /// Fails all that needs `link`, which has ended.
+    pub(crate) fn fail_link(&mut self, conns: &mut Connections, link: LinkId, cause: &Error) {
+        if let Some(staging) = &self.channels[link].paths().staging {
+            staging.leave();
+        }
+        self.open(conns, link).fail_all(cause, true);
+    }
+
+    /// Ends every transfer of `link`, and leaves the link as it is.
+    pub(crate) fn stop_all(&mut self, conns: &mut Connections, link: LinkId, cause: &Error) {
+        self.open(conns, link).fail_all(cause, false);
+    }
+
+    /// Frees what an ended link holds, once nothing is in flight. Its waiting messages stay.
+    pub(crate) fn drop_paths(&mut self, link: LinkId) {
+        self.channels[link].drop_paths();
+    }
+
+    pub(crate) fn remove_link(&mut self, link: LinkId) {
+        self.channels.remove(link);
+    }
+
+    /// The route that `buffer` would take to a plain allocation of `target` memory at the peer.
+    pub(crate) fn route(&self, conn: &Connection, buffer: &Buffer, target: MemoryType) -> Route {
+        let memory = buffer.memory_type();
+        let sender = || {
+            let access = match buffer.contiguous() {
+                None => Access::Scattered,
+                Some(region) if memory.is_host() || gpu_copy::export(region).is_ok() => {
+                    Access::Open
+                }
+                Some(_) => Access::Private,
+            };
+            End { memory, access }
+        };
+        let reach = self.channels[conn.link()].paths().reach(memory, Role::Receiver);
+        let (path, refusal) =
+            select::predict(conn.caps(), reach, buffer.len(), sender, (memory, target));
+        Route { transport: conn.transport(), path, refusal }
+    }
+
+    pub(crate) fn warm_up(&mut self, near: &Buffer) -> Result<()> {
+        near.gpu_regions().try_for_each(|region| self.gpu.warm_up(region))
+    }
+
+    #[inline]
+    fn open<'a>(&'a mut self, conns: &'a mut Connections, link: LinkId) -> Open<'a> {
+        self.channels[link].open(link, conns, &mut self.gpu)
+    }
+}
+
+/// Sending.
+impl Rendezvous {
+    /// Books a send, which the caller must queue or [announce](Self::announce). Returns its id.
+    #[inline]
+    pub(crate) fn add_send(
+        &mut self,
+        conns: &mut Connections,
+        link: LinkId,
+        message: Outgoing,
+    ) -> u64 {
+        let Open { sends, mut cx, .. } = self.open(conns, link);
+        sends.add(&mut cx, message)
+    }
+
+    /// Sends the first frame of the send `id`, whose turn it is. Returns false if it has to wait.
+    #[inline]
+    pub(crate) fn announce(
+        &mut self,
+        io: &mut Interface,
+        conns: &mut Connections,
+        link: LinkId,
+        id: u64,
+    ) -> bool {
+        let Open { sends, mut cx, .. } = self.open(conns, link);
+        sends.announce(io, &mut cx, id)
+    }
+
+    /// Stops the send `id` if the peer has not heard of it, or if `may_withdraw`, not matched it.
+    pub(crate) fn stop(
+        &mut self,
+        conns: &mut Connections,
+        (link, id): (LinkId, u64),
+        may_withdraw: bool,
+    ) -> Withdrawal {
+        let Open { sends, mut cx, .. } = self.open(conns, link);
+        sends.stop(&mut cx, id, may_withdraw)
+    }
+
+    /// Ends a send that the peer has been [asked](Withdrawal::Asked) to drop, without its answer.
+    pub(crate) fn abandon(&mut self, conns: &mut Connections, (link, id): (LinkId, u64)) {
+        let Open { sends, mut cx, .. } = self.open(conns, link);
+        sends.fail(&mut cx, id, cancelled());
+    }
+}
+
+/// Receiving. `message` is the sender's id for a message.
+impl Rendezvous {
+    /// Checks the header of a message that has just arrived. Returns false if its sender has already
+    /// taken it back. An error is the peer's fault.
+    #[inline]
+    pub(crate) fn admit(&self, link: LinkId, message: u64, body: &Body<'_>) -> Result<bool> {
+        let channel = &self.channels[link];
+        let is_fresh = match message {
+            0 => matches!(body, Body::Inline(_)),
+            _ => channel.receives().inbound().holder(message).is_none(),
+        };
+        if !is_fresh {
+            return Err(Error::protocol("a message without an id of its own"));
+        }
+        Ok(match (body, &channel.paths().zero_copy) {
+            (Body::Rts(rts), Ok(zero_copy)) if rts.grant != 0 => !zero_copy.is_revoked(rts.grant),
+            _ => true,
+        })
+    }
+
+    /// How many of the peer's frames we are keeping something for.
+    #[inline]
+    pub(crate) fn inbound_count(&self, link: LinkId) -> usize {
+        self.channels[link].receives().inbound().len()
+    }
+
+    /// Receives a message that has just arrived, having spent `cost` of its sender's credit.
+    #[inline]
+    pub(crate) fn receive(
+        &mut self,
+        conns: &mut Connections,
+        link: LinkId,
+        target: Target,
+        (message, cost): (u64, usize),
+        body: Body<'_>,
+    ) {
+        let Open { receives, mut cx, .. } = self.open(conns, link);
+        receives.start(&mut cx, target, (message, cost), body);
+    }
+
+    /// Records a message that has to wait for its receive: at `place`, or else claimed.
+    pub(crate) fn hold(
+        &mut self,
+        conns: &mut Connections,
+        link: LinkId,
+        (message, cost): (u64, usize),
+        body: Body<'_>,
+        place: Option<Place>,
+    ) {
+        let Open { receives, mut cx, .. } = self.open(conns, link);
+        let (inbound, holder) = (receives.inbound_mut(), Holder::Inbox(place));
+        match body {
+            Body::Inline(_) if message == 0 => {}
+            Body::Inline(_) => inbound.add_waiting(message, None, holder),
+            Body::Rts(rts) => inbound.add_waiting(message, Some(rts), holder),
+            Body::Following(length) => {
+                inbound.add_following(&mut cx, message, (length, cost), holder)
+            }
+        }
+    }
+
+    /// Receives a message that was [held](Self::hold). `inline` is whatever came with its header.
+    pub(crate) fn receive_held(
+        &mut self,
+        conns: &mut Connections,
+        link: LinkId,
+        target: Target,
+        message: u64,
+        inline: Span<'_>,
+    ) {
+        let Open { receives, mut cx, .. } = self.open(conns, link);
+        receives.start_waiting(&mut cx, target, message, inline);
+    }
+
+    /// Forgets a message that was held, and if there is a `reason`, declines it with that.
+    pub(crate) fn drop_held(
+        &mut self,
+        conns: &mut Connections,
+        link: LinkId,
+        message: u64,
+        reason: Option<Reason>,
+    ) {
+        let Open { receives, mut cx, .. } = self.open(conns, link);
+        if receives.inbound_mut().remove(&mut cx, message)
+            && let Some(reason) = reason
+        {
+            cx.conn().send_control(Control::Decline(message, reason));
+        }
+    }
+
+    /// Acts on a frame about a transfer. If the sender has withdrawn a message that waits in the
+    /// unexpected queue, gives its place. An error is the peer's fault.
+    #[inline]
+    pub(crate) fn on_control(
+        &mut self,
+        conns: &mut Connections,
+        link: LinkId,
+        control: Control,
+    ) -> Result<Option<Place>> {
+        self.open(conns, link).on_control(control)
+    }
+
+    pub(crate) fn on_fragment(
+        &mut self,
+        conns: &mut Connections,
+        link: LinkId,
+        message: u64,
+        fragment: Span<'_>,
+    ) -> Result<()> {
+        let Open { receives, mut cx, .. } = self.open(conns, link);
+        receives.on_fragment(&mut cx, message, fragment)
+    }
+
+    /// The host memory in which the link may put the next fragment of `message` itself.
+    pub(crate) fn window(
+        &mut self,
+        conns: &mut Connections,
+        link: LinkId,
+        message: u64,
+    ) -> Option<Region> {
+        self.open(conns, link).receives.window(message)
+    }
+
+    pub(crate) fn on_filled(
+        &mut self,
+        conns: &mut Connections,
+        link: LinkId,
+        message: u64,
+        length: usize,
+    ) {
+        let Open { receives, mut cx, .. } = self.open(conns, link);
+        receives.on_filled(&mut cx, message, length);
+    }
+}
+
+/// Progress. Each returns whether anything moved.
+impl Rendezvous {
+    /// Does what leads to control frames on `link`, so it comes before they are sent.
+    #[inline]
+    pub(crate) fn prepare_output(&mut self, conns: &mut Connections, link: LinkId) -> bool {
+        self.channels[link].has_output() && self.open(conns, link).prepare_output()
+    }
+
+    /// Sends fragments on `link`, so it comes after the queued operations have had their turn.
+    #[inline]
+    pub(crate) fn send_output(
+        &mut self,
+        io: &mut Interface,
+        conns: &mut Connections,
+        link: LinkId,
+    ) -> bool {
+        let is_closing = conns[link].is_closing();
+        if !is_closing && !self.channels[link].has_output() {
+            return false;
+        }
+        let Open { sends, mut cx, .. } = self.open(conns, link);
+        if is_closing {
+            sends.hand_over_all(&mut cx);
+        }
+        sends.send_fragments(io, &mut cx)
+    }
+
+    /// Makes the copies of every dirty link, and looks at those in progress.
+    #[inline]
+    pub(crate) fn copy(&mut self, conns: &mut Connections) -> bool {
+        self.gpu.poll();
+        let (mut worked, mut index) = (false, 0);
+        while let Some(&link) = conns.dirty().get(index) {
+            if let Some(channel) = self.channels.get_mut(link).filter(|it| it.wait().is_some()) {
+                worked |= channel.open(link, conns, &mut self.gpu).poll(&mut self.zero_copy_events);
+            }
+            index += 1;
+        }
+        self.gpu.launch_if_due();
+        worked
+    }
+
+    /// Whether `link` must stay dirty.
+    #[inline]
+    pub(crate) fn is_busy(&self, link: LinkId) -> bool {
+        self.has_output(link) || self.wait(link).is_some()
+    }
+
+    #[inline]
+    pub(crate) fn has_output(&self, link: LinkId) -> bool {
+        self.channels[link].has_output()
+    }
+
+    /// What `link` is waiting for that no descriptor reports.
+    #[inline]
+    pub(crate) fn wait(&self, link: LinkId) -> Option<Wait> {
+        self.channels[link].wait()
+    }
+
+    /// Whether the peer still waits for us to do anything about a message on `link`.
+    pub(crate) fn is_owed(&self, link: LinkId) -> bool {
+        self.channels[link].receives().inbound().is_owed()
+    }
+
+    /// Whether the GPU is copying for us.
+    #[inline]
+    pub(crate) fn is_copying(&self) -> bool {
+        !self.gpu.is_idle()
+    }
+}

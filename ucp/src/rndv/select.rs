@@ -1,0 +1,287 @@
+//! Choosing how a message's bytes travel. Every such decision is here, with its thresholds.
+
+use std::fmt;
+
+use tagwire_ucs::config::Transport;
+use tagwire_ucs::memory::MemoryType;
+use tagwire_uct::gpu_copy::Area;
+use tagwire_uct::{Caps, Path};
+
+use crate::wire::MAX_FOLLOWING;
+
+/// Why GPU memory goes in fragments to a peer on this host.
+const NO_HOST_AREA: &str =
+    "one side cannot map the host relay: see `ulimit -v`, `ulimit -f` and seccomp (mremap)";
+
+/// When a send completes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendMode {
+    /// As soon as its buffer is free.
+    Standard,
+    /// The same, and up to 256 KiB without waiting for its receive, while the peer has room for it.
+    /// That is sooner done, but takes more copying.
+    Prompt,
+    /// Before the call returns, or else it fails as [`WouldBlock`](tagwire_ucs::ErrorKind::WouldBlock).
+    Immediate,
+    /// Not before the peer has matched it, or applied it.
+    Synchronous,
+    /// The payload stays here until the peer asks for it, however small it is.
+    Rendezvous,
+}
+
+/// The path that a transfer takes, and why it takes no faster one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Route {
+    /// What carries the link's frames.
+    pub transport: Transport,
+    /// How the bytes travel.
+    pub path: Path,
+    /// Why a single direct copy was refused, if it was.
+    pub refusal: Option<&'static str>,
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.transport, self.path)?;
+        self.refusal.map_or(Ok(()), |refusal| write!(f, " ({refusal})"))
+    }
+}
+
+/// How a send begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Protocol {
+    /// Header and bytes in one frame.
+    Eager,
+    /// The same, once the credit that is on its way has come. An RTS would make a small send wait
+    /// for its receive.
+    EagerLater,
+    /// The bytes follow the header in fragments, unasked.
+    Following,
+    /// An RTS, and then waiting for the receive.
+    Rendezvous,
+    /// An RTS, and asking the peer to store the bytes if it has no receive for them.
+    HandOver,
+}
+
+/// What a sender knows when a message's turn comes.
+pub(super) struct Departure {
+    pub(super) mode: SendMode,
+    pub(super) memory: MemoryType,
+    pub(super) length: usize,
+    /// The bytes of an active message's header.
+    pub(super) header_length: usize,
+    /// Whether it waits at the peer for a receive, unlike a put or the answer to a get.
+    pub(super) is_matched: bool,
+    pub(super) has_credit: bool,
+    pub(super) is_credit_refused: bool,
+    pub(super) is_closing: bool,
+}
+
+/// What one link offers for a message from a given memory.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Reach {
+    /// The single copy to a like buffer, or why there is none.
+    pub(super) zero_copy: Result<Path, &'static str>,
+    /// Whether its host staging areas can be mapped. Absent if the link has no staging at all.
+    pub(super) has_host_area: Option<bool>,
+    pub(super) may_map_gpu_memory: bool,
+}
+
+/// One end of a transfer.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct End {
+    pub(super) memory: MemoryType,
+    pub(super) access: Access,
+}
+
+/// How far the other end can get at a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Access {
+    /// It is a list, or a registered region.
+    Scattered,
+    /// It is contiguous, but its sender has not exposed it.
+    Withheld,
+    /// Only its owner can touch it, but the owner may copy to or from the other end's.
+    Private,
+    /// The other end can copy to or from it.
+    Open,
+}
+
+/// A path, and why it is not a single copy.
+pub(super) type Choice = (Path, Option<&'static str>);
+
+/// The sender's choice.
+#[inline]
+pub(super) fn protocol(caps: &Caps, message: &Departure) -> Protocol {
+    let is_on_host = message.memory.is_host();
+    let is_small = is_on_host
+        && message.length + message.header_length <= caps.eager_limit
+        && message.mode != SendMode::Rendezvous;
+    let is_prompt = message.mode == SendMode::Prompt && message.length <= MAX_FOLLOWING;
+    match (is_small, message.has_credit) {
+        (true, true) => Protocol::Eager,
+        (true, false) if !message.is_credit_refused => Protocol::EagerLater,
+        _ if !message.is_matched => Protocol::Rendezvous,
+        (false, true) if is_prompt && is_on_host => Protocol::Following,
+        _ if is_prompt || message.is_closing => Protocol::HandOver,
+        _ => Protocol::Rendezvous,
+    }
+}
+
+/// The receiver's choice, for a message whose RTS it has matched.
+pub(super) fn rendezvous(reach: Reach, sender: End, receiver: End) -> Choice {
+    let accesses = [sender.access, receiver.access];
+    let zero_copy = reach.zero_copy.and_then(|path| match path {
+        _ if accesses.contains(&Access::Scattered) => {
+            Err("a buffer is a list or a registered region")
+        }
+        _ if sender.access == Access::Withheld => {
+            Err("the sender exposed no buffer: it has too many exposed, or its settings forbid it")
+        }
+        Path::LocalCopy => Ok(path),
+        _ if vendor(sender.memory) != vendor(receiver.memory) => {
+            Err("no copy joins these two memory types across processes")
+        }
+        Path::GpuIpc if !accesses.contains(&Access::Open) => {
+            Err("neither buffer can be exported: each is pool, mapped or managed memory")
+        }
+        _ => Ok(path),
+    });
+    match zero_copy {
+        Ok(path) => (path, None),
+        Err(_) if accesses.contains(&Access::Scattered) => (Path::Stream, zero_copy.err()),
+        Err(refusal) => staged(reach, [sender.memory, receiver.memory], refusal),
+    }
+}
+
+/// The receiver's next choice, when its zero-copy between two `memories` has failed.
+pub(super) fn after_zero_copy(reach: Reach, memories: [MemoryType; 2]) -> Choice {
+    staged(reach, memories, reach.zero_copy.err().unwrap_or("the direct copy failed"))
+}
+
+/// The receiver's next choice, when one side cannot map `area`.
+pub(super) fn after_staging(area: Area) -> Choice {
+    match area {
+        Area::Device => (Path::HostRelay, Some("the sender's GPU memory cannot be mapped here")),
+        Area::Host => (Path::Stream, Some(NO_HOST_AREA)),
+    }
+}
+
+/// The sender's choice of area, where the receiver would take either, for `length` bytes between two
+/// `memories` with `backlog` bytes waiting in all.
+///
+/// Switching a card between processes costs about 150 us. Copies to and from the host need no switch
+/// unless they are tiny, but run only at the speed of the bus.
+pub(super) fn area(reach: Reach, memories: [MemoryType; 2], length: usize, backlog: usize) -> Area {
+    let is_managed = memories.iter().any(|memory| memory.is_managed());
+    let is_faster = is_managed || length <= 16 << 10 || backlog >= 8 << 20;
+    let is_possible = reach.may_map_gpu_memory && !memories[0].is_host();
+    if is_possible && (is_faster || reach.has_host_area != Some(true)) {
+        Area::Device
+    } else {
+        Area::Host
+    }
+}
+
+/// What both sides would choose for a lone standard send to a plain allocation of `target` memory.
+pub(super) fn predict(
+    caps: &Caps,
+    reach: Reach,
+    length: usize,
+    sender: impl FnOnce() -> End,
+    (memory, target): (MemoryType, MemoryType),
+) -> Choice {
+    if memory.is_host() && length <= caps.eager_limit {
+        return (Path::Eager, None);
+    }
+    let access = if target.is_managed() { Access::Private } else { Access::Open };
+    match rendezvous(reach, sender(), End { memory: target, access }) {
+        (Path::DeviceRelay, refusal) => {
+            (relay_through(area(reach, [memory, target], length, length)), refusal)
+        }
+        choice => choice,
+    }
+}
+
+/// The name of the staged path through `area`.
+pub(super) fn relay_through(area: Area) -> Path {
+    if area == Area::Host { Path::HostRelay } else { Path::DeviceRelay }
+}
+
+/// The most that one fragment carries of a message of `length` bytes. Over a ring even a short one
+/// goes in several, so that the two sides' copies overlap; over a socket each costs a system call.
+pub(super) fn fragment_bytes(caps: &Caps, length: usize) -> usize {
+    let wanted =
+        if caps.overlaps_copies { (length / 8).next_power_of_two().max(8 << 10) } else { length };
+    wanted.min(caps.max_bulk)
+}
+
+/// The best path between two contiguous buffers that needs no access to the other end's.
+fn staged(reach: Reach, memories: [MemoryType; 2], refusal: &'static str) -> Choice {
+    let path = match (memories.map(vendor), reach.has_host_area) {
+        ([MemoryType::Host, MemoryType::Host], _) | (_, None) => Path::Stream,
+        ([ours, theirs], _) if ours == theirs && reach.may_map_gpu_memory => Path::DeviceRelay,
+        (_, Some(true)) => Path::HostRelay,
+        (_, Some(false)) => return after_staging(Area::Host),
+    };
+    (path, Some(refusal))
+}
+
+/// The plain device type of the runtime that owns `memory`.
+fn vendor(memory: MemoryType) -> MemoryType {
+    match memory {
+        MemoryType::CudaManaged => MemoryType::Cuda,
+        MemoryType::RocmManaged => MemoryType::Rocm,
+        plain => plain,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use Access::{Open, Private, Scattered, Withheld};
+    use MemoryType::{Cuda, CudaManaged, Host, Rocm};
+    use Path::{Cma, DeviceRelay, GpuIpc, HostRelay, LocalCopy, Stream};
+
+    use super::*;
+
+    #[test]
+    fn the_table_of_paths() {
+        let near =
+            |zero_copy| Reach { zero_copy, has_host_area: Some(true), may_map_gpu_memory: true };
+        let unmapped = |zero_copy| Reach { may_map_gpu_memory: false, ..near(zero_copy) };
+        let far = Reach { has_host_area: None, ..unmapped(Err("TCP")) };
+        let (cma, ipc) = (near(Ok(Cma)), near(Ok(GpuIpc)));
+        let table = [
+            (cma, (Host, Open), (Host, Open), Cma, ""),
+            (near(Err("no cma")), (Host, Open), (Host, Open), Stream, "no cma"),
+            (cma, (Host, Withheld), (Host, Open), Stream, "exposed no buffer"),
+            (cma, (Host, Open), (Host, Scattered), Stream, "list"),
+            (far, (Cuda, Withheld), (Cuda, Open), Stream, "TCP"),
+            (unmapped(Ok(LocalCopy)), (Cuda, Open), (Host, Open), LocalCopy, ""),
+            (unmapped(Err("no self")), (Cuda, Withheld), (Cuda, Open), HostRelay, "no self"),
+            (near(Err("no pidfd")), (Cuda, Withheld), (Cuda, Open), DeviceRelay, "no pidfd"),
+            (ipc, (Cuda, Open), (Cuda, Open), GpuIpc, ""),
+            (ipc, (CudaManaged, Private), (Cuda, Open), GpuIpc, ""),
+            (ipc, (Rocm, Open), (Rocm, Private), GpuIpc, ""),
+            (ipc, (Cuda, Private), (CudaManaged, Private), DeviceRelay, "exported"),
+            (ipc, (Cuda, Open), (Host, Open), HostRelay, "memory types"),
+            (cma, (Host, Open), (Rocm, Open), HostRelay, "memory types"),
+            (
+                Reach { has_host_area: Some(false), ..cma },
+                (Host, Open),
+                (Rocm, Open),
+                Stream,
+                "ulimit",
+            ),
+            (ipc, (Cuda, Open), (Rocm, Open), HostRelay, "memory types"),
+            (ipc, (Cuda, Scattered), (Cuda, Open), Stream, "list"),
+        ];
+        for row @ (reach, sender, receiver, path, word) in table {
+            let end = |(memory, access)| End { memory, access };
+            let (chosen, refusal) = rendezvous(reach, end(sender), end(receiver));
+            assert_eq!((chosen, refusal.is_none()), (path, word.is_empty()), "{row:?}");
+            assert!(refusal.unwrap_or_default().contains(word), "{row:?}: {refusal:?}");
+        }
+    }
+}

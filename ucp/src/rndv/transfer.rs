@@ -1,0 +1,236 @@
+//! What every send and receive has, whatever its path, and the one way in which it ends.
+
+use tagwire_ucs::memory::{MemoryType, Region};
+use tagwire_ucs::{Error, Result};
+use tagwire_uct::gpu_copy::{GpuCopies, PieceCopy, Staging};
+use tagwire_uct::zcopy::{Key, Role, ZeroCopy};
+use tagwire_uct::{LinkId, Path};
+
+use super::select::{Choice, Reach};
+use crate::completion::{Completion, Envelope, Outcome, Token};
+use crate::conn::{Booking, Connection, Connections};
+use crate::datatype::Buffer;
+use crate::wire::Control;
+
+/// What a link offers beside frames.
+pub(super) struct Paths {
+    /// Or why there is none.
+    pub(super) zero_copy: Result<Box<dyn ZeroCopy>, &'static str>,
+    pub(super) staging: Option<Staging>,
+}
+
+/// What the transfers of one link work with.
+pub(super) struct Context<'a> {
+    pub(super) link: LinkId,
+    pub(super) conns: &'a mut Connections,
+    pub(super) gpu: &'a mut GpuCopies,
+    pub(super) paths: &'a mut Paths,
+    pub(super) endings: &'a mut Endings,
+}
+
+/// What a path tells the owner of a transfer.
+pub(super) enum Step {
+    /// Nothing more can be done until the link has room, or a frame or a copy says so.
+    Wait,
+    /// It has moved this many bytes, and can go on.
+    Again(usize),
+    /// This path cannot carry the message. Nothing of it has been moved.
+    FallBack(Choice),
+    /// Our part is over.
+    Done,
+    Failed(Error),
+}
+
+/// A buffer in flight, and whatever may be touching it.
+///
+/// It ends only through [`end`](Self::end), which holds its completion back until nothing is.
+pub(super) struct Transfer {
+    id: u64,
+    buffer: Buffer,
+    envelope: Envelope,
+    /// Absent if the engine started it, to serve a peer.
+    token: Option<Token>,
+    booking: Booking,
+    /// Kept even if the message moves to another path, as the peer may still be copying.
+    zero_copy: Option<Key>,
+    last_staged: Option<PieceCopy>,
+}
+
+/// When the end of a transfer is reported, once its buffer is free.
+pub(super) enum Report {
+    Now,
+    /// Now, and the peer is told too.
+    Telling(Control),
+    /// Once this frame, for which the peer is waiting, has left.
+    After(Control),
+    /// Once the link has written up to this mark.
+    AtMark(u64),
+}
+
+/// The transfers that are over, but whose buffers the peer or a GPU is still copying.
+#[derive(Default)]
+pub(super) struct Endings(Vec<(Transfer, Option<Error>, Report)>);
+
+impl Paths {
+    pub(super) fn reach(&self, memory: MemoryType, role: Role) -> Reach {
+        let staging = self.staging.as_ref();
+        Reach {
+            zero_copy: self
+                .zero_copy
+                .as_ref()
+                .map_err(|why| *why)
+                .and_then(|it| it.method(memory, role)),
+            has_host_area: staging.map(Staging::has_host_area),
+            may_map_gpu_memory: staging.is_some_and(Staging::may_map_gpu_memory),
+        }
+    }
+}
+
+impl Context<'_> {
+    #[inline]
+    pub(super) fn conn(&mut self) -> &mut Connection {
+        &mut self.conns[self.link]
+    }
+}
+
+impl Transfer {
+    #[inline]
+    pub(super) fn new(
+        id: u64,
+        buffer: Buffer,
+        envelope: Envelope,
+        token: Option<Token>,
+        booking: Booking,
+    ) -> Self {
+        Self { id, buffer, envelope, token, booking, zero_copy: None, last_staged: None }
+    }
+
+    #[inline]
+    pub(super) fn id(&self) -> u64 {
+        self.id
+    }
+
+    #[inline]
+    pub(super) fn buffer(&self) -> &Buffer {
+        &self.buffer
+    }
+
+    /// The bytes to move, which a short receive makes fewer than the message has.
+    pub(super) fn length(&self) -> usize {
+        self.envelope.length.min(self.buffer.len())
+    }
+
+    pub(super) fn is_users(&self) -> bool {
+        self.token.is_some()
+    }
+
+    pub(super) fn booking(&mut self) -> &mut Booking {
+        &mut self.booking
+    }
+
+    /// Whether the buffer may be touched yet: its fences have been reached.
+    #[inline]
+    pub(super) fn prepare(&mut self, gpu: &mut GpuCopies) -> Result<bool> {
+        if self.buffer.is_immediate() {
+            return Ok(true);
+        }
+        if !self.buffer.is_ready()? {
+            return Ok(false);
+        }
+        let first: Option<Region> = self.buffer.gpu_regions().next();
+        first.map_or(Ok(()), |region| gpu.prepare(self.id, region)).map(|()| true)
+    }
+
+    pub(super) fn set_zero_copy(&mut self, key: Key) {
+        self.zero_copy = Some(key);
+    }
+
+    /// The link's zero-copy and our key in it, if the buffer has been given to that.
+    #[inline]
+    pub(super) fn zero_copy<'a>(
+        &'a self,
+        paths: &'a mut Paths,
+    ) -> Option<(&'a mut dyn ZeroCopy, &'a Key)> {
+        Some((paths.zero_copy.as_mut().ok()?.as_mut(), self.zero_copy.as_ref()?))
+    }
+
+    /// Takes the buffer back from the link's zero-copy. Returns false if it is still being copied.
+    #[inline]
+    pub(super) fn revoke(&mut self, paths: &mut Paths) -> bool {
+        let is_back = self.zero_copy(paths).is_none_or(|(zero_copy, key)| zero_copy.revoke(key));
+        if is_back {
+            self.zero_copy = None;
+        }
+        is_back
+    }
+
+    pub(super) fn note_staged(&mut self, copy: PieceCopy) {
+        self.last_staged = Some(copy);
+    }
+
+    /// Ends a transfer whose bytes have all moved by `path`. A receive may yet be too short.
+    #[inline]
+    pub(super) fn succeed(self, cx: &mut Context<'_>, role: Role, path: Path, report: Report) {
+        // An eager message is counted when its frame passes.
+        match (role, path) {
+            (_, Path::Eager) => {}
+            (Role::Sender, _) => cx.conns.statistics_mut().count_sent(path),
+            (Role::Receiver, _) => cx.conns.statistics_mut().count_received(path),
+        }
+        let truncation = self.envelope.truncation(self.buffer.len());
+        self.end(cx, truncation, report);
+    }
+
+    /// Ends a transfer. It is reported as soon as its buffer is free.
+    #[inline]
+    pub(super) fn end(mut self, cx: &mut Context<'_>, error: Option<Error>, report: Report) {
+        if self.is_free(cx.paths) {
+            self.retire(cx, error, report);
+        } else {
+            cx.conns.mark_dirty(cx.link);
+            cx.endings.0.push((self, error, report));
+        }
+    }
+
+    #[inline]
+    fn is_free(&mut self, paths: &mut Paths) -> bool {
+        let staged = self.last_staged.zip(paths.staging.as_ref());
+        let is_staged = staged.is_none_or(|(copy, staging)| staging.has_ended(copy));
+        self.revoke(paths) && is_staged
+    }
+
+    #[inline]
+    fn retire(self, cx: &mut Context<'_>, error: Option<Error>, report: Report) {
+        cx.gpu.release(self.id);
+        let conn = cx.conn();
+        conn.unbook(self.booking);
+        let outcome = Outcome { envelope: self.envelope, error };
+        match (self.token.map(|token| Completion { token, outcome }), report) {
+            (None, Report::Now | Report::AtMark(_)) => {}
+            (None, Report::Telling(notice) | Report::After(notice)) => conn.send_control(notice),
+            (Some(completion), Report::Now) => conn.complete(completion),
+            (Some(completion), Report::Telling(notice)) => {
+                conn.send_control(notice);
+                conn.complete(completion);
+            }
+            (Some(completion), Report::After(notice)) => conn.complete_after(notice, completion),
+            (Some(completion), Report::AtMark(mark)) => conn.complete_at(mark, completion),
+        }
+    }
+}
+
+impl Endings {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Reports those whose buffers have become free. Returns whether there were any.
+    pub(super) fn poll(cx: &mut Context<'_>) -> bool {
+        let before = cx.endings.0.len();
+        for (transfer, error, report) in std::mem::take(&mut cx.endings.0) {
+            transfer.end(cx, error, report);
+        }
+        cx.endings.0.len() != before
+    }
+}

@@ -1,0 +1,220 @@
+//! Tagged receives: the posted and the unexpected queue, and what happens when the two meet.
+//!
+//! A tagged send needs nothing of its own: it is a message whose [label](crate::wire::Label) is a tag.
+
+use std::num::NonZeroUsize;
+
+use slab::Slab;
+use tagwire_ucs::memory::{Region, Span};
+use tagwire_ucs::{Error, Result};
+use tagwire_uct::LinkId;
+
+use crate::completion::{
+    Completion, Envelope, Event, Events, Handle, Outcome, Quick, Started, Token,
+};
+use crate::conn::{self, Connections};
+use crate::datatype::Buffer;
+use crate::inbox::{self, Held, Inbox, Incoming};
+use crate::matcher::{Match, Miss, Place, Posted, Stamp, Unexpected};
+use crate::rndv::{Rendezvous, Target};
+use crate::wire::Body;
+
+#[derive(Default)]
+pub(crate) struct Tags {
+    posted: Posted<Receive>,
+    unexpected: Unexpected<Held>,
+    /// The buffers of posted receives that are more than a plain region.
+    stashed: Slab<Buffer>,
+}
+
+/// A receive that has no message yet. It is `Copy`, so that the fast path keeps it in registers.
+#[derive(Clone, Copy)]
+pub(crate) struct Receive {
+    /// Its memory, unless its buffer is stashed.
+    region: Region,
+    token: Token,
+    /// One more than its buffer's key in the stash.
+    stash: Option<NonZeroUsize>,
+}
+
+/// The fast path: a small message, and a plain region of host memory.
+impl Tags {
+    /// Matches or posts a receive, unless it meets a message that needs more than one copy. Also
+    /// gives the link of that message, if it may now have something to send.
+    #[inline(always)]
+    pub(crate) fn try_recv(
+        &mut self,
+        (inbox, conns): (&mut Inbox, &mut Connections),
+        pattern: Match,
+        region: Region,
+        token: Token,
+    ) -> Option<(Quick, Option<LinkId>)> {
+        let is_plain = move |message: &Held| message.is_settled() && fits(message.len(), region);
+        match self.unexpected.take_if(pattern, is_plain) {
+            Ok((stamp, message)) => {
+                let has_output = inbox.copy_out(conns, &message, region);
+                let envelope = Envelope::new(stamp, message.len());
+                Some((Quick::Done(envelope), has_output.then_some(message.link())))
+            }
+            Err(Miss::Unwanted) => None,
+            // The sender that it names may be lost.
+            Err(Miss::Absent) if conns.has_failures() && pattern.sender().is_some() => None,
+            Err(Miss::Absent) => {
+                let place = self.posted.push(pattern, Receive { region, token, stash: None });
+                Some((Quick::Pending(Handle::posted(place)), None))
+            }
+        }
+    }
+
+    /// Matches or holds an eager message. An error is the peer's fault.
+    #[inline(always)]
+    pub(crate) fn on_eager(
+        &mut self,
+        (inbox, rndv, conns, events): (&mut Inbox, &mut Rendezvous, &mut Connections, &mut Events),
+        link: LinkId,
+        tag: u64,
+        bytes: Span<'_>,
+    ) -> Result<()> {
+        let (cost, length) = (conn::cost(bytes.len()), bytes.len());
+        let (sender, is_low) = conns.admit_eager(link, cost)?;
+        let stamp = Stamp { tag, sender };
+        match self.posted.take(stamp) {
+            Some(Receive { region, token, stash: None }) if fits(length, region) => {
+                bytes.copy_to_host(region);
+                events.push_success(token, Envelope::new(stamp, length));
+            }
+            Some(Receive { region, token, stash }) => {
+                let receive = Receive { region, token, stash };
+                self.land_eager((rndv, conns, events), link, tag, bytes, receive)
+            }
+            None => {
+                let (_, message) = self.unexpected.push(stamp, Held::new(link, 0, length, cost));
+                inbox.keep(conns, message, bytes);
+            }
+        }
+        if is_low {
+            conns.refill(link);
+        }
+        Ok(())
+    }
+
+    /// Gives an eager message to a receive that is too short, or is not one piece of host memory.
+    #[inline(never)]
+    fn land_eager(
+        &mut self,
+        (rndv, conns, events): (&mut Rendezvous, &mut Connections, &mut Events),
+        link: LinkId,
+        tag: u64,
+        bytes: Span<'_>,
+        receive: Receive,
+    ) {
+        let envelope = Envelope { tag, length: bytes.len(), sender: conns[link].remote() };
+        let (buffer, token) = (self.buffer_of(receive), receive.token);
+        if buffer.is_immediate() {
+            return events
+                .complete(Completion { token, outcome: inbox::land(envelope, bytes, &buffer) });
+        }
+        let target = Target::receive(buffer, envelope, Some(token));
+        rndv.receive(conns, link, target, (0, 0), Body::Inline(bytes));
+    }
+}
+
+/// Any receive, and any message.
+impl Tags {
+    /// Takes the oldest message that `pattern` accepts. It fails if there is none, and the one
+    /// sender that `pattern` names is lost.
+    pub(crate) fn take(
+        &mut self,
+        conns: &Connections,
+        pattern: Match,
+    ) -> Result<Option<inbox::Message>> {
+        let found = self.unexpected.take(pattern);
+        found.map_or_else(|| check_sender(conns, pattern).map(|()| None), |found| Ok(Some(found)))
+    }
+
+    /// As [`take`](Self::take), but leaves the message where it is.
+    pub(crate) fn probe(
+        &mut self,
+        conns: &Connections,
+        pattern: Match,
+    ) -> Result<Option<Envelope>> {
+        match self.unexpected.find(pattern) {
+            Some((stamp, message)) => Ok(Some(Envelope::new(stamp, message.len()))),
+            None => check_sender(conns, pattern).map(|()| None),
+        }
+    }
+
+    /// Posts a receive for which [`take`](Self::take) has found nothing.
+    pub(crate) fn post(&mut self, pattern: Match, buffer: Buffer, token: Token) -> Started {
+        let receive = match buffer.as_region() {
+            Some(region) => Receive { region, token, stash: None },
+            None => {
+                let stash = NonZeroUsize::new(self.stashed.insert(buffer) + 1);
+                Receive { region: Region::EMPTY, token, stash }
+            }
+        };
+        Started::Pending(Handle::posted(self.posted.push(pattern, receive)))
+    }
+
+    /// Matches or holds a message with `tag`.
+    pub(crate) fn on_message(
+        &mut self,
+        (inbox, rndv, conns): (&mut Inbox, &mut Rendezvous, &mut Connections),
+        tag: u64,
+        incoming: Incoming<'_>,
+    ) {
+        let (link, id) = (incoming.link, (incoming.id, incoming.cost));
+        let stamp = Stamp { tag, sender: conns[link].remote() };
+        if let Some(receive) = self.posted.take(stamp) {
+            let envelope = Envelope::new(stamp, incoming.body.len());
+            let target = Target::receive(self.buffer_of(receive), envelope, Some(receive.token));
+            rndv.receive(conns, link, target, id, incoming.body);
+        } else {
+            let (place, _) = self.unexpected.push(stamp, inbox.hold(conns, &incoming));
+            rndv.hold(conns, link, id, incoming.body, Some(place));
+        }
+    }
+
+    /// Takes out the message at `place`, unless it has been claimed.
+    pub(crate) fn remove(&mut self, place: Place) -> Option<Held> {
+        self.unexpected.remove(place)
+    }
+
+    /// Ends the receive at `place` with `outcome`, unless it has met a message. Returns whether it did.
+    pub(crate) fn cancel(&mut self, events: &mut Events, place: Place, outcome: Outcome) -> bool {
+        let Some(receive) = self.posted.cancel(place) else { return false };
+        self.buffer_of(receive);
+        events.push(Event::Done(receive.token, outcome));
+        true
+    }
+
+    /// Fails every posted receive whose pattern is `doomed`.
+    pub(crate) fn fail_all(
+        &mut self,
+        (conns, events): (&Connections, &mut Events),
+        doomed: impl Fn(Match) -> bool,
+        cause: &Error,
+    ) {
+        for receive in self.posted.cancel_all(doomed) {
+            self.buffer_of(receive);
+            let outcome = Outcome::without_message(conns.local(), Some(cause.clone()));
+            events.push(Event::Done(receive.token, outcome));
+        }
+    }
+
+    /// Takes the buffer of a receive that is no longer posted.
+    fn buffer_of(&mut self, receive: Receive) -> Buffer {
+        receive.stash.map_or(receive.region.into(), |stash| self.stashed.remove(stash.get() - 1))
+    }
+}
+
+fn check_sender(conns: &Connections, pattern: Match) -> Result<()> {
+    let sender = pattern.sender().filter(|_| conns.has_failures());
+    sender.and_then(|sender| conns.loss_of(sender)).map_or(Ok(()), Err)
+}
+
+/// Whether the CPU can copy `length` bytes to `region`.
+#[inline(always)]
+fn fits(length: usize, region: Region) -> bool {
+    region.memory_type().is_host() && length <= region.len()
+}

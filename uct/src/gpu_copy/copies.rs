@@ -1,0 +1,148 @@
+//! All the GPU work of one worker, which its links share.
+
+use std::collections::VecDeque;
+
+use tagwire_ucs::Result;
+use tagwire_ucs::gpu::Device;
+use tagwire_ucs::memory::Region;
+
+use super::allocation_cache::AllocationCache;
+use super::export::KnownAllocation;
+use super::{Copied, Copier, Export, Imported};
+use crate::WorkerId;
+
+/// One worker's [`Copier`], and what it knows of the allocations that transfers are using.
+///
+/// A transfer names itself by an id, and must be [released](Self::release) before its buffer is.
+pub struct GpuCopies {
+    copier: Copier,
+    allocations: AllocationCache,
+    import_limit: usize,
+    submitted: u64,
+    /// The outcomes from the copy numbered `first_done` on, until each is taken.
+    done: VecDeque<Option<Copied>>,
+    first_done: u64,
+    just_done: Vec<Copied>,
+}
+
+/// Names a copy until its outcome is [taken](GpuCopies::take), as it must be.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CopyId(u64);
+
+impl GpuCopies {
+    /// It makes no GPU call. Up to `import_limit` bytes of peers' memory stay mapped while idle.
+    pub fn new(import_limit: usize) -> Self {
+        Self {
+            copier: Copier::default(),
+            allocations: AllocationCache::default(),
+            import_limit,
+            submitted: 0,
+            done: VecDeque::new(),
+            first_done: 0,
+            just_done: Vec::new(),
+        }
+    }
+
+    /// Loads what copies need in the context of the GPU memory `near`. The first time, that waits
+    /// for the kernels running there.
+    pub fn warm_up(&mut self, near: Region) -> Result<()> {
+        self.copier.warm_up(Device::near(near)?)
+    }
+
+    /// The same for a transfer's buffer, whether or not it needs it, so that no later one has to wait.
+    #[inline]
+    pub fn prepare(&mut self, transfer: u64, region: Region) -> Result<()> {
+        self.allocation(transfer, region).map(drop)
+    }
+
+    /// How another process can import the GPU memory `region`, if it can.
+    #[inline]
+    pub fn export(&mut self, transfer: u64, region: Region) -> Option<Export> {
+        self.allocation(transfer, region).ok()?.export(region).ok()
+    }
+
+    /// Notes that `transfer` has ended, so that its memory may now be freed.
+    #[inline]
+    pub fn release(&mut self, transfer: u64) {
+        self.allocations.release(transfer);
+    }
+
+    /// Finds out which copies have completed. It does not block.
+    #[inline]
+    pub fn poll(&mut self) {
+        if !self.copier.is_idle() {
+            self.copier.poll(&mut self.just_done);
+            self.done.extend(self.just_done.drain(..).map(Some));
+        }
+    }
+
+    /// Issues the copies that have been submitted, unless they had better wait for company.
+    #[inline]
+    pub fn launch_if_due(&mut self) {
+        self.copier.launch_if_due();
+    }
+
+    /// Whether no copy is waiting or running.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.copier.is_idle()
+    }
+
+    /// Maps `length` bytes that a peer exported, for copies to or from our GPU memory `near`.
+    #[inline]
+    pub(crate) fn import(
+        &mut self,
+        transfer: u64,
+        near: Region,
+        (exporter, export): (WorkerId, &Export),
+        length: usize,
+    ) -> Option<Imported> {
+        let device = self.allocation(transfer, near).ok()?.device();
+        let source = (exporter.to_bits(), export);
+        self.allocations.theirs(transfer, source, length, device, self.import_limit)
+    }
+
+    #[inline]
+    pub(crate) fn submit(&mut self, from: Region, to: Region) -> CopyId {
+        let id = self.next_id();
+        self.copier.submit(from, to, id.0);
+        id
+    }
+
+    /// Submits a copy between a transfer's GPU memory and pinned host memory.
+    pub(super) fn submit_staged(&mut self, transfer: u64, from: Region, to: Region) -> CopyId {
+        let on_gpu = if to.memory_type().is_host() { from } else { to };
+        let Ok(device) = self.allocation(transfer, on_gpu).map(|it| it.device()) else {
+            return self.submit(from, to);
+        };
+        let id = self.next_id();
+        self.copier.submit_staged(device, from, to, id.0);
+        id
+    }
+
+    /// Issues the copies that have been submitted. `is_last` is false if more are about to follow.
+    pub(super) fn launch(&mut self, is_last: bool) {
+        if is_last { self.copier.launch() } else { self.copier.launch_before_more() }
+    }
+
+    /// The outcome of a copy, once [`poll`](Self::poll) has seen it complete. They do so in order.
+    #[inline]
+    pub(crate) fn take(&mut self, CopyId(id): CopyId) -> Option<Copied> {
+        let copied = self.done.get_mut((id - self.first_done) as usize)?.take();
+        while self.done.pop_front_if(|outcome| outcome.is_none()).is_some() {
+            self.first_done += 1;
+        }
+        copied
+    }
+
+    #[inline]
+    fn allocation(&mut self, transfer: u64, region: Region) -> Result<&mut KnownAllocation> {
+        self.allocations.ours(transfer, region, |device| self.copier.warm_up(device))
+    }
+
+    #[inline]
+    fn next_id(&mut self) -> CopyId {
+        self.submitted += 1;
+        CopyId(self.submitted - 1)
+    }
+}
