@@ -4,9 +4,9 @@
 use std::hint::black_box;
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
-use tagwire::internals::uct::shm::Segment;
+use tagwire::internals::uct::shm::RingMemory;
 use tagwire::internals::uct::shm::ring::{Reader, Writer};
-use tagwire::internals::uct::{Frame, Side};
+use tagwire::internals::uct::{Frame, Segment, Side};
 use tagwire::memory::Span;
 
 const RING_BYTES: usize = 256 << 10;
@@ -14,8 +14,8 @@ const BURST: u64 = 16;
 
 fn ring(criterion: &mut Criterion) {
     let (segment, _descriptor) = Segment::create(RING_BYTES).unwrap();
-    let mut writer = Writer::new(segment.ring(Side::Ours));
-    let mut reader = Reader::new(segment.ring(Side::Ours));
+    let mut writer = Writer::new(RingMemory::new(&segment, Side::Ours));
+    let mut reader = Reader::new(RingMemory::new(&segment, Side::Ours));
     let mut group = criterion.benchmark_group("ring");
     group.bench_function("empty_poll", |bencher| bencher.iter(|| black_box(&reader).is_ready()));
     group.throughput(Throughput::Elements(BURST));

@@ -4,10 +4,10 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use tagwire::internals::decodes;
+use tagwire::internals::uct::shm::RingMemory;
 use tagwire::internals::uct::shm::ring::{CELL, Memory, Reader, Word, body_offset};
-use tagwire::internals::uct::shm::{Segment, Side};
 use tagwire::internals::uct::tcp::framing::{Deframer, HEADER, MAX_BODY};
-use tagwire::internals::uct::{Address, Frame};
+use tagwire::internals::uct::{Address, Frame, Segment, Side};
 use tagwire::{ErrorKind, Result};
 
 /// The size of the ring that [`ring`] reads.
@@ -48,8 +48,9 @@ pub fn frames(bytes: &[u8]) {
 /// A ring's reader stays inside it, and comes back. Each ten bytes are a cell and its header word.
 pub fn ring(bytes: &[u8]) {
     thread_local!(static SEGMENT: Segment = Segment::create(RING_BYTES).unwrap().0);
-    let (memory, mut reader) =
-        SEGMENT.with(|segment| (segment.ring(Side::Ours), Reader::new(segment.ring(Side::Ours))));
+    let (memory, mut reader) = SEGMENT.with(|segment| {
+        (RingMemory::new(segment, Side::Ours), Reader::new(RingMemory::new(segment, Side::Ours)))
+    });
     let first = memory.read(0, 1).1.as_ptr().addr();
     let inside = first..=first - body_offset(0, 1) + RING_BYTES;
     let stores = bytes.as_chunks::<10>().0.iter().map(|[low, high, header @ ..]| {

@@ -50,6 +50,10 @@ impl WorkerId {
     pub fn to_bits(self) -> u64 {
         self.0.get()
     }
+
+    pub(crate) fn random() -> Result<Self> {
+        Ok(Self(NonZeroU64::MIN | u64::from_le_bytes(random()?)))
+    }
 }
 
 impl fmt::Display for WorkerId {
@@ -73,7 +77,7 @@ pub struct Address {
     id: WorkerId,
     pub(crate) secret: Secret,
     pub(crate) shm: Shm,
-    sockets: Vec<SocketAddr>,
+    pub(crate) sockets: Vec<SocketAddr>,
 }
 
 impl Address {
@@ -155,10 +159,9 @@ impl Address {
         Ok(FIXED_LENGTH + sockets * SOCKET_LENGTH)
     }
 
-    /// A fresh identity and secret, listening nowhere.
-    pub(crate) fn random() -> Result<Self> {
-        let id = NonZeroU64::MIN | u64::from_le_bytes(random()?);
-        Ok(Self { id: WorkerId(id), secret: random()?, shm: Shm::Off, sockets: Vec::new() })
+    /// The worker `id` with a fresh secret, listening nowhere.
+    pub(crate) fn new(id: WorkerId) -> Result<Self> {
+        Ok(Self { id, secret: random()?, shm: Shm::Off, sockets: Vec::new() })
     }
 }
 

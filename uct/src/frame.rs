@@ -1,9 +1,24 @@
-//! What every link carries, and what it tells the layer above.
+//! What every link carries.
 
-use tagwire_ucs::memory::{Region, Span};
-use tagwire_ucs::{Error, Result};
+use tagwire_ucs::memory::Span;
 
-use crate::{LinkId, LinkInfo};
+/// Names a link until it is [removed](crate::Interface::remove). Numbers are small and reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LinkId(u32);
+
+impl LinkId {
+    /// The number, for indexing a table.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    /// The link with that number.
+    #[inline]
+    pub fn from_index(index: u32) -> Self {
+        Self(index)
+    }
+}
 
 /// The unit that links carry, whole and in order.
 #[derive(Clone, Copy, Debug)]
@@ -17,7 +32,7 @@ pub struct Frame<'a> {
 }
 
 impl Frame<'_> {
-    /// The one kind that may arrive in pieces, or straight in a [window](Sink::window).
+    /// The one kind that may arrive in pieces, or straight in a [window](crate::Sink::window).
     pub const BULK: u8 = 1;
     /// Kinds from here up matter only while both sides live: no flush waits for them.
     pub const FIRST_ADVISORY: u8 = 128;
@@ -32,22 +47,4 @@ pub enum Sent {
     Gathered(u64),
     /// Nothing was taken. Try again after progress.
     Full,
-}
-
-/// The layer above, as progress sees it. An error from any method ends that link.
-pub trait Sink {
-    /// A peer has connected to us.
-    fn opened(&mut self, link: LinkId, info: LinkInfo);
-
-    /// A frame, or a piece of a bulk frame, has arrived.
-    fn frame(&mut self, link: LinkId, frame: Frame<'_>) -> Result<()>;
-
-    /// The host memory in which the next bytes of bulk frames with this `word` belong, if any.
-    fn window(&mut self, link: LinkId, word: u64) -> Option<Region>;
-
-    /// The first `length` bytes of the window just given have been filled.
-    fn filled(&mut self, link: LinkId, word: u64, length: usize) -> Result<()>;
-
-    /// The link has ended, and everything that its peer had sent us has been handed over.
-    fn ended(&mut self, link: LinkId, cause: Error);
 }

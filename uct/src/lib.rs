@@ -2,21 +2,35 @@
 //!
 //! An [`Interface`] carries [`Frame`]s over links: to itself, over [`shm`] or over [`tcp`]. A link may
 //! also copy straight between two buffers ([`zcopy`]), and stage GPU memory ([`gpu_copy`]).
+//!
+//! Each row imports only from those below it:
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `iface` | One worker's link table, polling and sleep. It names no transport |
+//! | `registry` | The list of transports |
+//! | [`shm`], [`tcp`] | One transport each |
+//! | [`transport`], [`events`] | The contract that a transport keeps |
+//! | [`zcopy`], then [`gpu_copy`] | Moving bytes outside frames |
+//! | `same_host` | The memory that two processes share, and the process at the other end |
 
 mod address;
+pub mod events;
 mod frame;
 pub mod gpu_copy;
-mod interface;
-mod link;
-mod local_peer;
+mod iface;
+mod listening;
 mod path;
+mod registry;
+mod same_host;
 pub mod shm;
 pub mod tcp;
+pub mod transport;
 pub mod zcopy;
 
 pub use address::{Address, WIRE_VERSION, WorkerId, random};
-pub use frame::{Frame, Sent, Sink};
-pub use interface::Interface;
-pub use link::{Caps, LinkId, LinkInfo};
+pub use frame::{Frame, LinkId, Sent};
+pub use iface::Interface;
 pub use path::Path;
-pub use shm::Side;
+pub use same_host::{Segment, Side};
+pub use transport::{Caps, LinkInfo, Sink};

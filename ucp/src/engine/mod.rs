@@ -94,7 +94,7 @@ impl Engine {
         self.check()?;
         self.io.disarm();
         // The peer may have called first, and its link serves both ways.
-        self.io.answer_door(&mut self.protocols);
+        self.io.accept(&mut self.protocols);
         let link = match self.protocols.conns.usable_link(address.id()) {
             Some(link) => link,
             None => {
@@ -186,7 +186,7 @@ impl Engine {
         if self.status(peer).is_ok() {
             // Two workers that connect at once get a link each. While one lived, the receives that
             // name the other side would wait for ever.
-            self.io.answer_door(&mut self.protocols);
+            self.io.accept(&mut self.protocols);
             let conns = &self.protocols.conns;
             conns.links_to(conns[peer.0].remote()).to_vec().into_iter().for_each(|it| self.cut(it));
         }

@@ -15,8 +15,7 @@ use tagwire_ucs::{Error, ErrorKind, Result};
 use super::arena::Arena;
 use super::{CopyId, Export, GpuCopies, Imported, Pinned, allocate_near, export};
 use crate::WorkerId;
-use crate::local_peer::{LocalPeer, Locality};
-use crate::shm::{RELAY_BYTES, Segment, Side};
+use crate::same_host::{LocalPeer, Locality, RELAY_BYTES, Segment, Side};
 
 /// Large, because each round of filling and emptying it switches the card between processes twice.
 const DEVICE_AREA_BYTES: usize = 64 << 20;

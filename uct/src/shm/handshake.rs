@@ -12,9 +12,9 @@ use subtle::ConstantTimeEq;
 use tagwire_ucs::sys::socket;
 use tagwire_ucs::{Error, Result};
 
-use super::{Obstacle, Segment, memory_error};
+use super::obstacle::{Obstacle, memory_error};
 use crate::address::Secret;
-use crate::{Address, WorkerId};
+use crate::{Address, Segment, WorkerId};
 
 /// The bytes that follow the hello: one wakes a sleeper, and the other ends the link.
 pub(super) const RING: u8 = 1;
@@ -30,7 +30,7 @@ struct Hello {
 }
 
 /// How a call to a worker's socket went.
-pub(crate) enum Dialled {
+pub(super) enum Dialled {
     Connected(UnixStream),
     /// It is on this host, but its backlog is full.
     Busy,
@@ -39,16 +39,16 @@ pub(crate) enum Dialled {
 }
 
 /// How far a caller has come.
-pub(crate) enum Admission {
+pub(super) enum Admission {
     Admitted(WorkerId, Segment),
     Waiting,
-    /// It is no caller of ours.
+    /// Its hello is malformed, or lacks our secret.
     Refused,
-    /// The fault is ours, and its hello is still there.
+    /// We cannot map its memory. Its hello stays in the socket, for another try.
     Unmappable(Error),
 }
 
-pub(crate) fn listen(id: WorkerId) -> Result<UnixListener> {
+pub(super) fn listen(id: WorkerId) -> Result<UnixListener> {
     name(id)
         .and_then(|name| UnixListener::bind_addr(&name))
         // The kernel would take in callers that we could never reach.
@@ -60,8 +60,9 @@ pub(crate) fn listen(id: WorkerId) -> Result<UnixListener> {
 
 /// Calls our own `listener` and admits the call.
 ///
-/// A caller never waits for a reply, so a worker that could not take its memory must not invite it.
-pub(crate) fn rehearse(listener: &UnixListener, local: &Address) -> Result<(), Obstacle> {
+/// A caller never waits for a reply, so it could not fall back to TCP once it had sent its memory.
+/// A worker that cannot take that memory must find out first, and say so in its address.
+pub(super) fn self_test(listener: &UnixListener, local: &Address) -> Result<(), Obstacle> {
     let Dialled::Connected(ours) = dial(local.id()).map_err(Obstacle::socket)? else {
         let cause = io::Error::from(ErrorKind::ConnectionRefused);
         return Err(Obstacle::socket(Error::system("connect a Unix socket", cause)));
@@ -84,9 +85,9 @@ pub(crate) fn rehearse(listener: &UnixListener, local: &Address) -> Result<(), O
     }
 }
 
-pub(crate) fn dial(id: WorkerId) -> Result<Dialled> {
+pub(super) fn dial(id: WorkerId) -> Result<Dialled> {
     let dialled = name(id).and_then(|name| UnixStream::connect_addr(&name)).and_then(|stream| {
-        check_bell(&stream)?;
+        check_doorbell(&stream)?;
         let is_ours = credentials(&stream)?.is_some();
         Ok(if is_ours { Dialled::Connected(stream) } else { Dialled::Absent })
     });
@@ -98,18 +99,18 @@ pub(crate) fn dial(id: WorkerId) -> Result<Dialled> {
 }
 
 /// Tells a caller that we cannot take its memory.
-pub(crate) fn turn_away(stream: &UnixStream) {
+pub(super) fn turn_away(stream: &UnixStream) {
     // A full socket has said so already, and a closed one has nobody to tell.
     let _ = socket::send(stream, &[CANNOT_MAP]);
 }
 
 /// The PID at the other end as we see it, if that process runs as our user.
-pub(crate) fn peer_pid(stream: &UnixStream) -> Option<i32> {
+pub(super) fn peer_pid(stream: &UnixStream) -> Option<i32> {
     credentials(stream).ok()?
 }
 
 /// Reads a caller's hello. An error means that we are short of descriptors, and nothing was lost.
-pub(crate) fn admit(mut stream: &UnixStream, local: &Address) -> Result<Admission> {
+pub(super) fn admit(mut stream: &UnixStream, local: &Address) -> Result<Admission> {
     let judge = |error: io::Error| match error.kind() {
         ErrorKind::WouldBlock => Ok(Admission::Waiting),
         ErrorKind::ConnectionReset => Ok(Admission::Refused),
@@ -141,19 +142,19 @@ pub(crate) fn admit(mut stream: &UnixStream, local: &Address) -> Result<Admissio
 }
 
 /// A hello that is yet to be sent.
-pub(crate) struct Greeting {
+pub(super) struct Greeting {
     hello: Hello,
     memory: OwnedFd,
 }
 
 impl Greeting {
-    pub(crate) fn new(from: WorkerId, to: &Address, segment: &Segment, memory: OwnedFd) -> Self {
+    pub(super) fn new(from: WorkerId, to: &Address, segment: &Segment, memory: OwnedFd) -> Self {
         let ring_bytes = segment.ring_bytes() as u64;
         Self { hello: Hello { secret: to.secret, from: from.to_bits(), ring_bytes }, memory }
     }
 
     /// Returns false if our user has too many descriptors in flight just now.
-    pub(crate) fn try_send(&self, stream: &UnixStream) -> io::Result<bool> {
+    pub(super) fn try_send(&self, stream: &UnixStream) -> io::Result<bool> {
         match socket::send_descriptor(stream, bytemuck::bytes_of(&self.hello), self.memory.as_fd())
         {
             Err(error) if error.raw_os_error() == Some(nix::libc::ETOOMANYREFS) => Ok(false),
@@ -167,8 +168,8 @@ fn credentials(stream: &UnixStream) -> io::Result<Option<i32>> {
     Ok((credentials.uid() == nix::unistd::geteuid().as_raw()).then(|| credentials.pid()))
 }
 
-/// Fails if we may not make the calls that ring and hear the bell. No byte moves.
-fn check_bell(mut stream: &UnixStream) -> io::Result<()> {
+/// Fails if we may not make the calls that ring and hear the doorbell. No byte moves.
+fn check_doorbell(mut stream: &UnixStream) -> io::Result<()> {
     let results = [socket::send(stream, &[]), stream.read(&mut [])];
     results.into_iter().filter_map(io::Result::err).find(socket::is_refusal).map_or(Ok(()), Err)
 }

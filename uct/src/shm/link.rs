@@ -3,73 +3,48 @@
 use std::cell::Cell;
 use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use mio::net::UnixStream;
 use nix::sys::eventfd::EventFd;
 use tagwire_ucs::Result;
 use tagwire_ucs::config::Transport;
 use tagwire_ucs::sys::socket;
 
-use super::bell::Bell;
-use super::handshake::{CANNOT_MAP, Greeting, RING};
+use super::RingMemory;
+use super::doorbell::Doorbell;
+use super::handshake::{CANNOT_MAP, RING};
 use super::ring::{Reader, Writer};
-use super::{RingMemory, Segment, Side};
-use crate::link::Fault;
-use crate::local_peer::LocalPeer;
+use crate::events::{Event, Interest, LinkWatcher, Watcher};
+use crate::same_host::LocalPeer;
+use crate::transport::{Fault, Link, Received};
 use crate::zcopy::SameHostPeers;
-use crate::{Address, Caps, Frame, LinkId, LinkInfo, Sent, Sink, WorkerId};
+use crate::{Caps, Frame, LinkId, LinkInfo, Segment, Sent, Side, Sink, WorkerId};
+
+const UNMAPPED: &str = "it cannot map our shared memory, and gives the cause on its standard error";
 
 pub(crate) struct ShmLink {
     writer: Writer<RingMemory>,
     reader: Reader<RingMemory>,
     segment: Segment,
-    bell: Bell,
-    /// Until this is sent the peer cannot have the memory, so nothing counts as sent.
-    greeting: Option<Box<Greeting>>,
-    /// The position after the last frame that a flush answers for.
+    doorbell: Doorbell,
+    /// The position after the last frame that a flush waits for.
     vital_end: u64,
     wants_room: bool,
     peer: Arc<LocalPeer>,
     /// In place of a socket, on a worker's link to itself: another thread or task may be asleep.
-    own_bell: Option<EventFd>,
-    /// Why the bell could not be rung.
-    bell_error: Cell<Option<io::Error>>,
+    own_doorbell: Option<EventFd>,
+    /// Why the doorbell could not be rung.
+    doorbell_error: Cell<Option<io::Error>>,
 }
 
+/// The fast path, which the interface inlines.
 impl ShmLink {
-    pub(crate) fn new(segment: Segment) -> Self {
-        Self {
-            writer: Writer::new(segment.ring(Side::Ours)),
-            reader: Reader::new(segment.ring(Side::Theirs)),
-            peer: Arc::new(LocalPeer::new(segment.is_looped())),
-            segment,
-            bell: Bell::default(),
-            greeting: None,
-            vital_end: 0,
-            wants_room: false,
-            own_bell: None,
-            bell_error: Cell::new(None),
-        }
-    }
-
-    /// A worker's link to itself, which wakes the worker through `own_bell`.
-    pub(crate) fn looped(ring_bytes: usize, own_bell: EventFd) -> io::Result<Self> {
-        Ok(Self { own_bell: Some(own_bell), ..Self::new(Segment::looped(ring_bytes)?) })
-    }
-
-    /// A link that `from` has yet to offer to `to`.
-    pub(crate) fn calling(from: WorkerId, to: &Address, ring_bytes: usize) -> io::Result<Self> {
-        let (segment, memory) = Segment::create(ring_bytes)?;
-        let greeting = Some(Box::new(Greeting::new(from, to, &segment, memory)));
-        Ok(Self { greeting, ..Self::new(segment) })
-    }
-
     /// A frame that `is_reply` is probably awaited, and probably has none behind it.
     #[inline(always)]
-    pub(crate) fn send(&mut self, head: &[u8], frame: Frame<'_>, is_reply: bool) -> Sent {
+    pub(crate) fn write(&mut self, head: &[u8], frame: Frame<'_>, is_reply: bool) -> Sent {
         let start = self.writer.position();
-        self.wants_room = self.greeting.is_some() || !self.writer.try_write(head, frame);
+        self.wants_room = !self.writer.try_write(head, frame);
         if self.wants_room {
             return Sent::Full;
         }
@@ -82,8 +57,8 @@ impl ShmLink {
 
     /// Returns whether the frame was tiny, and has been sent.
     #[inline(always)]
-    pub(crate) fn send_tiny(&mut self, frame: Frame<'_>) -> bool {
-        let is_sent = self.greeting.is_none() && self.writer.try_write_tiny(frame);
+    pub(crate) fn write_tiny(&mut self, frame: Frame<'_>) -> bool {
+        let is_sent = self.writer.try_write_tiny(frame);
         if is_sent {
             self.after_write(frame.kind);
         }
@@ -91,7 +66,7 @@ impl ShmLink {
     }
 
     #[inline(always)]
-    pub(crate) fn expect_send(&self) {
+    pub(crate) fn expect_write(&self) {
         self.writer.expect_write();
     }
 
@@ -102,67 +77,132 @@ impl ShmLink {
 
     /// Hands over the frames that start within the next `CELLS`.
     #[inline(always)]
-    pub(crate) fn receive<const CELLS: u64>(
+    pub(crate) fn read<const CELLS: u64>(
         &mut self,
         id: LinkId,
-        sink: &mut impl Sink,
+        sink: &mut (impl Sink + ?Sized),
     ) -> Result<()> {
         self.reader.read(
             CELLS,
             #[inline(always)]
             |frame| sink.frame(id, frame),
         )?;
-        if self.bell.after_read(self.segment.ticket(Side::Theirs)) {
-            self.ring_bell();
+        if self.doorbell.after_read(self.segment.ticket(Side::Theirs)) {
+            self.ring_doorbell();
+        }
+        Ok(())
+    }
+}
+
+impl Link for ShmLink {
+    fn watch(&mut self, watcher: LinkWatcher<'_>) {
+        if let Some(socket) = self.peer.socket() {
+            watcher.take_over(socket, Interest::READABLE);
+        }
+        if let Some(doorbell) = &self.own_doorbell {
+            watcher.take_over(doorbell, Interest::READABLE);
+        }
+    }
+
+    fn send(&mut self, head: &[u8], frame: Frame<'_>) -> Sent {
+        self.write(head, frame, false)
+    }
+
+    fn receive(
+        &mut self,
+        id: LinkId,
+        _: &mut Vec<u8>,
+        sink: &mut dyn Sink,
+    ) -> Result<Received, Fault> {
+        let is_any = self.is_ready();
+        self.read::<{ u64::MAX }>(id, sink).map_err(Fault::Refused)?;
+        Ok(Received { is_any, may_have_more: true })
+    }
+
+    /// The peer rings only once for a ticket, so even with an empty ring we must arm again. Counting
+    /// the event as progress sees to that.
+    fn on_event(&mut self, _: Event) -> Result<bool, Fault> {
+        self.read_socket().map(|()| true)
+    }
+
+    fn on_shared_event(&mut self, pid: u64) -> Result<(), Fault> {
+        let is_ours = self.peer.process().is_some_and(|process| process.pid() as u64 == pid);
+        if is_ours { self.check_peer() } else { Ok(()) }
+    }
+
+    fn arm(&mut self) -> bool {
+        self.doorbell.arm(self.segment.ticket(Side::Ours), self.wants_room)
+    }
+
+    fn disarm(&mut self) {
+        self.doorbell.disarm(self.segment.ticket(Side::Ours));
+    }
+
+    fn needs_checks(&self) -> bool {
+        self.peer.process().is_some_and(|process| process.pidfd().is_none())
+    }
+
+    fn check_peer(&mut self) -> Result<(), Fault> {
+        if self.peer.has_exited() { Err(Fault::Closed) } else { Ok(()) }
+    }
+
+    fn close(&mut self, watcher: LinkWatcher<'_>) -> bool {
+        if let Some(socket) = self.peer.socket() {
+            watcher.forget(socket);
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+        self.writer.consumed() >= self.vital_end
+    }
+}
+
+impl ShmLink {
+    pub(super) fn new(segment: Segment) -> Self {
+        Self {
+            writer: Writer::new(RingMemory::new(&segment, Side::Ours)),
+            reader: Reader::new(RingMemory::new(&segment, Side::Theirs)),
+            peer: Arc::new(LocalPeer::new(segment.is_looped())),
+            segment,
+            doorbell: Doorbell::default(),
+            vital_end: 0,
+            wants_room: false,
+            own_doorbell: None,
+            doorbell_error: Cell::new(None),
+        }
+    }
+
+    /// A worker's link to itself, which wakes the worker through `doorbell`.
+    pub(super) fn looped(ring_bytes: usize, doorbell: EventFd) -> io::Result<Self> {
+        Ok(Self { own_doorbell: Some(doorbell), ..Self::new(Segment::looped(ring_bytes)?) })
+    }
+
+    /// Puts a future link's descriptor in the epoll set, while a failure can still be reported. Its
+    /// events are ignored until the link takes it over.
+    pub(super) fn reserve_watch(watcher: Watcher<'_>, descriptor: &impl AsFd) -> Result<()> {
+        watcher.watch(descriptor, 0, Interest::READABLE)
+    }
+
+    /// Empties the socket of the doorbell's bytes. Fails if the link is over.
+    pub(super) fn read_socket(&self) -> Result<(), Fault> {
+        if let Some(error) = self.doorbell_error.take() {
+            return Err(Fault::Broken(error));
+        }
+        let Some(mut socket) = self.peer.socket() else { return Ok(()) };
+        let mut bytes = [0; 256];
+        // More than the socket holds, so that a peer that never stops ringing cannot keep us here.
+        for _ in 0..4096 {
+            match socket.read(&mut bytes) {
+                Ok(0) => return Err(Fault::Closed),
+                Ok(_) if bytes[0] == CANNOT_MAP => return Err(Fault::Unreachable(UNMAPPED)),
+                Ok(_) => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) if socket::is_closed(&error) => return Err(Fault::Closed),
+                Err(error) => return Err(Fault::Broken(error)),
+            }
         }
         Ok(())
     }
 
-    /// Returns whether a second look is needed.
-    pub(crate) fn arm(&mut self) -> bool {
-        self.bell.arm(self.segment.ticket(Side::Ours), self.wants_room)
-    }
-
-    pub(crate) fn disarm(&mut self) {
-        self.bell.disarm(self.segment.ticket(Side::Ours));
-    }
-
-    /// Empties the socket of rings of the bell. Gives the reason if the link is over.
-    pub(crate) fn hang_up(&self) -> Option<Fault> {
-        if let Some(error) = self.bell_error.take() {
-            return Some(Fault::Broken(error));
-        }
-        let (mut socket, mut bytes) = (self.socket()?, [0; 256]);
-        // More than the socket holds, so that a peer that never stops ringing cannot keep us here.
-        for _ in 0..4096 {
-            match socket.read(&mut bytes) {
-                Ok(0) => return Some(Fault::Closed),
-                Ok(_) if bytes[0] == CANNOT_MAP => return Some(Fault::Unmapped),
-                Ok(_) => {}
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(error) if socket::is_closed(&error) => return Some(Fault::Closed),
-                Err(error) => return Some(Fault::Broken(error)),
-            }
-        }
-        None
-    }
-
-    /// Sends the hello if it is due. Returns whether the link is now usable.
-    pub(crate) fn greet(&mut self) -> io::Result<bool> {
-        if let Some((greeting, socket)) = self.greeting.as_ref().zip(self.socket())
-            && greeting.try_send(socket)?
-        {
-            self.greeting = None;
-        }
-        Ok(self.greeting.is_none())
-    }
-
-    /// Whether the peer has read every frame that a flush answers for.
-    pub(crate) fn was_read(&self) -> bool {
-        self.writer.consumed() >= self.vital_end
-    }
-
-    pub(crate) fn info(&self, remote: WorkerId, peers: &mut SameHostPeers) -> LinkInfo {
+    pub(super) fn info(&self, remote: WorkerId, peers: &mut SameHostPeers) -> LinkInfo {
         let caps = Caps {
             eager_limit: 8 << 10,
             max_body: self.segment.ring_bytes() / 4 - super::ring::LINE,
@@ -177,12 +217,8 @@ impl ShmLink {
         LinkInfo { remote, transport, caps, zero_copy: Ok(zero_copy), staging: Some(staging) }
     }
 
-    pub(crate) fn peer(&self) -> &LocalPeer {
+    pub(super) fn peer(&self) -> &LocalPeer {
         &self.peer
-    }
-
-    pub(crate) fn socket(&self) -> Option<&UnixStream> {
-        self.peer.socket()
     }
 
     #[inline(always)]
@@ -190,23 +226,25 @@ impl ShmLink {
         if kind < Frame::FIRST_ADVISORY {
             self.vital_end = self.writer.position();
         }
-        if self.bell.after_write(self.segment.ticket(Side::Theirs)) {
-            self.ring_bell();
+        if self.doorbell.after_write(self.segment.ticket(Side::Theirs)) {
+            self.ring_doorbell();
         }
     }
 
     #[cold]
-    fn ring_bell(&self) {
+    fn ring_doorbell(&self) {
         // A full socket already holds a ring, and a closed one reports itself.
-        if let Some(stream) = self.socket()
+        if let Some(stream) = self.peer.socket()
             && let Err(error) = socket::send(stream, &[RING])
             && !(error.kind() == ErrorKind::WouldBlock || socket::is_closed(&error))
         {
             // The peer would sleep for ever. This wakes both sides, and ends the link.
-            self.bell_error.set(Some(error));
+            self.doorbell_error.set(Some(error));
             let _ = stream.shutdown(Shutdown::Both);
         }
         // Each write is an event, so the count is never read.
-        let _ = self.own_bell.as_ref().map(|bell| bell.write(1));
+        if let Some(doorbell) = &self.own_doorbell {
+            let _ = doorbell.write(1);
+        }
     }
 }

@@ -1,8 +1,9 @@
 //! A single-writer, single-reader queue of frames in shared memory.
 //!
 //! A record fills whole cells and starts with a header word that holds its position, so the reader
-//! polls the very cache line that brings a small message. Neither side ever makes an atomic
-//! read-modify-write or a fence. The reader trusts nothing that it reads.
+//! polls the very cache line that brings a small message. That message costs one cache miss, which
+//! two of up to 16 bytes share. The reader never writes to a cell, and trusts nothing that it reads.
+//! Neither side ever makes an atomic read-modify-write or a fence.
 
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 
@@ -141,8 +142,8 @@ impl<M: Memory> Writer<M> {
         self.memory.consumed().get(Acquire).min(self.position)
     }
 
-    /// A burst of longer records is bound by taking lines back from the reader, so several are kept
-    /// on their way. For records within one line that only adds traffic.
+    /// A burst of records longer than a line is bound by taking lines back from the reader. Fetching
+    /// several ahead doubles its rate. For shorter records it would only add latency.
     #[inline(never)]
     fn fetch_ahead(&self, cells: u64) {
         let start = self.position + WRITE_AHEAD;

@@ -5,24 +5,24 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use mio::net::TcpStream;
-use mio::{Interest, Registry, Token};
 use tagwire_ucs::sys::socket;
 use tagwire_ucs::{Error, Result};
 
-use super::TcpLink;
 use super::handshake::{Challenge, Exchange, Hello, Proof, Prover, WELCOME};
-use super::silence::{self, Silence};
+use super::link::TcpLink;
+use super::liveness::{self, Liveness};
+use crate::events::{Interest, Watcher};
 use crate::{Address, WorkerId};
 
 /// How often we call again after a listener has dropped us, perhaps just as our hello came.
 const REDIALS: u8 = 3;
 const NOT_THIS_WORKER: &str = "what listens there is not this worker";
 
-pub(crate) struct Dial {
+pub(super) struct Dial {
     from: WorkerId,
     to: Address,
     timeout: Duration,
-    token: Token,
+    key: u64,
     attempts: Vec<Attempt>,
     failures: Vec<String>,
 }
@@ -30,7 +30,7 @@ pub(crate) struct Dial {
 struct Attempt {
     socket: SocketAddr,
     exchange: Exchange,
-    silence: Silence,
+    liveness: Liveness,
     redials: u8,
     hello: Hello,
     stage: Stage,
@@ -43,38 +43,36 @@ enum Stage {
 }
 
 impl Dial {
-    pub(crate) fn start(
+    pub(super) fn start(
         from: WorkerId,
         to: &Address,
         timeout: Duration,
-        registry: &Registry,
-        token: Token,
+        watcher: Watcher<'_>,
+        key: u64,
     ) -> Result<Self> {
-        let mut dial = Self {
-            from,
-            to: to.clone(),
-            timeout,
-            token,
-            attempts: Vec::new(),
-            failures: Vec::new(),
-        };
+        let mut dial =
+            Self { from, to: to.clone(), timeout, key, attempts: Vec::new(), failures: Vec::new() };
         for &socket in to.sockets() {
-            dial.call(socket, REDIALS, registry)?;
+            dial.call(socket, REDIALS, watcher)?;
         }
         Ok(dial)
     }
 
     /// Goes as far as it can. Gives the link once the peer has welcomed us.
-    pub(crate) fn advance(&mut self, registry: &Registry) -> Result<Option<TcpLink>> {
-        // A listener drops a caller that is slow to speak, as we are while our user computes. That
-        // uses up no redial, but for calls made within this one, whose hello we send at once.
+    pub(super) fn advance(&mut self, watcher: Watcher<'_>) -> Result<Option<TcpLink>> {
+        // A listener drops a caller that sends no hello in time, as happens while our user computes.
+        // That is no sign of a wrong listener, so each attempt that was waiting may call again for free.
         let mut free_redials = self.attempts.len();
         let mut index = 0;
         while index < self.attempts.len() {
             // Only one attempt may give our proof, or the peer would see two links.
             let may_prove = !self.has_proved();
             match self.attempts[index].advance(&self.to, self.timeout, may_prove) {
-                Ok(true) => return Ok(Some(self.attempts.swap_remove(index).exchange.into_link())),
+                Ok(true) => {
+                    return Ok(Some(
+                        self.attempts.swap_remove(index).exchange.into_link(self.timeout),
+                    ));
+                }
                 Ok(false) => index += 1,
                 Err(error) => {
                     let Attempt { socket, mut redials, stage, .. } =
@@ -84,7 +82,7 @@ impl Dial {
                         (free_redials, redials) = (free_redials - 1, redials + 1);
                     }
                     match redials.checked_sub(1) {
-                        Some(redials) if was_dropped => self.call(socket, redials, registry)?,
+                        Some(redials) if was_dropped => self.call(socket, redials, watcher)?,
                         _ if was_dropped => {
                             self.failures.push(format!("{socket}: {NOT_THIS_WORKER}"))
                         }
@@ -94,31 +92,40 @@ impl Dial {
                 }
             }
         }
-        if self.attempts.is_empty() {
-            let message =
-                format!("cannot reach worker {}: {}", self.to.id(), self.failures.join("; "));
-            return Err(Error::new(tagwire_ucs::ErrorKind::Unreachable, message));
+        self.check().map(|()| None)
+    }
+
+    /// Fails if every attempt has.
+    pub(super) fn check(&self) -> Result<()> {
+        if !self.attempts.is_empty() {
+            return Ok(());
         }
-        Ok(None)
+        let message = format!("cannot reach worker {}: {}", self.to.id(), self.failures.join("; "));
+        Err(Error::new(tagwire_ucs::ErrorKind::Unreachable, message))
+    }
+
+    pub(super) fn remote(&self) -> WorkerId {
+        self.to.id()
     }
 
     /// Whether the peer may already have made a link of this call.
-    pub(crate) fn has_proved(&self) -> bool {
+    pub(super) fn has_proved(&self) -> bool {
         self.attempts.iter().any(|attempt| matches!(attempt.stage, Stage::Proved))
     }
 
     /// Fails only for a shortage of our own.
-    fn call(&mut self, socket: SocketAddr, redials: u8, registry: &Registry) -> Result<()> {
-        let connected = TcpStream::connect(socket).and_then(|mut stream| {
-            registry.register(&mut stream, self.token, Interest::READABLE | Interest::WRITABLE)?;
+    fn call(&mut self, socket: SocketAddr, redials: u8, watcher: Watcher<'_>) -> Result<()> {
+        let connected = TcpStream::connect(socket).map_err(|error| Error::system("connect", error));
+        let watched = connected.and_then(|stream| {
+            watcher.watch(&stream, self.key, Interest::READABLE | Interest::WRITABLE)?;
             Ok(Exchange::new(stream))
         });
-        match connected.map_err(|error| Error::system("connect", error)) {
+        match watched {
             Ok(mut exchange) => self.attempts.push(Attempt {
                 hello: Hello::new(self.from, &self.to, exchange.keep_alive(self.timeout))?,
                 socket,
                 exchange,
-                silence: Silence::new(),
+                liveness: Liveness::new(),
                 redials,
                 stage: Stage::Connecting,
             }),
@@ -132,7 +139,7 @@ impl Dial {
 impl Attempt {
     /// Returns whether we have been welcomed.
     fn advance(&mut self, to: &Address, timeout: Duration, may_prove: bool) -> io::Result<bool> {
-        let silent = || io::Error::other(silence::explain(timeout));
+        let silent = || liveness::timed_out(timeout);
         let hello = self.hello;
         if let Stage::Connecting = self.stage {
             // This finds a call that has failed or was dropped. No worker speaks first.
@@ -141,13 +148,17 @@ impl Attempt {
             }
             match self.exchange.send(&hello) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    return if self.silence.is_long(timeout) { Err(silent()) } else { Ok(false) };
+                    return if self.liveness.is_overdue(timeout) {
+                        Err(silent())
+                    } else {
+                        Ok(false)
+                    };
                 }
                 sent => sent?,
             }
             self.stage = Stage::Greeted;
         }
-        if self.exchange.is_probed() && self.silence.outlasts(&self.exchange.stream, timeout) {
+        if self.exchange.is_probed() && self.liveness.is_silent(&self.exchange.stream, timeout) {
             return Err(silent());
         }
         if let Stage::Greeted = self.stage

@@ -12,7 +12,7 @@ pub const HEADER: usize = 12;
 /// The longest body of any frame but a bulk one. It bounds what a peer can make us buffer.
 pub const MAX_BODY: usize = 65 << 10;
 /// The longest body of a bulk frame that we send.
-pub(crate) const MAX_BULK: usize = 512 << 10;
+pub(super) const MAX_BULK: usize = 512 << 10;
 
 /// The header of a frame whose body is `length` bytes.
 #[inline]

@@ -18,7 +18,7 @@ use subtle::ConstantTimeEq;
 use tagwire_ucs::Result;
 use tagwire_ucs::sys::socket;
 
-use super::TcpLink;
+use super::link::TcpLink;
 use crate::address::Secret;
 use crate::{Address, WIRE_VERSION, WorkerId, random};
 
@@ -160,9 +160,9 @@ impl Exchange {
         self.is_probed
     }
 
-    pub(super) fn into_link(self) -> TcpLink {
+    pub(super) fn into_link(self, timeout: Duration) -> TcpLink {
         // Without this, small messages are only slower.
         let _ = self.stream.set_nodelay(true);
-        TcpLink::new(self.stream, self.is_probed)
+        TcpLink::new(self.stream, self.is_probed, timeout)
     }
 }

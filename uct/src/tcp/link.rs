@@ -5,16 +5,18 @@ use std::net::Shutdown;
 use std::time::Duration;
 
 use mio::net::TcpStream;
+use tagwire_ucs::config::Transport;
 use tagwire_ucs::memory::Span;
 use tagwire_ucs::sys::socket;
 
-use super::framing::{Deframer, HEADER, header};
-use super::silence::Silence;
-use crate::link::Fault;
-use crate::{Frame, LinkId, Sent, Sink};
+use super::framing::{Deframer, HEADER, MAX_BODY, MAX_BULK, header};
+use super::liveness::{self, Liveness};
+use crate::events::{Event, Interest, LinkWatcher};
+use crate::transport::{Fault, Link, Received};
+use crate::{Caps, Frame, LinkId, LinkInfo, Sent, Sink, WorkerId};
 
 /// The size of the buffer, one for all of a worker's links, that frames are read into.
-pub(crate) const READ_BYTES: usize = 256 << 10;
+const READ_BYTES: usize = 256 << 10;
 
 /// How many sends after a progress call go out at once. The rest of a burst shares one write.
 const PROMPT_SENDS: u8 = 2;
@@ -23,14 +25,15 @@ const GATHER_BYTES: usize = 128 << 10;
 /// From this size a body is written from, or read into, its own buffer.
 const DIRECT_BYTES: usize = 32 << 10;
 
-/// Such a body starts this far into a write, after a frame that only fills the gap, and reads start
-/// on such a boundary. Some processors' kernels copy several times slower between offsets that differ.
+/// Such a body starts at a multiple of this within a write, after a filler frame, and reads start at
+/// such an address. On Zen 3 the kernel copies at a third of its speed between offsets that differ
+/// slightly.
 const ALIGNMENT: usize = 64;
-/// The kind of that frame. Its word is zero, or how much of the stream its sender has read.
+/// The kind of a filler frame. Its word is zero, or how much of the stream its sender has read.
 const FILLER: u8 = 0;
 
-pub(crate) struct TcpLink {
-    pub(crate) stream: TcpStream,
+pub(super) struct TcpLink {
+    stream: TcpStream,
     deframer: Deframer,
     /// Bytes taken from the layer above and not yet written.
     gathered: Vec<u8>,
@@ -38,22 +41,22 @@ pub(crate) struct TcpLink {
     read: u64,
     /// How much the peer says that it has read.
     peer_read: u64,
-    /// The stream position after the last frame that a flush answers for.
+    /// The stream position after the last frame that a flush waits for.
     vital_end: u64,
     prompt_sends: u8,
-    pub(crate) may_read: bool,
-    pub(crate) may_write: bool,
+    may_write: bool,
     /// The kernel has seen the stream's end, so a short read does not mean that we have caught up.
-    pub(crate) is_closing: bool,
+    is_closing: bool,
     expects_bulk: bool,
     /// Absent without keep-alive probes, when a live peer may be silent.
-    silence: Option<Silence>,
+    liveness: Option<Liveness>,
+    timeout: Duration,
     /// Why we cannot write, if that is not the peer's doing.
     write_error: Option<io::Error>,
 }
 
 impl TcpLink {
-    pub(super) fn new(stream: TcpStream, is_probed: bool) -> Self {
+    pub(super) fn new(stream: TcpStream, is_probed: bool, timeout: Duration) -> Self {
         Self {
             stream,
             deframer: Deframer::default(),
@@ -63,16 +66,35 @@ impl TcpLink {
             peer_read: 0,
             vital_end: 0,
             prompt_sends: PROMPT_SENDS,
-            may_read: true,
             may_write: true,
             is_closing: false,
             expects_bulk: false,
-            silence: is_probed.then(Silence::new),
+            liveness: is_probed.then(Liveness::new),
+            timeout,
             write_error: None,
         }
     }
 
-    pub(crate) fn send(&mut self, head: &[u8], frame: Frame<'_>) -> Sent {
+    pub(super) fn info(remote: WorkerId) -> LinkInfo {
+        let caps = Caps {
+            eager_limit: 64 << 10,
+            max_body: MAX_BODY,
+            max_bulk: MAX_BULK,
+            defers_sends: true,
+            overlaps_copies: false,
+            sees_reads: false,
+        };
+        let zero_copy = Err("the link is TCP");
+        LinkInfo { remote, transport: Transport::Tcp, caps, zero_copy, staging: None }
+    }
+}
+
+impl Link for TcpLink {
+    fn watch(&mut self, watcher: LinkWatcher<'_>) {
+        watcher.take_over(&self.stream, Interest::READABLE | Interest::WRITABLE);
+    }
+
+    fn send(&mut self, head: &[u8], frame: Frame<'_>) -> Sent {
         let is_direct = frame.body.len() >= DIRECT_BYTES;
         if !self.may_write && (is_direct || self.gathered.len() >= GATHER_BYTES) {
             return Sent::Full;
@@ -101,8 +123,7 @@ impl TcpLink {
         if self.written == end { Sent::Done } else { Sent::Gathered(end) }
     }
 
-    /// Ends a burst. Returns whether everything is written.
-    pub(crate) fn flush(&mut self) -> bool {
+    fn flush(&mut self) -> bool {
         self.prompt_sends = PROMPT_SENDS;
         if !self.gathered.is_empty() {
             self.write(Span::EMPTY);
@@ -110,13 +131,15 @@ impl TcpLink {
         self.gathered.is_empty()
     }
 
-    /// Reads once. Returns whether anything came.
-    pub(crate) fn receive(
+    fn receive(
         &mut self,
         id: LinkId,
-        scratch: &mut [u8],
-        sink: &mut impl Sink,
-    ) -> Result<bool, Fault> {
+        scratch: &mut Vec<u8>,
+        sink: &mut dyn Sink,
+    ) -> Result<Received, Fault> {
+        if scratch.len() < READ_BYTES {
+            *scratch = vec![0; READ_BYTES];
+        }
         let bulk = self.deframer.bulk();
         let window = bulk.and_then(|(word, owed)| Some((word, sink.window(id, word)?.take(owed))));
         let (wanted, read) = match window.filter(|(_, window)| window.len() >= DIRECT_BYTES / 8) {
@@ -129,8 +152,8 @@ impl TcpLink {
             }
             None => {
                 // One bulk frame is usually followed by another, whose body should not pass through here.
-                let scratch =
-                    scratch.split_at_mut(scratch.as_ptr().addr().wrapping_neg() % ALIGNMENT).1;
+                let start = scratch.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+                let scratch = &mut scratch[start..];
                 let wanted =
                     if std::mem::take(&mut self.expects_bulk) { 256 } else { scratch.len() };
                 let read = self.caught_up((&self.stream).read(&mut scratch[..wanted]))?;
@@ -147,38 +170,54 @@ impl TcpLink {
             }
         };
         self.read += read as u64;
-        self.may_read = read == wanted || (self.is_closing && read > 0);
-        Ok(read > 0)
+        let may_have_more = read == wanted || (self.is_closing && read > 0);
+        Ok(Received { is_any: read > 0, may_have_more })
     }
 
-    pub(crate) fn written(&self) -> u64 {
+    fn on_event(&mut self, event: Event) -> Result<bool, Fault> {
+        self.is_closing |= event.is_closing;
+        Ok(event.is_writable && !std::mem::replace(&mut self.may_write, true))
+    }
+
+    fn written(&self) -> u64 {
         self.written
     }
 
-    pub(crate) fn vital_end(&self) -> u64 {
+    fn mark(&self) -> u64 {
         self.vital_end
     }
 
-    /// Whether the peer's kernel has the stream up to `position`.
-    pub(crate) fn is_acknowledged(&self, position: u64) -> bool {
-        self.peer_read >= position
+    fn is_delivered_until(&self, mark: u64) -> bool {
+        self.peer_read >= mark
             || socket::unacknowledged(&self.stream)
-                .is_ok_and(|pending| self.written.saturating_sub(pending) >= position)
+                .is_ok_and(|pending| self.written.saturating_sub(pending) >= mark)
     }
 
-    /// Ends the connection. Our last word says how much we have read, for a peer whose kernel cannot
-    /// tell it what has arrived, and which can no longer ask us.
-    pub(crate) fn close(&self) {
+    fn needs_checks(&self) -> bool {
+        self.liveness.is_some()
+    }
+
+    fn check_peer(&mut self) -> Result<(), Fault> {
+        if self.liveness.as_mut().is_some_and(|it| it.is_silent(&self.stream, self.timeout)) {
+            return Err(Fault::Broken(liveness::timed_out(self.timeout)));
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, watcher: LinkWatcher<'_>) -> bool {
+        let was_delivered = self.is_delivered_until(self.vital_end);
+        watcher.forget(&self.stream);
+        // Say how much we have read. The peer's kernel may be unable to tell it what has arrived, and
+        // it can no longer ask us.
         if self.gathered.is_empty() {
             let _ = socket::send(&self.stream, &header(FILLER, self.read, 0));
         }
         let _ = self.stream.shutdown(Shutdown::Both);
+        was_delivered
     }
+}
 
-    pub(crate) fn is_silent(&mut self, timeout: Duration) -> bool {
-        self.silence.as_mut().is_some_and(|silence| silence.outlasts(&self.stream, timeout))
-    }
-
+impl TcpLink {
     /// Writes what is gathered and then `body`, and gathers what does not fit.
     fn write(&mut self, body: Span<'_>) {
         let result = match (self.may_write, body.is_empty()) {

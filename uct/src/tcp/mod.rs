@@ -2,14 +2,12 @@
 
 mod dial;
 pub mod framing;
-mod guest;
 mod handshake;
+mod incoming;
 mod link;
-mod listen;
-pub(crate) mod silence;
+mod listener;
+mod liveness;
+mod transport;
 
-pub(crate) use dial::Dial;
-pub(crate) use guest::Guest;
-pub(crate) use link::{READ_BYTES, TcpLink};
-pub(crate) use listen::listen;
-pub use listen::local_addresses;
+pub use listener::local_addresses;
+pub(crate) use transport::TcpTransport;

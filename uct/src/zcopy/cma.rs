@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use tagwire_ucs::memory::Region;
 
 use super::Role;
-use crate::local_peer::LocalPeer;
+use crate::same_host::LocalPeer;
 
 /// For this long after the peer was seen alive, its PID is taken to be its own: no process exits,
 /// is reaped and has a successor so soon. An `exec` shows only once it closes the socket, which is

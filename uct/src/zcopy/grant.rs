@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use slab::Slab;
 use tagwire_ucs::memory::cache;
 
-use crate::shm::{GRANT_SLOTS, Segment, Side};
+use crate::same_host::{GRANT_SLOTS, Segment, Side};
 
 /// From the low end of the word: units claimed by the receiver (16 bits) and by the sender (16),
 /// whether each is copying (1 and 1), whether the grant is revoked (1), and its generation (29).

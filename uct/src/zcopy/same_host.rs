@@ -18,8 +18,7 @@ use super::local::{self, Shown};
 use super::sharing::{Share, Traffic};
 use super::{Event, Exposure, Key, Locator, Role, ZeroCopy};
 use crate::gpu_copy::{CopyId, GpuCopies, Imported, Staging};
-use crate::local_peer::{LocalPeer, Locality};
-use crate::shm::Segment;
+use crate::same_host::{LocalPeer, Locality, Segment};
 use crate::{Path, WorkerId};
 
 /// How many bytes the CPU copies in one poll, so that the worker's links are not left unread.

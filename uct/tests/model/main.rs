@@ -2,7 +2,7 @@
 //!
 //! Each property is also run with one ordering weakened, and must then fail.
 
-mod bell;
+mod doorbell;
 mod memory;
 mod ring;
 

@@ -2,10 +2,10 @@
 
 mod common;
 mod crowds;
-mod doors;
 mod ends;
 mod floods;
 mod guest;
+mod listeners;
 mod mock_peer;
 mod namespaces;
 mod parsers;
@@ -18,7 +18,7 @@ fn main() {
     tagwire_tests::run(
         [
             crowds::cases(),
-            doors::cases(),
+            listeners::cases(),
             ends::cases(),
             floods::cases(),
             guest::cases(),

@@ -52,7 +52,7 @@ pub fn local_addresses(devices: &[String]) -> Result<Vec<(String, IpAddr)>> {
 }
 
 /// Fails if not one of the addresses can be listened on.
-pub(crate) fn listen(devices: &[String]) -> Result<Vec<(TcpListener, SocketAddr)>> {
+pub(super) fn listen(devices: &[String]) -> Result<Vec<(TcpListener, SocketAddr)>> {
     let (mut listeners, mut failure) = (Vec::new(), None);
     for (_, ip) in local_addresses(devices)? {
         match listen_on(ip).map_err(|error| Error::system("listen on TCP", error)) {

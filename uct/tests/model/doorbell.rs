@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use loom::sync::atomic::fence;
 use loom::thread;
-use tagwire_uct::shm::bell::Bell;
+use tagwire_uct::shm::doorbell::Doorbell;
 use tagwire_uct::shm::ring::Word;
 
 use crate::assert_breaks;
@@ -62,7 +62,7 @@ fn the_sleeper_needs_its_fence() {
 fn each_ticket_is_rung_for_once() {
     loom::model(|| {
         let (ticket, mut sleeper, mut waker) =
-            (Shared::default(), Bell::default(), Bell::default());
+            (Shared::default(), Doorbell::default(), Doorbell::default());
         for _ in 0..2 {
             assert!(!waker.after_write(&ticket));
             assert!(sleeper.arm(&ticket, false) && !sleeper.arm(&ticket, false));
@@ -102,12 +102,13 @@ fn race(
         if cover == Cover::WakersFence {
             fence(SeqCst);
         }
-        let mut bell = Bell::default();
-        let rings = if wants_room { bell.after_read(&theirs) } else { bell.after_write(&theirs) };
+        let mut doorbell = Doorbell::default();
+        let rings =
+            if wants_room { doorbell.after_read(&theirs) } else { doorbell.after_write(&theirs) };
         (rings, theirs.1.load(Relaxed) != 0)
     });
 
-    let looks_again = Bell::default().arm(&*ticket, wants_room) && cover == Cover::SecondLook;
+    let looks_again = Doorbell::default().arm(&*ticket, wants_room) && cover == Cover::SecondLook;
     if sleeper_fences {
         fence(SeqCst);
     }

@@ -6,36 +6,35 @@ use std::time::{Duration, Instant};
 use bytemuck::Zeroable;
 use mio::net::TcpStream;
 
-use super::TcpLink;
 use super::handshake::{Challenge, Exchange, Hello, MAGIC, Proof, Prover, WELCOME};
+use super::link::TcpLink;
 use crate::{Address, WorkerId, random};
 
 /// A caller that has not yet proved itself.
-pub(crate) struct Guest {
+pub(super) struct Incoming {
     exchange: Exchange,
-    pub(crate) arrived: Instant,
-    /// Whether its caller may have given it up for a call of ours.
-    pub(crate) may_be_abandoned: bool,
+    arrived: Instant,
+    may_be_abandoned: bool,
     /// Who it says it is, and the proof that it owes us.
     expected: Option<(WorkerId, Proof)>,
     /// The nonce of its hello, if that was signed with our secret.
-    ticket: Option<[u8; 16]>,
+    signed_nonce: Option<[u8; 16]>,
 }
 
-impl Guest {
-    pub(crate) fn new(stream: TcpStream) -> Self {
+impl Incoming {
+    pub(super) fn new(stream: TcpStream) -> Self {
         Self {
             exchange: Exchange::new(stream),
             arrived: Instant::now(),
             may_be_abandoned: false,
             expected: None,
-            ticket: None,
+            signed_nonce: None,
         }
     }
 
     /// Goes as far as it can, but no further than the challenge unless `may_welcome`. Gives the
     /// caller's identity once it has been welcomed.
-    pub(crate) fn advance(
+    pub(super) fn advance(
         &mut self,
         local: &Address,
         timeout: Duration,
@@ -55,7 +54,7 @@ impl Guest {
                 proof: Proof::zeroed(),
             };
             challenge.proof = Proof::new(&local.secret, Prover::Listener, &hello, &challenge);
-            self.ticket = hello.is_signed_by(&local.secret).then_some(hello.nonce);
+            self.signed_nonce = hello.is_signed_by(&local.secret).then_some(hello.nonce);
             self.exchange.send(&challenge)?;
             self.expected =
                 Some((remote, Proof::new(&local.secret, Prover::Caller, &hello, &challenge)));
@@ -75,25 +74,39 @@ impl Guest {
 
     /// Whether it has yet to show that it has our address. One that has may be computing, and is
     /// never dropped.
-    pub(crate) fn is_stranger(&self) -> bool {
-        self.ticket.is_none()
+    pub(super) fn is_stranger(&self) -> bool {
+        self.signed_nonce.is_none()
     }
 
     /// Whether both sent one signed hello, which a real caller never does.
-    pub(crate) fn repeats(&self, other: &Self) -> bool {
-        self.ticket.is_some() && self.ticket == other.ticket
+    pub(super) fn repeats(&self, other: &Self) -> bool {
+        self.signed_nonce.is_some() && self.signed_nonce == other.signed_nonce
+    }
+
+    pub(super) fn arrived(&self) -> Instant {
+        self.arrived
+    }
+
+    /// Notes that a call of ours to the same worker has ended since this one came.
+    pub(super) fn note_crossed(&mut self) {
+        self.may_be_abandoned = true;
+    }
+
+    /// Whether its caller may have given it up in favour of that call.
+    pub(super) fn may_be_abandoned(&self) -> bool {
+        self.may_be_abandoned
     }
 
     /// Who it says it is.
-    pub(crate) fn name(&self) -> Option<WorkerId> {
+    pub(super) fn name(&self) -> Option<WorkerId> {
         self.expected.map(|(remote, _)| remote)
     }
 
-    pub(crate) fn stream(&mut self) -> &mut TcpStream {
-        &mut self.exchange.stream
+    pub(super) fn stream(&self) -> &TcpStream {
+        &self.exchange.stream
     }
 
-    pub(crate) fn into_link(self) -> TcpLink {
-        self.exchange.into_link()
+    pub(super) fn into_link(self, timeout: Duration) -> TcpLink {
+        self.exchange.into_link(timeout)
     }
 }

@@ -14,13 +14,11 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
-use tagwire_ucs::memory::{MemoryType, Region, Span, cache};
+use tagwire_ucs::memory::{MemoryType, Region};
 use tagwire_ucs::sys::Mapping;
-
-use super::ring::{CELL, LINE, Memory, Word, body_offset};
 
 /// How many buffers one side of a link can have exposed.
 pub(crate) const GRANT_SLOTS: usize = 4096;
@@ -29,8 +27,8 @@ pub(crate) const RELAY_BYTES: usize = 4 << 20;
 
 /// The largest page size in use: parts that a GPU driver may pin start on a multiple of it.
 const PAGE: usize = 64 << 10;
-/// Two lines, since processors fetch them in pairs.
-const APART: usize = 2 * LINE;
+/// Two cache lines, since processors fetch them in pairs.
+const APART: usize = 128;
 const GRANTS: usize = PAGE;
 const RINGS: usize = GRANTS + 2 * GRANT_SLOTS * 8;
 const _: () = assert!(RINGS.is_multiple_of(PAGE) && RELAY_BYTES.is_multiple_of(PAGE));
@@ -73,15 +71,11 @@ impl Segment {
         Ok(Self::new(Mapping::private(length(ring_bytes)?)?, ring_bytes, 0, 0))
     }
 
-    /// The ring that `side` writes.
-    pub fn ring(&self, side: Side) -> RingMemory {
+    /// The start of the ring that `side` writes, and the word that says how far it has been read. Both
+    /// are aligned, and valid while any clone of this segment lives.
+    pub(crate) fn ring(&self, side: Side) -> (*mut u8, *mut u64) {
         let side = self.index(side);
-        RingMemory {
-            start: self.at(RINGS + side * self.ring_bytes),
-            control: self.at(side * 2 * APART),
-            cells: (self.ring_bytes / CELL) as u64,
-            _mapping: self.mapping.clone(),
-        }
+        (self.at(RINGS + side * self.ring_bytes), self.at(side * 2 * APART).cast())
     }
 
     /// The word in which `side` asks to be woken.
@@ -156,93 +150,4 @@ fn length(ring_bytes: usize) -> io::Result<usize> {
         return Err(io::ErrorKind::InvalidData.into());
     }
     Ok(RINGS + 2 * ring_bytes)
-}
-
-/// One ring of a [`Segment`].
-pub struct RingMemory {
-    start: *mut u8,
-    control: *mut u8,
-    cells: u64,
-    _mapping: Arc<Mapping>,
-}
-
-// SAFETY: the pointers are into the mapping, which goes with them.
-unsafe impl Send for RingMemory {}
-
-impl RingMemory {
-    /// The word and the body of a record.
-    #[inline(always)]
-    fn record(&self, cell: u64, length: usize) -> (*mut u64, Region) {
-        let start = (cell & (self.cells - 1)) as usize * CELL;
-        let body = start + body_offset(cell, length);
-        assert!(
-            length <= CELL - (body - start).min(CELL)
-                || body.saturating_add(length) <= self.cells as usize * CELL
-        );
-        // SAFETY: it has just been checked to lie in the ring, and callers use it while they borrow `self`.
-        (self.start.wrapping_add(start + 8).cast(), unsafe {
-            Region::new(self.start.add(body), length, MemoryType::Host)
-        })
-    }
-}
-
-impl Memory for RingMemory {
-    type Word = AtomicU64;
-
-    #[inline(always)]
-    fn cells(&self) -> u64 {
-        self.cells
-    }
-
-    #[inline(always)]
-    fn header(&self, cell: u64) -> &AtomicU64 {
-        // SAFETY: the mask keeps the aligned word inside the ring.
-        unsafe {
-            AtomicU64::from_ptr(self.start.add((cell & (self.cells - 1)) as usize * CELL).cast())
-        }
-    }
-
-    #[inline(always)]
-    fn consumed(&self) -> &AtomicU64 {
-        // SAFETY: the aligned word lies in the mapping, and is only used atomically.
-        unsafe { AtomicU64::from_ptr(self.control.cast()) }
-    }
-
-    #[inline(always)]
-    fn will_write(&self, cell: u64) {
-        cache::prefetch_to_write(self.header(cell).as_ptr().cast());
-    }
-
-    #[inline(always)]
-    fn has_written(&self, cell: u64) {
-        cache::hand_over(self.header(cell).as_ptr().cast());
-    }
-
-    #[inline(always)]
-    fn write(&self, cell: u64, word: u64, head: &[u8], body: Span<'_>) {
-        let (place, target) = self.record(cell, head.len() + body.len());
-        Span::new(head).copy_to_host(target);
-        body.copy_to_host(target.skip(head.len()));
-        // SAFETY: the word is aligned and lies in the record's first cell.
-        unsafe { place.write(word) };
-    }
-
-    #[inline(always)]
-    fn read(&self, cell: u64, length: usize) -> (u64, Span<'_>) {
-        let (place, body) = self.record(cell, length);
-        // SAFETY: as in `write`.
-        (unsafe { place.read_volatile() }, Span::of(body).unwrap_or(Span::EMPTY))
-    }
-}
-
-impl Word for AtomicU64 {
-    #[inline(always)]
-    fn get(&self, order: Ordering) -> u64 {
-        self.load(order)
-    }
-
-    #[inline(always)]
-    fn set(&self, value: u64, order: Ordering) {
-        self.store(value, order);
-    }
 }

@@ -1,18 +1,14 @@
 //! Deciding when to wake a sleeping peer.
 //!
 //! A side that is about to sleep posts a new ticket, and the other side rings once for each ticket
-//! that it sees. The writer makes no fence between its record and its look at the ticket, because
-//! that would cost more than the message. So the two can cross, within the moment that a store
-//! takes to leave its core. The sleeper covers that moment by looking at its rings once more,
-//! [`SECOND_LOOK`] after it posted.
+//! that it sees. The writer makes no fence between its record and its look at the ticket: a fence
+//! would wait for the record's cache miss, and so cap the message rate. The two can therefore miss
+//! each other, within the moment that a store takes to leave its core. The sleeper covers that by
+//! reading its rings once more, [`SECOND_LOOK`](crate::transport::SECOND_LOOK) after it posted.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use super::ring::Word;
-
-/// How long after posting a ticket a sleeper looks again.
-pub const SECOND_LOOK: Duration = Duration::from_millis(1);
 
 const AWAKE: u64 = 0;
 /// Set in a ticket whose holder also waits for room to write.
@@ -20,13 +16,13 @@ const WANTS_ROOM: u64 = 1;
 
 /// One side's memory of the tickets that it has posted and answered.
 #[derive(Default)]
-pub struct Bell {
+pub struct Doorbell {
     issued: u64,
     posted: u64,
     answered: u64,
 }
 
-impl Bell {
+impl Doorbell {
     /// Asks to be woken. Returns whether that took a new ticket, which needs a second look.
     pub fn arm(&mut self, ours: &impl Word, wants_room: bool) -> bool {
         if self.posted != AWAKE && (self.posted & WANTS_ROOM != 0 || !wants_room) {

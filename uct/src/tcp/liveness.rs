@@ -1,41 +1,44 @@
-//! Telling a lost link from a peer that only computes, whose kernel still trades keep-alive probes.
+//! Telling a lost link from a peer that is only busy.
+//!
+//! A link is lost when no segment at all arrives. The peer's kernel sends keep-alive probes while its
+//! process computes or is stopped, even with its window full.
 
+use std::io;
 use std::time::{Duration, Instant};
 
 use mio::net::TcpStream;
 use tagwire_ucs::sys::socket;
 
-/// How many times in each time-out a connection is checked.
-pub(crate) const CHECKS: u32 = 16;
+use crate::transport::CHECKS_PER_TIMEOUT;
 
 /// The count of a connection's arrived segments, and when it last changed.
-pub(super) struct Silence {
+pub(super) struct Liveness {
     segments: Option<u32>,
     since: Instant,
 }
 
-impl Silence {
+impl Liveness {
     pub(super) fn new() -> Self {
         Self { segments: None, since: Instant::now() }
     }
 
     /// Whether nothing at all will have come for `timeout` by the next check.
-    pub(super) fn outlasts(&mut self, stream: &TcpStream, timeout: Duration) -> bool {
+    pub(super) fn is_silent(&mut self, stream: &TcpStream, timeout: Duration) -> bool {
         let segments = socket::segments_received(stream);
         if segments.is_some() && segments != self.segments {
             *self = Self { segments, since: Instant::now() };
         }
         // Silence is seen up to one check late, and judged up to one check later.
-        segments.is_some() && self.is_long(timeout)
+        segments.is_some() && self.is_overdue(timeout)
     }
 
     /// The same, for a connection on which nothing has come yet.
-    pub(super) fn is_long(&self, timeout: Duration) -> bool {
-        self.since.elapsed() >= timeout - 2 * timeout / CHECKS
+    pub(super) fn is_overdue(&self, timeout: Duration) -> bool {
+        self.since.elapsed() >= timeout - 2 * timeout / CHECKS_PER_TIMEOUT
     }
 }
 
 /// Why a silent peer counts as lost.
-pub(crate) fn explain(timeout: Duration) -> String {
-    format!("its host was silent for {timeout:?} (TAGWIRE_LINK_TIMEOUT)")
+pub(super) fn timed_out(timeout: Duration) -> io::Error {
+    io::Error::other(format!("its host was silent for {timeout:?} (TAGWIRE_LINK_TIMEOUT)"))
 }

@@ -1,0 +1,176 @@
+//! Making shared-memory links: to this worker itself, and to and from the others on its host.
+
+use std::time::Duration;
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use tagwire_ucs::config::{self, Config, Transports};
+use tagwire_ucs::sys::socket;
+use tagwire_ucs::{Error, ErrorKind, Result, warn};
+
+use super::dial::Dial;
+use super::listener::Listener;
+use super::obstacle::{Obstacle, memory_error};
+use super::processes::Processes;
+use super::{ShmLink, ring_bytes};
+use crate::address::Shm;
+use crate::listening::is_shortage;
+use crate::transport::{Connect, Context, Decline, Fault, Timers, Transport};
+use crate::zcopy::SameHostPeers;
+use crate::{Address, LinkId, WorkerId};
+
+pub(crate) struct ShmTransport {
+    allowed: Transports,
+    timeout: Duration,
+    listener: Listener,
+    /// Our own links whose hello has not been sent, oldest first.
+    dials: Vec<(LinkId, Dial)>,
+    processes: Processes,
+    peers: SameHostPeers,
+}
+
+impl ShmTransport {
+    pub(crate) fn new(config: &Config, local: WorkerId) -> Self {
+        Self {
+            allowed: config.transports,
+            timeout: config.link_timeout,
+            listener: Listener::default(),
+            dials: Vec::new(),
+            processes: Processes::default(),
+            peers: SameHostPeers::new(local, config.transports),
+        }
+    }
+
+    fn connect_to_self(&mut self, cx: &mut Context<'_>) -> Result<Connect> {
+        let doorbell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
+            .map_err(|error| Error::system("make an eventfd", error))?;
+        ShmLink::reserve_watch(cx.watcher(), &doorbell)?;
+        let link = ShmLink::looped(ring_bytes(0), doorbell)
+            .map_err(|error| memory_error("map a ring", error))?;
+        Ok(Connect::Open(link.info(cx.address().id(), &mut self.peers), Box::new(link)))
+    }
+
+    /// Gives nothing if the peer's socket is not on this host, or shows another user.
+    fn connect_to_other(
+        &mut self,
+        cx: &mut Context<'_>,
+        id: LinkId,
+        to: &Address,
+        links: usize,
+    ) -> Result<Option<Connect>, Obstacle> {
+        let Some(mut dial) = Dial::start(cx, &mut self.processes, to, ring_bytes(links))? else {
+            return Ok(None);
+        };
+        // Older links first, so that the peer reads its links in the order of their making.
+        self.retry(cx);
+        let advanced = dial.advance(cx.watcher(), &mut self.processes);
+        let info = dial.link().info(to.id(), &mut self.peers);
+        match advanced {
+            Ok(true) => return Ok(Some(Connect::Open(info, Box::new(dial.into_link())))),
+            Ok(false) => self.dials.push((id, dial)),
+            Err(Fault::Broken(error)) if socket::is_refusal(&error) => {
+                dial.close(cx.watcher());
+                return Err(Obstacle::passing(Error::system("send a descriptor", error)));
+            }
+            Err(fault) => {
+                dial.close(cx.watcher());
+                cx.failed(id, fault);
+            }
+        }
+        Ok(Some(Connect::Opening(info)))
+    }
+}
+
+impl Transport for ShmTransport {
+    fn listen(&mut self, cx: &mut Context<'_>) -> Result<()> {
+        if !self.allowed.contains(config::Transport::Shm) {
+            return Ok(());
+        }
+        let has_fallback = !cx.address().sockets().is_empty();
+        match Listener::bind(cx.address(), has_fallback) {
+            Ok(socket) => self.listener.start(cx, socket),
+            Err(Obstacle { error, .. }) if is_shortage(&error) => Err(error),
+            Err(obstacle) => {
+                if !has_fallback {
+                    warn(format_args!("no peer can call this worker: {}", obstacle.error));
+                }
+                self.listener.give_up(cx, &obstacle);
+                Ok(())
+            }
+        }
+    }
+
+    fn stop_listening(&mut self) {
+        self.listener.stop();
+    }
+
+    fn connect(
+        &mut self,
+        cx: &mut Context<'_>,
+        id: LinkId,
+        to: &Address,
+        links: usize,
+    ) -> Result<Connect> {
+        let (mut error, mut detour) = (None, None);
+        if self.allowed.contains(config::Transport::Loopback) && to.id() == cx.address().id() {
+            match self.connect_to_self(cx) {
+                Ok(connect) => return Ok(connect),
+                Err(failure) => error = Some(failure),
+            }
+        }
+        let reason = match to.shm {
+            _ if !self.allowed.contains(config::Transport::Shm) => "shared memory is off",
+            Shm::Off => "shared memory is off",
+            Shm::Refused => {
+                detour = self.detour().or(Some(Obstacle::AT_PEER));
+                "its system refuses it shared memory"
+            }
+            Shm::On => {
+                match self.connect_to_other(cx, id, to, links) {
+                    Ok(Some(connect)) => return Ok(connect),
+                    Ok(None) => {}
+                    Err(it) if it.error.kind() == ErrorKind::PeerLost => return Err(it.error),
+                    Err(it) => (error, detour) = (Some(it.error), Some(it.detour)),
+                }
+                "it is not running on this host as this user"
+            }
+        };
+        Ok(Connect::Declined(Decline { reason, error, detour }))
+    }
+
+    fn accept(&mut self, cx: &mut Context<'_>) -> Result<()> {
+        self.listener.accept(cx, self.timeout, |cx, remote, segment, socket| {
+            // The memfd has just been closed, which leaves a descriptor for the pidfd.
+            let process = self.processes.behind(cx.watcher(), &socket).unwrap_or(None);
+            let link = ShmLink::new(segment);
+            link.peer().attach(socket, process);
+            cx.accepted(link.info(remote, &mut self.peers), Box::new(link));
+        })
+    }
+
+    fn cancel(&mut self, cx: &mut Context<'_>, id: LinkId) {
+        for (_, dial) in self.dials.extract_if(.., |(other, _)| *other == id) {
+            dial.close(cx.watcher());
+        }
+    }
+
+    fn timers(&self) -> Timers {
+        Timers { retry: !self.dials.is_empty(), check_handshakes: false }
+    }
+
+    fn retry(&mut self, cx: &mut Context<'_>) {
+        for (id, mut dial) in std::mem::take(&mut self.dials) {
+            match dial.advance(cx.watcher(), &mut self.processes) {
+                Ok(true) => cx.opened(id, Box::new(dial.into_link())),
+                Ok(false) => self.dials.push((id, dial)),
+                Err(fault) => {
+                    dial.close(cx.watcher());
+                    cx.failed(id, fault);
+                }
+            }
+        }
+    }
+
+    fn detour(&self) -> Option<&'static str> {
+        self.listener.detour()
+    }
+}
