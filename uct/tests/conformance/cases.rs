@@ -7,11 +7,12 @@ use tagwire_uct::{Frame, Sent};
 
 use crate::pair::{POISON, Pair};
 
-type Cases = &'static [(&'static str, fn(Pair))];
+pub(crate) type Cases = &'static [(&'static str, fn(Pair))];
 
 macro_rules! named {
     ($($case:ident),* $(,)?) => { &[$((stringify!($case), $case)),*] };
 }
+pub(crate) use named;
 
 pub(crate) const EVERYWHERE: Cases = named![
     frames_of_every_size_come_whole_and_in_order,
@@ -106,7 +107,8 @@ fn the_listener_learns_who_called_and_can_answer(mut pair: Pair) {
     assert_eq!((info.remote, info.transport), (pair.caller().io.address().id(), pair.transport));
     assert_eq!(info.staging.is_some(), pair.info.staging.is_some());
     let answer = Frame { kind: 2, word: 7, body: Span::new(b"lo") };
-    assert_eq!(pair.listener().io.send(link, b"hel", answer), Sent::Done);
+    let sent = pair.listener().io.send(link, b"hel", answer);
+    pair.assert_prompt(sent);
     pair.until(|pair| !pair.caller().log.frames.is_empty());
     assert_eq!(pair.caller().log.frames, [(2, 7, b"hello".to_vec())]);
 }
@@ -134,7 +136,8 @@ fn a_sleeper_is_woken_by_a_frame_and_by_the_end(mut pair: Pair) {
     for number in 1..4 {
         pair.listener().fall_asleep();
         pair.caller().progress();
-        assert_eq!(pair.try_send(2, number, &[], b""), Sent::Done);
+        let sent = pair.try_send(2, number, &[], b"");
+        pair.assert_prompt(sent);
         pair.listener().assert_woken();
         assert!(pair.listener().progress());
         assert_eq!(pair.listener().log.frames.len() as u64, number + 1);
@@ -198,7 +201,7 @@ fn assert_last_is(pair: &mut Pair, last: u64) {
     assert_eq!(pair.listener().log.frames.len() as u64, last + 1);
 }
 
-fn bytes(seed: u64, length: usize) -> Vec<u8> {
+pub(crate) fn bytes(seed: u64, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
     bytes

@@ -1,7 +1,9 @@
-//! What every transport must do, run on each: `self`, shared memory, and TCP over IPv4 and IPv6.
+//! What every transport must do, run on each: `self`, shared memory, TCP over IPv4 and IPv6, and the
+//! test double whose sends and copies complete later.
 
 mod cases;
 mod pair;
+mod zero_copy;
 
 use std::net::{Ipv6Addr, TcpListener};
 
@@ -16,9 +18,11 @@ fn main() {
         ("shm", Carrier::Shm),
         ("tcp_ipv4", Carrier::Ipv4),
         ("tcp_ipv6", Carrier::Ipv6),
+        ("double", Carrier::Double),
     ] {
         let between_two = if carrier == Carrier::Itself { &[] } else { cases::BETWEEN_TWO };
-        for &(name, case) in cases::EVERYWHERE.iter().chain(between_two) {
+        let zero_copy = if carrier.has_zero_copy() { zero_copy::CASES } else { &[] };
+        for &(name, case) in [cases::EVERYWHERE, between_two, zero_copy].into_iter().flatten() {
             let trial = Trial::test(format!("{group}::{name}"), move || {
                 case(Pair::new(carrier));
                 Ok(())

@@ -1,11 +1,10 @@
 //! The two ends of a link in one thread, each with a record of what it was handed.
 
-use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
+use tagwire_transport_double::Network;
 use tagwire_ucs::config::{Config, Transport};
 use tagwire_ucs::memory::{MemoryType, Region, Span};
-use tagwire_ucs::sys::wait_readable;
 use tagwire_ucs::{Error, Result};
 use tagwire_uct::{Address, Frame, Interface, LinkId, LinkInfo, Sent, Sink};
 
@@ -20,11 +19,20 @@ pub(crate) enum Carrier {
     Shm,
     Ipv4,
     Ipv6,
+    Double,
+}
+
+impl Carrier {
+    pub(crate) fn has_zero_copy(self) -> bool {
+        !matches!(self, Self::Ipv4 | Self::Ipv6)
+    }
 }
 
 /// A caller and a listener. A worker that calls itself is both.
 pub(crate) struct Pair {
     ends: Vec<End>,
+    carrier: Carrier,
+    started: Instant,
     pub(crate) transport: Transport,
     pub(crate) address: Address,
     pub(crate) link: LinkId,
@@ -56,11 +64,14 @@ impl Pair {
             .and(config.set("TAGWIRE_LINK_TIMEOUT", "24h"))
             .unwrap();
         let count = if carrier == Carrier::Itself { 1 } else { 2 };
-        let end = |_| End { io: Interface::new(&config).unwrap(), log: Log::default() };
+        let network = (carrier == Carrier::Double).then(|| Network::new(1));
+        let io =
+            || network.as_ref().map_or_else(|| Interface::new(&config), |it| it.interface(&config));
+        let end = |_| End { io: io().unwrap(), log: Log::default() };
         let mut ends: Vec<_> = (0..count).map(end).collect();
         let whole = ends[count - 1].io.address().clone();
         let (transport, address) = match carrier {
-            Carrier::Itself => (Transport::Loopback, whole),
+            Carrier::Itself | Carrier::Double => (Transport::Loopback, whole),
             Carrier::Shm => (Transport::Shm, whole),
             Carrier::Ipv4 | Carrier::Ipv6 => {
                 let socket =
@@ -69,7 +80,8 @@ impl Pair {
             }
         };
         let (link, info) = ends[0].io.connect(&address).unwrap();
-        Self { ends, transport, address, link, info }
+        assert_eq!(info.zero_copy.is_ok(), carrier.has_zero_copy());
+        Self { ends, carrier, started: Instant::now(), transport, address, link, info }
     }
 
     pub(crate) fn caller(&mut self) -> &mut End {
@@ -98,10 +110,23 @@ impl Pair {
 
     /// Makes progress on both ends until `is_done`.
     pub(crate) fn until(&mut self, mut is_done: impl FnMut(&mut Self) -> bool) {
-        let started = Instant::now();
         while !is_done(self) {
-            self.ends.iter_mut().for_each(|end| _ = end.progress());
-            assert!(started.elapsed() < WATCHDOG, "it hangs");
+            self.step();
+        }
+    }
+
+    /// Makes progress on both ends once.
+    pub(crate) fn step(&mut self) {
+        self.ends.iter_mut().for_each(|end| _ = end.progress());
+        assert!(self.started.elapsed() < WATCHDOG, "it hangs");
+    }
+
+    /// A lone frame leaves at once, except on the double, where none ever does.
+    #[track_caller]
+    pub(crate) fn assert_prompt(&self, sent: Sent) {
+        match self.carrier {
+            Carrier::Double => assert!(matches!(sent, Sent::Gathered(_)), "{sent:?}"),
+            _ => assert_eq!(sent, Sent::Done),
         }
     }
 }
@@ -126,9 +151,9 @@ impl End {
     }
 
     fn is_woken_within(&self, limit: Duration) -> bool {
-        let started = Instant::now();
-        wait_readable(&[self.io.as_fd()], Some(limit));
-        started.elapsed() < limit
+        let started = self.io.now();
+        self.io.sleep(limit);
+        self.io.now() - started < limit
     }
 }
 
