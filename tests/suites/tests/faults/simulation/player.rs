@@ -7,7 +7,8 @@ use std::os::fd::AsFd;
 use fastrand::Rng;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tagwire::engine::{
-    Buffer, ClaimId, EndpointId, Engine, Event, Flush, SendMode, Started, Token, Withdrawal,
+    Buffer, ClaimId, EndpointId, Engine, Event, Flush, SendMode, Started, Statistics, Token,
+    Withdrawal,
 };
 use tagwire::{Address, AtomicOp, Context, Match, MemoryType, RemoteKey, Window};
 use tagwire_tests::{assert_same, pattern};
@@ -35,14 +36,16 @@ pub(super) struct Player {
     is_asleep: bool,
     /// Whether a receive has been refused because nothing more can come, by lane.
     is_exhausted: [bool; ACTIVE as usize],
+    /// How its operations have ended since this was last taken.
+    endings: Vec<String>,
 }
 
 impl Player {
-    pub(super) fn new(context: &Context, mut random: Rng) -> Self {
+    pub(super) fn new(context: &Context, engine: Engine, mut random: Rng) -> Self {
         let window = Window::new(context, MemoryType::Host, WINDOW_BYTES).unwrap();
         window.write(8, &pattern(0, LONGEST)).unwrap();
         Self {
-            engine: Engine::new(context).unwrap(),
+            engine,
             window,
             to_start: random.usize(1..120),
             random,
@@ -52,6 +55,7 @@ impl Player {
             next_put: PUTS,
             is_asleep: false,
             is_exhausted: Default::default(),
+            endings: Vec::new(),
         }
     }
 
@@ -63,16 +67,28 @@ impl Player {
         self.other = Some((address, key));
     }
 
+    pub(super) fn take_endings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.endings)
+    }
+
+    pub(super) fn statistics(&self) -> Statistics {
+        self.engine.statistics()
+    }
+
     pub(super) fn is_connected(&self) -> bool {
         self.peer.is_some()
     }
 
     pub(super) fn release(&mut self) {
-        self.peer.take().into_iter().for_each(|peer| self.engine.release(peer));
+        if let Some(peer) = self.peer.take() {
+            self.engine.release(peer);
+        }
     }
 
     pub(super) fn abort(&mut self) {
-        self.engine.peers().into_iter().for_each(|peer| self.engine.abort(peer));
+        for peer in self.engine.peers() {
+            self.engine.abort(peer);
+        }
     }
 
     pub(super) fn step(&mut self) {
@@ -247,7 +263,10 @@ impl Player {
     ) {
         let (mut operation, buffer) = Operation::new(kind, bytes, &mut self.random);
         match call(&mut self.engine, buffer, self.operations.len()) {
-            Started::Done(outcome) => operation.end(outcome),
+            Started::Done(outcome) => {
+                self.endings.push(format!("at once: {outcome:?}"));
+                operation.end(outcome)
+            }
             Started::Pending(handle) => operation.handle = handle,
         }
         self.operations.push(operation);
@@ -256,7 +275,10 @@ impl Player {
     fn take_events(&mut self) {
         while let Some(event) = self.engine.next_event() {
             match event {
-                Event::Done(token, outcome) => self.operations[token].end(outcome),
+                Event::Done(token, outcome) => {
+                    self.endings.push(format!("operation {token}: {outcome:?}"));
+                    self.operations[token].end(outcome)
+                }
                 Event::Arrived(arrival) => {
                     assert_eq!(arrival.header, header(arrival.id.into()));
                     self.receive_claimed(arrival.claim, ACTIVE, arrival.envelope.length);

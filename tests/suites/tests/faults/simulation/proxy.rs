@@ -17,7 +17,7 @@ const HELD_BYTES: usize = 32 << 10;
 
 pub(super) struct Proxy {
     /// Each listener, and where its callers are put through to.
-    doors: Vec<(Socket, SocketAddr)>,
+    listeners: Vec<(Socket, SocketAddr)>,
     pipes: Vec<Pipe>,
     /// How many more bytes it passes on before it dies.
     life: usize,
@@ -35,16 +35,16 @@ struct Pipe {
 
 impl Proxy {
     pub(super) fn new(life: usize) -> Self {
-        Self { doors: Vec::new(), pipes: Vec::new(), life }
+        Self { listeners: Vec::new(), pipes: Vec::new(), life }
     }
 
     /// The address by which `target` is reached through this proxy.
     pub(super) fn front(&mut self, target: &Address) -> Address {
-        let door = narrow_socket();
-        door.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
-        door.listen(16).and(door.set_nonblocking(true)).unwrap();
-        let front = door.local_addr().unwrap().as_socket().unwrap();
-        self.doors.push((door, *target.sockets().iter().find(|it| it.is_ipv4()).unwrap()));
+        let listener = narrow_socket();
+        listener.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
+        listener.listen(16).and(listener.set_nonblocking(true)).unwrap();
+        let front = listener.local_addr().unwrap().as_socket().unwrap();
+        self.listeners.push((listener, *target.sockets().iter().find(|it| it.is_ipv4()).unwrap()));
         target.via(&[front]).unwrap()
     }
 
@@ -53,8 +53,8 @@ impl Proxy {
     }
 
     pub(super) fn step(&mut self, random: &mut Rng) {
-        for (door, target) in &self.doors {
-            let Ok((caller, _)) = door.accept() else { continue };
+        for (listener, target) in &self.listeners {
+            let Ok((caller, _)) = listener.accept() else { continue };
             let callee = narrow_socket();
             callee.connect(&(*target).into()).unwrap();
             self.pipes.extend([Pipe::new(&caller, &callee), Pipe::new(&callee, &caller)]);
