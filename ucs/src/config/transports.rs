@@ -6,36 +6,39 @@ use std::str::FromStr;
 use super::values::{list, parse_name};
 use crate::{Error, Result};
 
-/// A way to move bytes that a setting can turn off.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Transport {
-    /// From a worker to itself, and plain copies between the workers of one process.
-    Loopback,
-    /// Rings in memory shared between the processes of one host.
-    Shm,
-    /// Direct copies between the host memory of two processes that share a ring.
-    Cma,
-    /// TCP over IPv4 or IPv6.
-    Tcp,
-    /// Direct copies between the GPU memory of two processes that share a ring.
-    GpuIpc,
+/// Declares [`Transport`], so that each name is written once.
+macro_rules! transports {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+        /// A way to move bytes that a setting can turn off.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Transport {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl Transport {
+            /// Every transport.
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$variant),*];
+
+            /// The name in `TAGWIRE_TLS`.
+            pub fn name(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
+        }
+    };
 }
 
-impl Transport {
-    /// Every transport.
-    pub const ALL: [Self; 5] = [Self::Loopback, Self::Shm, Self::Cma, Self::Tcp, Self::GpuIpc];
-
-    /// The name in `TAGWIRE_TLS`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Loopback => "self",
-            Self::Shm => "shm",
-            Self::Cma => "cma",
-            Self::Tcp => "tcp",
-            Self::GpuIpc => "gpu-ipc",
-        }
-    }
+transports! {
+    /// From a worker to itself, and plain copies between the workers of one process.
+    Loopback = "self",
+    /// Rings in memory shared between the processes of one host.
+    Shm = "shm",
+    /// Direct copies between the host memory of two processes that share a ring.
+    Cma = "cma",
+    /// TCP over IPv4 or IPv6.
+    Tcp = "tcp",
+    /// Direct copies between the GPU memory of two processes that share a ring.
+    GpuIpc = "gpu-ipc",
 }
 
 impl fmt::Display for Transport {
