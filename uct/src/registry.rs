@@ -22,6 +22,7 @@ pub(crate) fn transports(config: &Config, local: WorkerId) -> Vec<Box<dyn Transp
 pub(crate) type InlineLink = shm::ShmLink;
 
 /// A link of any transport. It dereferences to its [`Link`].
+#[expect(clippy::large_enum_variant, reason = "a box would add a load to every small message")]
 pub(crate) enum AnyLink {
     Shm(InlineLink),
     Other(Box<dyn Link>),

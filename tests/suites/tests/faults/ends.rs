@@ -168,7 +168,9 @@ fn sends_that_arrived_succeed_though_the_peer_has_gone(rank: &Rank) {
     let sends: Vec<_> =
         (0..10).map(|tag| peer.isend(tag as u64, pattern(tag, length(tag)))).collect();
     assert!(rank.join(1).success());
-    sends.into_iter().for_each(|send| drop(send.wait().unwrap()));
+    for send in sends {
+        drop(send.wait().unwrap());
+    }
     peer.close().unwrap();
 }
 

@@ -58,7 +58,9 @@ fn signal_dispositions_stay_as_they_were(rank: &Rank) {
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
     let before = dispositions();
     let (_worker, peer) = rank.pair();
-    [8, LARGE].into_iter().for_each(|length| exchange(&peer, 1, length));
+    for length in [8, LARGE] {
+        exchange(&peer, 1, length);
+    }
     if rank.index() == 0 {
         assert!(rank.join(1).success());
         while peer.send(1, &[0u8; 1000]).is_ok() {}

@@ -172,7 +172,9 @@ fn assert_lost(rank: &Rank, wait: impl FnOnce() -> tagwire::Error) {
 
 fn assert_reaches(peer: &Endpoint, transport: Transport, path: Path) {
     assert_eq!(peer.route("", MemoryType::Host).unwrap().transport, transport);
-    [8, 8 * LARGE].into_iter().for_each(|length| exchange(peer, 1, length));
+    for length in [8, 8 * LARGE] {
+        exchange(peer, 1, length);
+    }
     assert_eq!(peer.worker().statistics().received(path), 1);
 }
 

@@ -60,7 +60,9 @@ fn messages_keep_their_order_across_links(_: &Rank) {
                 }
             }
         }
-        sends.into_iter().for_each(|send| drop(finish(&[first, second], send).unwrap()));
+        for send in sends {
+            drop(finish(&[first, second], send).unwrap());
+        }
         for (receiver, count) in [second, first].into_iter().zip(counts) {
             let next = || finish(&[first, second], receiver.irecv(Match::ANY, vec![0u64])).unwrap();
             (0..count).for_each(|number| assert_eq!(next(), [number]));
@@ -95,7 +97,9 @@ fn replies_keep_their_order_across_links(_: &Rank) {
                 }
             }
         }
-        sends.into_iter().for_each(|send| _ = finish(&[first, second], send).unwrap());
+        for send in sends {
+            finish(&[first, second], send).unwrap();
+        }
         for (index, worker) in both.iter().enumerate() {
             for number in received[index]..sent[index] {
                 drive(&[first, second], || worker.try_probe(Match::ANY).unwrap().is_some());
@@ -171,7 +175,9 @@ fn a_reply_does_not_overtake_a_message(_: &Rank) {
 
     let sends: Vec<_> =
         (0..6).map(|number| [&to_client, &reply][number % 2].isend(2, vec![number])).collect();
-    sends.into_iter().for_each(|send| drop(finish(&[client, server], send).unwrap()));
+    for send in sends {
+        drop(finish(&[client, server], send).unwrap());
+    }
     for number in 0..6 {
         assert_eq!(finish(&[client, server], client.irecv(2, vec![0usize])).unwrap(), [number]);
     }
