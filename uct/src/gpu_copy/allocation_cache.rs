@@ -50,7 +50,7 @@ impl AllocationCache {
         }
     }
 
-    /// As [`import`], with no lock if it is in the same allocation as the last.
+    /// As [`import()`], with no lock if it is in the same allocation as the last.
     #[inline]
     pub(super) fn theirs(
         &mut self,
