@@ -31,6 +31,7 @@
 //! | Run a handler at the peer | [`Worker::on_message`] |
 //! | Read and write a peer's memory | [`Window`] |
 //! | Learn which path a message takes | [`Endpoint::route`], [`Worker::statistics`] |
+//! | Learn why a program hangs | [`Worker::report`] |
 
 // No protocol code may use `unsafe`.
 #[forbid(unsafe_code)]
@@ -52,6 +53,8 @@ mod matcher;
 #[doc(hidden)]
 pub mod progress;
 #[forbid(unsafe_code)]
+pub mod report;
+#[forbid(unsafe_code)]
 mod rma;
 #[forbid(unsafe_code)]
 mod rndv;
@@ -66,6 +69,8 @@ pub use bytemuck::{self, Pod};
 #[doc(inline)]
 pub use engine::{Envelope, RemoteKey, Statistics};
 pub use matcher::Match;
+#[doc(inline)]
+pub use report::Report;
 pub use rndv::Route;
 pub use tagwire_ucs::config::{self, Config, Transport};
 pub use tagwire_ucs::gpu::Fence;
@@ -75,6 +80,8 @@ pub use tagwire_ucs::sys::ptracer::allow_descendants_of;
 pub use tagwire_ucs::{Error, ErrorKind, Result, cudarc};
 pub use tagwire_uct::{Address, Path, WorkerId};
 pub use wire::AtomicOp;
+#[doc(hidden)]
+pub use worker::LongWait;
 pub use worker::{
     ActiveMessage, AtomicWord, Claimed, Context, Done, Endpoint, Failed, Local, Mode, Pack,
     Pending, Request, Scope, Shared, SharedWorker, Unpack, Window, Worker,

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use tagwire_uct::WorkerId;
 
-use super::{Completion, Envelope, Event, Outcome, Token};
+use super::{Arrival, Completion, Envelope, Event, Outcome, Token};
 
 #[derive(Default)]
 pub(crate) struct Events {
@@ -96,6 +96,14 @@ impl Events {
             Event::Done(_, outcome) => Some(outcome),
             _ => None,
         }
+    }
+
+    /// The active messages among the events.
+    pub(crate) fn arrivals(&self) -> impl Iterator<Item = &Arrival> {
+        self.others.iter().filter_map(|event| match event {
+            Event::Arrived(arrival) => Some(&**arrival),
+            _ => None,
+        })
     }
 
     #[inline(always)]

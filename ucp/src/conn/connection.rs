@@ -12,6 +12,7 @@ use super::ledger::Ledger;
 use super::send_queue::{DeferredCompletion, Queued, SendQueue};
 use super::{Booking, Flush, Lane};
 use crate::completion::{Completion, EndpointId, Event, Events, Outcome, Token};
+use crate::report::{Backlog, Peer};
 use crate::wire::Control;
 
 /// The state of one link that all protocols share. Whoever changes it has had it
@@ -134,6 +135,18 @@ impl Connection {
     pub(crate) fn has_output(&self) -> bool {
         let has_news = self.failure.as_ref().is_some_and(|failure| !failure.is_settled);
         !self.queue.is_empty() || !self.flushes.is_empty() || has_news
+    }
+
+    /// What waits for the link to drain, if anything does.
+    pub(crate) fn backlog(&self) -> Option<Backlog> {
+        let (unwritten, flushes) = (self.queue.deferred(), self.flushes.len());
+        let (peer, transport) = (Peer::Worker(self.remote), self.transport);
+        (unwritten + flushes > 0).then_some(Backlog { peer, transport, unwritten, flushes })
+    }
+
+    /// Whether the peer has to receive some of our messages before it hears of any more.
+    pub(crate) fn is_at_header_limit(&self) -> bool {
+        self.ledger.is_at_limit()
     }
 
     /// Ends it. `is_news` if our user did not ask for that, and should be told. `has_lost` if the

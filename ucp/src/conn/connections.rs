@@ -13,6 +13,7 @@ use super::send_queue::Queued;
 use super::{ByLink, Connection, Lane, Statistics};
 use crate::completion::{EndpointId, Events};
 use crate::datatype::Buffer;
+use crate::report::Sequence;
 use crate::wire::{self, Body, Label};
 
 /// The connections, by link.
@@ -32,7 +33,8 @@ pub(crate) struct Connections {
     failed: usize,
     pool: Pool,
     statistics: Statistics,
-    serial: u32,
+    /// How many operations have been numbered. Their ids have its low half.
+    serial: u64,
     /// Where the head of a frame is put together.
     scratch: Vec<u8>,
     local: WorkerId,
@@ -118,8 +120,19 @@ impl Connections {
     /// A number for a new operation's id.
     #[inline]
     pub(crate) fn next_serial(&mut self) -> u32 {
-        self.serial = self.serial.checked_add(1).unwrap_or(1);
+        self.serial += if self.serial as u32 == u32::MAX { 2 } else { 1 };
+        self.serial as u32
+    }
+
+    /// The whole serial number of the latest operation.
+    pub(crate) fn latest_serial(&self) -> u64 {
         self.serial
+    }
+
+    /// Where the operation `id` comes among those of all links.
+    pub(crate) fn sequence_of(&self, id: u64) -> Sequence {
+        let later = (self.serial as u32).wrapping_sub((id >> 32) as u32);
+        Sequence::Operation(self.serial - u64::from(later))
     }
 
     /// Adds a new link. It `is_ours` if we made it.

@@ -53,6 +53,10 @@ impl Flushes {
         self.accessing.is_empty() && self.departing.is_empty() && self.closing == 0
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.accessing.len() + self.departing.len() + self.closes.len()
+    }
+
     #[inline]
     pub(super) fn is_closing(&self) -> bool {
         self.closing > 0

@@ -91,6 +91,11 @@ impl SendQueue {
         !self.unwritten.is_empty()
     }
 
+    /// How many completions wait for a frame to leave.
+    pub(super) fn deferred(&self) -> usize {
+        self.unwritten.len() + self.control.iter().filter(|(_, it)| it.is_some()).count()
+    }
+
     /// How many frames the peer's own frames have made us queue.
     #[inline]
     pub(super) fn answers(&self) -> usize {

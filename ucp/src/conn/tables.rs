@@ -110,6 +110,10 @@ impl<T> Operations<T> {
         Some(self.slots.remove(slot(id)).1)
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
+        self.slots.iter().map(|(_, (id, value))| (*id, value))
+    }
+
     pub(crate) fn ids(&self) -> Vec<u64> {
         self.slots.iter().map(|(_, (id, _))| *id).collect()
     }

@@ -11,6 +11,9 @@ mod fast_path;
 mod progress;
 mod protocols;
 
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
 use tagwire_ucs::config::Transport;
 use tagwire_ucs::memory::MemoryType;
 use tagwire_ucs::sys::fork::Origin;
@@ -29,6 +32,7 @@ use crate::conn::{Connection, Connections, Kind, Lane};
 pub use crate::conn::{Flush, Statistics};
 pub use crate::datatype::Buffer;
 use crate::matcher::Match;
+use crate::report::{Call, Dialect, Report, Survey, Timeline, Wait};
 pub use crate::rma::{Registration, RemoteKey};
 pub use crate::rndv::SendMode;
 use crate::rndv::{Outgoing, Route};
@@ -46,7 +50,13 @@ pub struct Engine {
     origin: Origin,
     stall: Stall,
     is_shut_down: bool,
+    timeline: Timeline,
+    dialect: Option<Arc<dyn Dialect>>,
+    hang_after: Option<Duration>,
 }
+
+/// How much each link had been given at some moment.
+pub(crate) struct Marks(Vec<(LinkId, u64)>);
 
 /// The worker.
 impl Engine {
@@ -58,7 +68,16 @@ impl Engine {
     /// Makes a worker on the transports of `io`.
     pub fn with_interface(domain: &impl AsRef<Domain>, io: Interface) -> Self {
         let protocols = Protocols::new(io.address().id(), domain.as_ref());
-        Self { protocols, io, origin: Origin::here(), stall: Stall::default(), is_shut_down: false }
+        Self {
+            protocols,
+            io,
+            origin: Origin::here(),
+            stall: Stall::default(),
+            is_shut_down: false,
+            timeline: Timeline::new(),
+            dialect: None,
+            hang_after: domain.as_ref().config().hang_after,
+        }
     }
 
     /// How peers reach this worker.
@@ -82,6 +101,67 @@ impl Engine {
     pub fn warm_up(&mut self, near: &Buffer) -> Result<()> {
         self.check()?;
         self.protocols.rndv.warm_up(near)
+    }
+}
+
+/// Explaining a hang.
+impl Engine {
+    /// What this worker holds that is not finished.
+    pub fn report(&mut self) -> Report {
+        let worker = self.address().id();
+        self.survey(None).report(worker)
+    }
+
+    /// Notes that all operations so far began before now, which is how reports know their ages.
+    /// Call it wherever a few nanoseconds do not count. It reads the clock only if there are new ones.
+    pub fn note_time(&mut self) {
+        self.timeline.note(self.protocols.counters(), Instant::now);
+    }
+
+    /// A report from the viewpoint of a blocking call.
+    pub(crate) fn describe_wait(&mut self, call: &Call) -> Wait {
+        let worker = self.address().id();
+        self.survey(Some(call)).wait(worker, call)
+    }
+
+    /// How long a blocking call waits before it counts as a possible hang, if it ever does.
+    pub(crate) fn hang_after(&self) -> Option<Duration> {
+        self.hang_after
+    }
+
+    pub(crate) fn set_dialect(&mut self, dialect: Arc<dyn Dialect>) {
+        self.dialect = Some(dialect);
+    }
+
+    pub(crate) fn dialect(&self) -> Option<Arc<dyn Dialect>> {
+        self.dialect.clone()
+    }
+
+    /// How many tagged messages have ever come before their receives.
+    pub(crate) fn unexpected_so_far(&self) -> u64 {
+        self.protocols.counters().unexpected
+    }
+
+    pub(crate) fn marks(&self) -> Marks {
+        Marks(self.peers().into_iter().map(|EndpointId(link)| (link, self.io.mark(link))).collect())
+    }
+
+    /// Whether all before `marks` is with the peers' hosts, on the links that still work.
+    pub(crate) fn is_delivered_until(&mut self, Marks(marks): &Marks) -> bool {
+        self.note_activity();
+        marks.iter().all(|&(link, mark)| {
+            // Another link may have taken the number, and been given less.
+            self.status(EndpointId(link)).is_err()
+                || self.protocols.conns[link]
+                    .is_delivered_until(&self.io, mark.min(self.io.mark(link)))
+        })
+    }
+
+    fn survey<'a>(&'a mut self, call: Option<&'a Call>) -> Survey<'a> {
+        self.note_time();
+        let mut survey = Survey::new(&self.timeline, self.dialect.as_deref(), call);
+        self.protocols.survey(&mut survey);
+        survey
     }
 }
 

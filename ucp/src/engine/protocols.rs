@@ -10,6 +10,7 @@ use super::Domain;
 use crate::completion::Events;
 use crate::conn::{ByLink, Connections, Kind, Lane, Wait, Winding};
 use crate::inbox::Inbox;
+use crate::report::{Counters, Survey};
 use crate::rma::{Initiator, Regions};
 use crate::rndv::Rendezvous;
 use crate::tag::Tags;
@@ -143,6 +144,27 @@ impl Protocols {
     pub(super) fn wait(&self) -> Option<Wait> {
         let wait_of = |&link: &LinkId| self.conns.get(link)?.wait().max(self.rndv.wait(link));
         self.conns.dirty().iter().filter_map(wait_of).max()
+    }
+
+    /// How far the sequence numbers of all that a report lists have come.
+    pub(super) fn counters(&self) -> Counters {
+        let (posted, unexpected) = self.tags.latest();
+        Counters { posted, unexpected, operations: self.conns.latest_serial() }
+    }
+
+    /// Has each protocol add what it holds.
+    pub(super) fn survey(&self, survey: &mut Survey<'_>) {
+        for arrival in self.events.arrivals() {
+            survey.overhear(arrival);
+        }
+        self.tags.survey(survey);
+        for conn in self.conns.iter() {
+            self.rndv.survey(&self.conns, conn.link(), survey);
+            self.initiators[conn.link()].survey(&self.conns, survey);
+            if let Some(backlog) = conn.backlog() {
+                survey.add_backlog(backlog);
+            }
+        }
     }
 
     /// Frees the descriptors and memory of a link that has ended, and its records if our user can no

@@ -89,6 +89,16 @@ impl<R: Copy> Posted<R> {
         slots.into_iter().map(|slot| self.remove(slot)).collect()
     }
 
+    /// The sequence number of the latest receive that was added.
+    pub(crate) fn latest(&self) -> u64 {
+        self.queue.latest()
+    }
+
+    /// How many there are, and each with its sequence number, oldest first.
+    pub(crate) fn entries(&self) -> (usize, impl Iterator<Item = (u64, Match, R)>) {
+        (self.queue.len(), self.queue.iter().map(|(_, it)| (it.sequence, it.key, it.value)))
+    }
+
     /// Takes the oldest receive that accepts a message out of the index, but not out of the queue.
     #[inline(never)]
     fn take_from_index(&mut self, tag: u64, sender: WorkerId) -> Option<u32> {
@@ -192,6 +202,16 @@ impl<M: Copy> Unexpected<M> {
         self.queue.get(slot as u32).filter(|entry| entry.sequence == sequence)?;
         self.unindex(slot as u32, 0);
         Some(self.queue.remove(slot as u32))
+    }
+
+    /// The sequence number of the latest message that was added.
+    pub(crate) fn latest(&self) -> u64 {
+        self.queue.latest()
+    }
+
+    /// How many there are, and each with its sequence number, oldest first.
+    pub(crate) fn entries(&self) -> (usize, impl Iterator<Item = (u64, Stamp, M)>) {
+        (self.queue.len(), self.queue.iter().map(|(_, it)| (it.sequence, it.key, it.value)))
     }
 
     /// Takes the oldest message that a pattern accepts out of every index, but not out of the queue.

@@ -43,6 +43,10 @@ impl Match {
         self.sender
     }
 
+    pub(crate) fn tag_and_mask(self) -> (u64, u64) {
+        (self.tag, self.mask)
+    }
+
     /// Whether some message would be accepted by both, so that the order of the two receives matters.
     pub fn overlaps(self, other: Self) -> bool {
         let senders_agree =

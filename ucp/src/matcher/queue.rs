@@ -47,6 +47,10 @@ impl<K: Copy, V: Copy> Queue<K, V> {
         self.latest
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.length
+    }
+
     #[inline]
     pub(super) fn get(&self, slot: u32) -> Option<&Entry<K, V>> {
         self.entries.get(slot as usize)

@@ -8,6 +8,7 @@ use crate::completion::{Completion, Envelope, Outcome, Token, cancelled};
 use crate::conn::{Booking, Connections, Kind, Lane, Operations, Wait};
 use crate::datatype::Buffer;
 use crate::inbox::Incoming;
+use crate::report::{Direction, Finding, List, Stage, Subject, Survey};
 use crate::rndv::{Rendezvous, Target};
 use crate::wire::{self, Access, Control, Reason, Request};
 
@@ -90,6 +91,24 @@ impl Initiator {
         if std::mem::take(&mut self.has_unconfirmed_puts) {
             let echo = self.add(conns, Request::Echo, Buffer::EMPTY, None);
             conns[self.link].enqueue(Lane::Ordered, echo);
+        }
+    }
+}
+
+/// Reporting.
+impl Initiator {
+    pub(crate) fn survey(&self, conns: &Connections, survey: &mut Survey<'_>) {
+        for (id, &Pending { ref request, token, is_asked, .. }) in self.requests.iter() {
+            let (direction, subject, length) = match request {
+                Request::Get(access) => (Direction::In, Subject::Get, access.length),
+                Request::Atomic(word, _) => (Direction::Out, Subject::Atomic, word.length),
+                // It shows as its flush.
+                Request::Echo => continue,
+            };
+            let (sequence, peer) = (conns.sequence_of(id), Some(conns[self.link].remote()));
+            let stage = if is_asked { Stage::Asked } else { Stage::Queued };
+            let finding = Finding { sequence, token, direction, peer, subject, length, stage };
+            survey.add(List::Transfers, finding);
         }
     }
 }

@@ -10,6 +10,7 @@ use super::send::Sends;
 use super::transfer::{Context, Endings, Paths};
 use crate::conn::{Connections, Kind, Wait};
 use crate::matcher::Place;
+use crate::report::Survey;
 use crate::wire::Control;
 
 pub(super) struct Channel {
@@ -66,6 +67,12 @@ impl Channel {
             return Some(Wait::Device);
         }
         (!self.endings.is_empty()).then_some(Wait::Peer)
+    }
+
+    pub(super) fn survey(&self, link: (&Connections, LinkId), survey: &mut Survey<'_>) {
+        self.sends.survey(link, survey);
+        self.receives.survey(link, survey);
+        self.endings.survey(link, survey);
     }
 
     /// Frees the memory and descriptors of a link on which nothing is in flight.

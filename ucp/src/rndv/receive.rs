@@ -2,9 +2,9 @@
 
 use tagwire_ucs::memory::{MemoryType, Region, Span};
 use tagwire_ucs::{Error, Result};
-use tagwire_uct::Path;
 use tagwire_uct::gpu_copy::{Moved, Piece};
 use tagwire_uct::zcopy::{Exposure, Locator, Role};
+use tagwire_uct::{LinkId, Path};
 
 use super::fragments::Reassembler;
 use super::inbound::{Holder, Inbound, Taken};
@@ -12,9 +12,10 @@ use super::select::{self, Access, Choice, End};
 use super::staged::{self, StagedReceive};
 use super::transfer::{Context, Report, Step, Transfer};
 use crate::completion::{Envelope, Token};
-use crate::conn::{Booking, Kind, Operations};
+use crate::conn::{Booking, Connections, Kind, Operations};
 use crate::datatype::Buffer;
 use crate::matcher::Place;
+use crate::report::{Direction, List, Stage, Subject, Survey};
 use crate::wire::{Body, Control, Cts, Reason, Rts};
 
 /// Where a message is to go.
@@ -23,7 +24,7 @@ pub(crate) struct Target {
     envelope: Envelope,
     token: Option<Token>,
     booking: Option<Booking>,
-    is_put: bool,
+    subject: Subject,
 }
 
 pub(super) struct Receives {
@@ -38,8 +39,7 @@ struct Receive {
     state: State,
     /// The sender's id for the message, or zero if the sender has finished with it.
     message: u64,
-    /// Whether its sender waits for a receipt even after sending fragments, as a put's does.
-    is_put: bool,
+    subject: Subject,
 }
 
 enum State {
@@ -62,17 +62,21 @@ impl Target {
     /// A receive of our user's, or without a token, a message to be discarded.
     #[inline]
     pub(crate) fn receive(buffer: Buffer, envelope: Envelope, token: Option<Token>) -> Self {
-        Self { buffer, envelope, token, booking: None, is_put: false }
+        Self { buffer, envelope, token, booking: None, subject: Subject::Tag(envelope.tag) }
     }
 
     /// The buffer of a get, which keeps the booking of its request.
     pub(crate) fn get(buffer: Buffer, envelope: Envelope, token: Token, booking: Booking) -> Self {
-        Self { booking: Some(booking), ..Self::receive(buffer, envelope, Some(token)) }
+        Self {
+            booking: Some(booking),
+            subject: Subject::Get,
+            ..Self::receive(buffer, envelope, Some(token))
+        }
     }
 
     /// Part of a registered region, for the peer's put.
     pub(crate) fn put(buffer: Buffer, envelope: Envelope) -> Self {
-        Self { is_put: true, ..Self::receive(buffer, envelope, None) }
+        Self { subject: Subject::Put, ..Self::receive(buffer, envelope, None) }
     }
 }
 
@@ -167,13 +171,13 @@ impl Receives {
 
     #[inline]
     fn add(&mut self, cx: &mut Context<'_>, target: Target, message: u64) -> u64 {
-        let Target { buffer, envelope, token, booking, is_put } = target;
+        let Target { buffer, envelope, token, booking, subject } = target;
         let booking = booking.unwrap_or_else(|| cx.conn().book());
         self.all.insert(cx.conns.next_serial(), |id| Receive {
             transfer: Transfer::new(id, buffer, envelope, token, booking),
             state: State::Storing,
             message,
-            is_put,
+            subject,
         })
     }
 
@@ -400,9 +404,10 @@ impl Receives {
             (_, &(State::ZeroCopy(path, _) | State::Staged(path, _))) => {
                 self.succeed(cx, id, path, true)
             }
-            // The sender has finished with a message once it has sent the last fragment.
+            // The sender has finished with a message once it has sent the last fragment, unless it
+            // is a put, which we might yet have refused.
             _ => {
-                let is_put = receive.is_put;
+                let is_put = receive.subject == Subject::Put;
                 self.succeed(cx, id, Path::Stream, is_put);
             }
         }
@@ -484,6 +489,20 @@ impl Receives {
             self.inbound.remove(cx, receive.message);
         }
         Some(receive)
+    }
+}
+
+/// Reporting.
+impl Receives {
+    pub(super) fn survey(&self, link: (&Connections, LinkId), survey: &mut Survey<'_>) {
+        for (_, Receive { transfer, state, subject, .. }) in self.all.iter() {
+            let stage = match *state {
+                State::Fenced(_) => Stage::Fenced,
+                State::ZeroCopy(path, _) | State::Staged(path, _) => Stage::Moving(path),
+                State::Storing | State::Fragments(_) => Stage::Moving(Path::Stream),
+            };
+            survey.add(List::Transfers, transfer.finding(link, Direction::In, *subject, stage));
+        }
     }
 }
 

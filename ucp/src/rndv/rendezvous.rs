@@ -15,6 +15,7 @@ use crate::completion::{Withdrawal, cancelled};
 use crate::conn::{ByLink, Connection, Connections, Wait};
 use crate::datatype::Buffer;
 use crate::matcher::Place;
+use crate::report::Survey;
 use crate::wire::{Body, Control, Reason};
 
 /// One worker's transfers.
@@ -80,6 +81,10 @@ impl Rendezvous {
         let (path, refusal) =
             select::predict(conn.caps(), reach, buffer.len(), sender, (memory, target));
         Route { transport: conn.transport(), path, refusal }
+    }
+
+    pub(crate) fn survey(&self, conns: &Connections, link: LinkId, survey: &mut Survey<'_>) {
+        self.channels[link].survey((conns, link), survey);
     }
 
     pub(crate) fn warm_up(&mut self, near: &Buffer) -> Result<()> {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use tagwire_ucs::{Error, Result};
 use tagwire_uct::gpu_copy::{Area, Moved};
 use tagwire_uct::zcopy::{Locator, Role};
-use tagwire_uct::{Interface, Path, Sent};
+use tagwire_uct::{Interface, LinkId, Path, Sent};
 
 use super::fragments::Fragmenter;
 use super::select::{self, Departure, Protocol, SendMode};
@@ -14,6 +14,7 @@ use super::transfer::{Context, Report, Step, Transfer};
 use crate::completion::{Envelope, Token, Withdrawal, cancelled};
 use crate::conn::{Connections, Kind, Operations, Wait};
 use crate::datatype::Buffer;
+use crate::report::{Direction, List, Stage, Subject, Survey};
 use crate::wire::{self, Body, Control, Cts, Label, Reason, Rts};
 
 /// How many bytes of fragments one round sends, so that the worker's links are not left unread.
@@ -40,6 +41,8 @@ pub(super) struct Sends {
 struct Send {
     transfer: Transfer,
     state: State,
+    /// For reports, as the label does not outlast the first frame.
+    subject: Subject,
     /// What the peer must do before it is over, even if all its bytes have left.
     receipt: Option<Receipt>,
 }
@@ -92,7 +95,14 @@ impl Sends {
             Label::Put { .. } => Some(Receipt::Apply),
             _ => (mode == SendMode::Synchronous).then_some(Receipt::Match),
         };
+        let subject = match label {
+            Label::Tag(tag) => Subject::Tag(tag),
+            Label::Active { id, .. } => Subject::Active(id),
+            Label::Put { .. } => Subject::Put,
+            Label::Reply(_) => Subject::Get,
+        };
         self.all.insert(cx.conns.next_serial(), |id| Send {
+            subject,
             transfer: Transfer::new(id, buffer, envelope, token, booking),
             state: State::Queued(label, mode),
             receipt,
@@ -426,14 +436,7 @@ impl Sends {
     #[inline]
     fn succeed(&mut self, cx: &mut Context<'_>, id: u64, report: Report) {
         let Some(Send { transfer, state, .. }) = self.all.remove(id) else { return };
-        let path = match state {
-            State::Queued(..) => Path::Eager,
-            State::AwaitingCts { path, .. } | State::ZeroCopy(path) => path,
-            State::Staged(staged) => select::relay_through(staged.area()),
-            State::Fragments(_) => Path::Stream,
-            State::AwaitingReceipt(path) => path,
-        };
-        transfer.succeed(cx, Role::Sender, path, report);
+        transfer.succeed(cx, Role::Sender, state.path(), report);
     }
 
     /// Ends a send for a reason of our own, and tells the peer if it is waiting.
@@ -452,6 +455,47 @@ impl Sends {
     #[inline]
     fn announced(&mut self, id: u64) -> Option<&mut Send> {
         self.all.get_mut(id).filter(|send| !matches!(send.state, State::Queued(..)))
+    }
+}
+
+/// Reporting.
+impl Sends {
+    pub(super) fn survey(&self, (conns, link): (&Connections, LinkId), survey: &mut Survey<'_>) {
+        let is_at_limit = conns[link].is_at_header_limit();
+        for (_, Send { transfer, state, subject, .. }) in self.all.iter() {
+            let needs_receive = matches!(subject, Subject::Tag(_) | Subject::Active(_));
+            let (list, stage) = match state {
+                State::Queued(..) if needs_receive && is_at_limit => {
+                    (List::Unreceived, Stage::Queued)
+                }
+                State::Queued(..) => (List::Transfers, Stage::Queued),
+                State::AwaitingCts { .. } | State::AwaitingReceipt(_) if needs_receive => {
+                    (List::Unreceived, Stage::Unmatched)
+                }
+                State::AwaitingCts { .. } | State::AwaitingReceipt(_) => {
+                    (List::Transfers, Stage::Asked)
+                }
+                State::ZeroCopy(_) | State::Staged(_) | State::Fragments(_) => {
+                    (List::Transfers, Stage::Moving(state.path()))
+                }
+            };
+            survey.add(list, transfer.finding((conns, link), Direction::Out, *subject, stage));
+        }
+    }
+}
+
+impl State {
+    /// The path that the bytes take, unless the receiver chooses another.
+    #[inline]
+    fn path(&self) -> Path {
+        match self {
+            Self::Queued(..) => Path::Eager,
+            Self::AwaitingCts { path, .. } | Self::ZeroCopy(path) | Self::AwaitingReceipt(path) => {
+                *path
+            }
+            Self::Staged(staged) => select::relay_through(staged.area()),
+            Self::Fragments(_) => Path::Stream,
+        }
     }
 }
 

@@ -8,8 +8,9 @@ use tagwire_uct::{LinkId, Path};
 
 use super::select::{Choice, Reach};
 use crate::completion::{Completion, Envelope, Outcome, Token};
-use crate::conn::{Booking, Connection, Connections};
+use crate::conn::{Booking, Connection, Connections, Kind};
 use crate::datatype::Buffer;
+use crate::report::{Direction, Finding, List, Stage, Subject, Survey};
 use crate::wire::Control;
 
 /// What a link offers beside frames.
@@ -124,6 +125,19 @@ impl Transfer {
         self.token.is_some()
     }
 
+    /// What a report says of it.
+    pub(super) fn finding(
+        &self,
+        (conns, link): (&Connections, LinkId),
+        direction: Direction,
+        subject: Subject,
+        stage: Stage,
+    ) -> Finding {
+        let (sequence, peer) = (conns.sequence_of(self.id), Some(conns[link].remote()));
+        let (token, length) = (self.token, self.envelope.length);
+        Finding { sequence, token, direction, peer, subject, length, stage }
+    }
+
     pub(super) fn booking(&mut self) -> &mut Booking {
         &mut self.booking
     }
@@ -223,6 +237,15 @@ impl Endings {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub(super) fn survey(&self, link: (&Connections, LinkId), survey: &mut Survey<'_>) {
+        for (transfer, ..) in &self.0 {
+            let is_send = Kind::of(transfer.id) == Kind::Send;
+            let direction = if is_send { Direction::Out } else { Direction::In };
+            let subject = Subject::Tag(transfer.envelope.tag);
+            survey.add(List::Transfers, transfer.finding(link, direction, subject, Stage::Ending));
+        }
     }
 
     /// Reports those whose buffers have become free. Returns whether there were any.

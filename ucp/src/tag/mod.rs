@@ -16,6 +16,7 @@ use crate::conn::{self, Connections};
 use crate::datatype::Buffer;
 use crate::inbox::{self, Held, Inbox, Incoming};
 use crate::matcher::{Match, Miss, Place, Posted, Stamp, Unexpected};
+use crate::report::{Direction, Finding, List, Sequence, Stage, Subject, Survey};
 use crate::rndv::{Rendezvous, Target};
 use crate::wire::Body;
 
@@ -205,6 +206,35 @@ impl Tags {
     /// Takes the buffer of a receive that is no longer posted.
     fn buffer_of(&mut self, receive: Receive) -> Buffer {
         receive.stash.map_or(receive.region.into(), |stash| self.stashed.remove(stash.get() - 1))
+    }
+}
+
+/// Reporting.
+impl Tags {
+    /// The sequence numbers of the latest posted receive and the latest unexpected message.
+    pub(crate) fn latest(&self) -> (u64, u64) {
+        (self.posted.latest(), self.unexpected.latest())
+    }
+
+    pub(crate) fn survey(&self, survey: &mut Survey<'_>) {
+        let (count, receives) = self.posted.entries();
+        let receives = receives.map(|(number, pattern, Receive { region, token, stash })| {
+            let length = stash.map_or(region.len(), |stash| self.stashed[stash.get() - 1].len());
+            Finding::of_receive(Sequence::Posted(number), Some(token), pattern, length)
+        });
+        survey.add_queue(List::Posted, count, receives);
+
+        let (count, messages) = self.unexpected.entries();
+        let messages = messages.map(|(number, stamp, message)| Finding {
+            sequence: Sequence::Unexpected(number),
+            token: None,
+            direction: Direction::In,
+            peer: Some(stamp.sender),
+            subject: Subject::Tag(stamp.tag),
+            length: message.len(),
+            stage: Stage::Unmatched,
+        });
+        survey.add_queue(List::Unmatched, count, messages);
     }
 }
 

@@ -7,6 +7,7 @@ mod active;
 mod claimed;
 mod context;
 mod endpoint;
+mod long_wait;
 mod mode;
 mod one_sided;
 mod pack;
@@ -21,6 +22,7 @@ pub use self::active::ActiveMessage;
 pub use self::claimed::Claimed;
 pub use self::context::Context;
 pub use self::endpoint::Endpoint;
+pub use self::long_wait::LongWait;
 pub use self::mode::{Local, Mode, Shared};
 pub use self::one_sided::{AtomicWord, Window};
 pub use self::pack::{Pack, Unpack};
@@ -31,7 +33,7 @@ use self::wait::Borrowed;
 use crate::buffer::{Lease, filling, reading};
 use crate::engine::{ClaimId, Engine, Flush};
 use crate::{
-    Address, Envelope, Match, OwnedBuffer, Pod, RecvBuffer, Result, SendBuffer, Statistics,
+    Address, Envelope, Match, OwnedBuffer, Pod, RecvBuffer, Report, Result, SendBuffer, Statistics,
     WorkerId,
 };
 
@@ -199,6 +201,21 @@ impl<M: Mode> Worker<M> {
     /// How many messages have taken each path.
     pub fn statistics(&self) -> Statistics {
         self.enter(|state| state.engine().statistics())
+    }
+
+    /// What this worker is waiting for: posted receives, unmatched messages, sends that wait for a
+    /// receive, and transfers. It makes no progress, and changes nothing.
+    ///
+    /// ```
+    /// let worker = tagwire::Context::new()?.worker()?;
+    /// let _receive = worker.irecv(2, vec![0u8; 64]);
+    /// let report = worker.report();
+    /// assert_eq!(report.posted.count, 1);
+    /// assert!(report.to_string().contains("tag 2 from anyone, 64 B"));
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
+    pub fn report(&self) -> Report {
+        self.enter(|state| state.engine().report())
     }
 
     /// Runs `action` under the lock, and then the wakers and drops that it queued for after the unlock.

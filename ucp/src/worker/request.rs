@@ -88,6 +88,12 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
         self.worker.withdraw(self.launch)
     }
 
+    /// Its name in a [`Call`](crate::report::Call), unless it is known to be over.
+    #[doc(hidden)]
+    pub fn token(&self) -> Option<Token> {
+        self.launch.token()
+    }
+
     #[inline(always)]
     pub(super) fn start(
         worker: &Worker<M>,

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 
 use super::{Borrowed, Launch, State};
-use crate::engine::{Buffer, SendMode};
+use crate::engine::{Buffer, SendMode, Token};
 use crate::{
     Endpoint, Envelope, Error, Local, Match, Mode, RecvBuffer, Result, SendBuffer, Worker,
 };
@@ -191,6 +191,12 @@ impl<M: Mode> Pending<'_, '_, M> {
     pub fn is_complete(&self) -> bool {
         let Launch::Pending(token) = self.launch() else { return true };
         self.operations.worker.enter(|state| state.is_over(token))
+    }
+
+    /// Its name in a [`Call`](crate::report::Call), unless it is known to be over.
+    #[doc(hidden)]
+    pub fn token(&self) -> Option<Token> {
+        self.launch().token()
     }
 
     fn launch(&self) -> Launch {

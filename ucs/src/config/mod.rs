@@ -27,6 +27,8 @@ pub struct Config {
     pub link_timeout: Duration,
     /// Bytes of other processes' GPU allocations that stay mapped between transfers.
     pub gpu_import_limit: usize,
+    /// How long a blocking call waits before it is examined as a possible hang; never if absent.
+    pub hang_after: Option<Duration>,
 }
 
 /// One environment variable, with its help.
@@ -80,6 +82,17 @@ pub static SETTINGS: &[Setting] = &[
         read: |config, text| parse_size(text).map(|value| config.gpu_import_limit = value),
         show: |config| format_size(config.gpu_import_limit),
     },
+    Setting {
+        name: "TAGWIRE_HANG_AFTER",
+        help: "Time in one blocking call after which a likely hang is reported, from 10ms; or off",
+        read: |config, text| {
+            let is_off = ["off", "never"].iter().any(|word| text.eq_ignore_ascii_case(word));
+            let time = if is_off { Duration::ZERO } else { parse_duration(text)? };
+            config.hang_after = Some(time).filter(|time| !time.is_zero());
+            Ok(())
+        },
+        show: |config| config.hang_after.map_or("off".into(), |time| format!("{time:?}")),
+    },
 ];
 
 impl Default for Config {
@@ -90,6 +103,7 @@ impl Default for Config {
             unmatched_budget: 256 << 20,
             link_timeout: Duration::from_secs(30),
             gpu_import_limit: 4 << 30,
+            hang_after: Some(Duration::from_secs(10)),
         }
     }
 }
@@ -138,6 +152,9 @@ impl Config {
                 "TAGWIRE_LINK_TIMEOUT: {given:?} is not from 2s to 24h"
             )));
         }
+        if let Some(given) = self.hang_after.filter(|&time| time < Duration::from_millis(10)) {
+            return Err(Error::invalid(format!("TAGWIRE_HANG_AFTER: {given:?} is less than 10ms")));
+        }
         Ok(())
     }
 }
@@ -160,6 +177,8 @@ mod tests {
         config.set("TAGWIRE_NET_DEVICES", "lo, eth0").unwrap();
         config.set("TAGWIRE_UNMATCHED_BUDGET", "1.5 m").unwrap();
         config.set("TAGWIRE_LINK_TIMEOUT", "2500ms").unwrap();
+        config.set("TAGWIRE_HANG_AFTER", " Off").unwrap();
+        assert_eq!(config.hang_after, None);
         assert_eq!(config.transports.to_string(), "self,shm,tcp");
         assert_eq!(config.net_devices, ["lo", "eth0"]);
         let mut copy = Config::default();

@@ -10,6 +10,7 @@ mod huge;
 mod matching;
 mod one_sided;
 mod replying;
+mod reporting;
 mod send_modes;
 mod threads;
 mod withdrawing;
@@ -28,6 +29,7 @@ fn main() {
         closing::cases(),
         send_modes::cases(),
         replying::cases(),
+        reporting::cases(),
         forking::cases(),
         huge::cases(),
         futures::cases(),
