@@ -4,7 +4,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use tagwire::{
-    Endpoint, Error, ErrorKind, MemoryType, Result, Route, SendBuffer, Worker, WorkerId,
+    Endpoint, Error, ErrorKind, MemoryType, Report, Result, Route, SendBuffer, Worker, WorkerId,
 };
 
 use crate::collective::Ledger;
@@ -78,6 +78,13 @@ impl Communicator {
     /// How many of this rank's messages have taken each path, on all its communicators.
     pub fn statistics(&self) -> tagwire::Statistics {
         self.worker().statistics()
+    }
+
+    /// What this rank is waiting for on all its communicators, by ranks in the world and MPI tags.
+    ///
+    /// Communicators are numbered from the world's zero, in the order in which they were made.
+    pub fn report(&self) -> Report {
+        self.worker().report()
     }
 
     pub(crate) fn of_all(peers: Rc<Peers>) -> Self {

@@ -19,6 +19,7 @@ mod communicator;
 mod error;
 mod launcher;
 mod memory;
+mod names;
 mod notice;
 pub mod op;
 mod peers;
@@ -33,6 +34,6 @@ pub use point_to_point::{
     ANY_SOURCE, ANY_TAG, Done, Pending, Request, Scope, Status, wait_all, wait_any,
 };
 pub use tagwire::buffer::Part;
-pub use tagwire::{self, Allocation, Error, ErrorKind, Failed, MemoryType, Pod, Result};
+pub use tagwire::{self, Allocation, Error, ErrorKind, Failed, MemoryType, Pod, Report, Result};
 pub use threads::run_ranks;
 pub use world::World;

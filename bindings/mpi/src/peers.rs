@@ -4,6 +4,7 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tagwire::{ActiveMessage, Endpoint, Error, Request, Result, Worker, WorkerId};
@@ -13,6 +14,7 @@ use crate::collective::Ledgers;
 use crate::error::{is_loss, lost};
 use crate::launcher::{Launcher, Seat};
 use crate::memory::ScratchPool;
+use crate::names::Names;
 use crate::notice::{self, Notice};
 use crate::tag;
 
@@ -26,6 +28,7 @@ pub(crate) struct Peers {
     launcher: RefCell<Box<dyn Launcher>>,
     pub(crate) worker: Worker,
     pub(crate) rank: usize,
+    pub(crate) names: Arc<Names>,
     pub(crate) ledgers: Ledgers,
     pub(crate) scratch: ScratchPool,
     pub(crate) has_failed: Cell<bool>,
@@ -61,11 +64,15 @@ enum Standing {
 impl Peers {
     pub(crate) fn join(worker: Worker, seat: Seat) -> Result<Rc<Self>> {
         let Seat { rank, size, mut launcher } = seat;
+        let names = Arc::new(Names::new(size, launcher.watcher()));
+        names.note_worker(rank, worker.id());
+        worker.set_dialect(names.clone());
         launcher.publish(&worker.address())?;
         let peers = Rc::new(Self {
             launcher: RefCell::new(launcher),
             worker,
             rank,
+            names,
             ledgers: Ledgers::default(),
             scratch: ScratchPool::default(),
             has_failed: Cell::new(false),
@@ -185,6 +192,7 @@ impl Peers {
     fn adopt(&self, rank: usize, endpoint: Endpoint) -> &Endpoint {
         let peer = &self.all[rank];
         peer.endpoint.get_or_init(|| {
+            self.names.note_worker(rank, (&endpoint).into());
             peer.hello.set(Some(Box::new(self.send(&endpoint, &Notice::Hello))));
             endpoint
         })
@@ -200,7 +208,9 @@ impl Peers {
         match notice {
             Notice::Hello => {
                 standing.set(Standing::Greeted);
-                self.ranks.borrow_mut().insert(message.payload.envelope().sender, rank);
+                let sender = message.payload.envelope().sender;
+                self.ranks.borrow_mut().insert(sender, rank);
+                self.names.note_worker(rank, sender);
                 self.adopt(rank, message.payload.reply_endpoint().ok()?);
             }
             Notice::Goodbye { has_failed: false } => standing.set(Standing::Finished),

@@ -4,7 +4,8 @@
 //! |---|---|---|
 //! | 63-40 | The communicator's context | The same |
 //! | 39 | 0 | 1 |
-//! | 38-0 | The user's tag | A hash of all that the ranks' calls must agree on |
+//! | 38-35 | 0 | Which collective, for reports |
+//! | 34-0 | The user's tag | A hash of all that the ranks' calls must agree on |
 
 use tagwire::Match;
 
@@ -12,6 +13,7 @@ use tagwire::Match;
 pub(crate) const CONTEXTS: u32 = 1 << 24;
 
 const COLLECTIVE: u64 = 1 << 39;
+const KIND_SHIFT: u32 = 35;
 const CHANNEL: u64 = !(COLLECTIVE - 1);
 
 /// Accepts no message that is ever sent. Probing for it shows whether a sender is lost.
@@ -33,8 +35,21 @@ pub(crate) fn user_part(tag: u64) -> u32 {
 }
 
 #[inline]
-pub(crate) fn collective(context: u32, hash: u64) -> u64 {
-    user(context, 0) | COLLECTIVE | hash >> 25
+pub(crate) fn collective(context: u32, kind: u8, hash: u64) -> u64 {
+    user(context, 0) | COLLECTIVE | u64::from(kind) << KIND_SHIFT | hash >> (64 - KIND_SHIFT)
+}
+
+pub(crate) fn context(tag: u64) -> u32 {
+    (tag >> 40) as u32
+}
+
+pub(crate) fn is_collective(tag: u64) -> bool {
+    tag & COLLECTIVE != 0
+}
+
+/// The `kind` that was given to [`collective`].
+pub(crate) fn kind(tag: u64) -> u8 {
+    ((tag & !CHANNEL) >> KIND_SHIFT) as u8
 }
 
 /// Accepts any hash, so that a different call is received and reported instead of waited for.

@@ -4,22 +4,25 @@
 
 use std::time::Duration;
 
-use tagwire::Worker;
 use tagwire::progress::Backoff;
+use tagwire::report::Call;
+use tagwire::{LongWait, Worker};
 
 /// The time until the first such check. A blocking wait then doubles it, up to the longest.
 pub(crate) const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
 
+/// One blocking call. It has no time-out, though it waits in intervals.
 pub(crate) struct Waiter<'w> {
     worker: &'w Worker,
     interval: Duration,
+    long_wait: LongWait,
 }
 
 impl<'w> Waiter<'w> {
     #[inline]
     pub(crate) fn new(worker: &'w Worker) -> Self {
-        Self { worker, interval: REVIEW_INTERVAL }
+        Self { worker, interval: REVIEW_INTERVAL, long_wait: LongWait::default() }
     }
 
     /// Makes progress until `is_done`, or for one interval. Returns whether it is done.
@@ -36,10 +39,18 @@ impl<'w> Waiter<'w> {
         is_prompt || self.wait_timed(&mut is_done)
     }
 
+    /// Lets the worker explain a hang. Call it whenever a review has found no reason to give up.
+    #[cold]
+    pub(crate) fn check(&mut self, call: &dyn Fn() -> Call) {
+        if let Some(until_next) = self.worker.check_long_wait(&mut self.long_wait, call) {
+            self.interval = self.interval.min(until_next);
+        }
+    }
+
     #[inline(never)]
     fn wait_timed(&mut self, is_done: &mut dyn FnMut() -> bool) -> bool {
         let interval = self.interval;
-        self.interval = (interval * 2).min(LONGEST_INTERVAL);
+        self.interval = (interval * 2).clamp(REVIEW_INTERVAL, LONGEST_INTERVAL);
         self.worker.wait_until(Some(interval), is_done)
     }
 }

@@ -12,7 +12,8 @@ use crate::memory::{ScratchPool, View, ViewMut};
 use crate::notice::Notice;
 use crate::{Communicator, tag};
 
-#[derive(Clone, Copy, Debug)]
+/// In the order of [`name`]. A tag has room for sixteen.
+#[derive(Clone, Copy)]
 pub(super) enum Kind {
     Barrier,
     Broadcast,
@@ -30,10 +31,29 @@ pub(super) enum Kind {
 
 pub(super) struct Call<'c> {
     pub(super) group: &'c Communicator,
-    kind: Kind,
+    pub(super) kind: Kind,
     pub(super) hash: u64,
     pub(super) rank: usize,
     pub(super) size: usize,
+}
+
+/// The name of the collective whose [`Kind`] has this number.
+pub(crate) fn name(kind: u8) -> &'static str {
+    const NAMES: [&str; Kind::Alltoallv as usize + 1] = [
+        "barrier",
+        "broadcast",
+        "reduce",
+        "allreduce",
+        "gather",
+        "gatherv",
+        "scatter",
+        "scatterv",
+        "allgather",
+        "allgatherv",
+        "alltoall",
+        "alltoallv",
+    ];
+    NAMES.get(usize::from(kind)).unwrap_or(&"collective")
 }
 
 impl Communicator {
@@ -113,7 +133,7 @@ impl<'c> Call<'c> {
         if let Err(cause) = ledger.check() {
             return cause;
         }
-        let (name, rank) = (format!("{:?}", self.kind).to_lowercase(), peers.rank);
+        let (name, rank) = (name(self.kind as u8), peers.rank);
         let error = Error::new(error.kind(), format!("{name} failed at rank {rank}: {error}"));
         let (context, sequence) = (ledger.context, ledger.position.get().finished);
         ledger.fail(sequence, error.clone());

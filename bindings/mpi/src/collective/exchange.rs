@@ -2,10 +2,10 @@
 
 use smallvec::SmallVec;
 use tagwire::progress::Backoff;
-use tagwire::{Envelope, Error, ErrorKind, Pending, Result};
+use tagwire::{Envelope, Error, ErrorKind, Pending, Result, report};
 
 use super::Position;
-use super::call::Call;
+use super::call::{Call, name};
 use crate::memory::{View, ViewMut};
 use crate::notice::Notice;
 use crate::wait::Waiter;
@@ -45,7 +45,7 @@ impl Call<'_> {
         local_work: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let Communicator { ledger, peers, members, .. } = self.group;
-        let (tag, mut sent) = (tag::collective(ledger.context, self.hash), 0);
+        let (tag, mut sent) = (tag::collective(ledger.context, self.kind as u8, self.hash), 0);
         while let Some(&Leg::To(rank, view)) = legs.get(sent)
             && peers.endpoint(members[rank])?.try_send(tag, &view)
         {
@@ -86,6 +86,7 @@ impl Call<'_> {
     ) -> Result<()> {
         let Communicator { ledger, peers, members, .. } = self.group;
         ledger.position.set(Position { tag, ..ledger.position.get() });
+        peers.names.note_collective(tag);
         peers.worker.try_scope(|scope| {
             let mut flights = SmallVec::<[_; 4]>::new();
             for leg in legs {
@@ -114,7 +115,10 @@ impl Call<'_> {
                         self.check_leg(partner, pending.wait(), tag, length)?;
                     }
                     None if has_news => ledger.check()?,
-                    None => flights.iter().try_for_each(|flight| self.check_partner(flight))?,
+                    None => {
+                        flights.iter().try_for_each(|flight| self.check_partner(flight))?;
+                        waiter.check(&|| self.describe(&flights));
+                    }
                 }
             }
             Ok(())
@@ -141,6 +145,14 @@ impl Call<'_> {
             (true, true) => Ok(()),
             (true, false) => Err(wrong_length(partner, their_length, length)),
             (false, _) => Err(different_call(partner)),
+        }
+    }
+
+    fn describe(&self, flights: &[Flight<'_, '_>]) -> report::Call {
+        report::Call::Collective {
+            name: name(self.kind as u8),
+            communicator: self.group.ledger.context,
+            operations: flights.iter().filter_map(|flight| flight.pending.token()).collect(),
         }
     }
 

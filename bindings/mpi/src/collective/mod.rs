@@ -17,4 +17,5 @@ mod reduce;
 mod scatter;
 mod tree;
 
+pub(crate) use self::call::name;
 pub(crate) use self::ledger::{Ledger, Ledgers, Position};

@@ -4,6 +4,7 @@ mod pmi;
 mod pmix;
 mod signs;
 mod table;
+mod watcher;
 
 use std::env;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,6 +13,7 @@ use tagwire::{Address, Error, Result};
 use tagwire_ucs::sys::ptracer::{self, Protocol};
 
 pub(crate) use self::table::Table;
+pub(crate) use self::watcher::Watcher;
 
 /// A rank's connection to its launcher. Dropping it says that the rank has left.
 pub(crate) trait Launcher: Send {
@@ -19,6 +21,11 @@ pub(crate) trait Launcher: Send {
     fn publish(&mut self, address: &Address) -> Result<()>;
 
     fn address_of(&mut self, rank: usize) -> Result<Address>;
+
+    /// Its deadlock detector, if it has one.
+    fn watcher(&self) -> Option<Watcher> {
+        None
+    }
 }
 
 /// A place in a job.

@@ -5,11 +5,12 @@
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use tagwire::{Address, Error, Result};
 
-use super::{Launcher, Seat, number};
+use super::{Launcher, Seat, Watcher, number};
 use crate::error::lost;
 
 /// An address goes in pieces, since a value has a limit. No launcher's is known to be below 256.
@@ -18,7 +19,7 @@ const PIECE: usize = 250;
 const MORE: &str = "+";
 
 struct Client {
-    socket: BufReader<UnixStream>,
+    socket: Arc<UnixStream>,
     /// The name of the job's key-value store.
     store: String,
     rank: usize,
@@ -26,9 +27,9 @@ struct Client {
 
 pub(super) fn connect() -> Result<Seat> {
     let (rank, size) = (number("PMI_RANK")?, number("PMI_SIZE")?);
-    let socket = BufReader::new(take_socket(number("PMI_FD")?)?);
+    let socket = Arc::new(take_socket(number("PMI_FD")?)?);
     let mut client = Client { socket, store: String::new(), rank };
-    client.ask("init pmi_version=1 pmi_subversion=1")?;
+    ask(&client.socket, "init pmi_version=1 pmi_subversion=1")?;
     client.store = client.ask_for("get_my_kvsname", "kvsname")?;
     Ok(Seat { rank, size, launcher: Box::new(client) })
 }
@@ -42,25 +43,26 @@ fn take_socket(descriptor: RawFd) -> Result<UnixStream> {
     Ok(socket)
 }
 
-impl Client {
-    fn ask(&mut self, request: &str) -> Result<String> {
-        let mut reply = String::new();
-        let sent = self.socket.get_mut().write_all(format!("cmd={request}\n").as_bytes());
-        sent.and_then(|()| self.socket.read_line(&mut reply))
-            .map_err(|error| Error::system("talk to the launcher", error))?;
-        let command = request.split(' ').next().unwrap_or_default();
-        match field(&reply, "rc") {
-            _ if reply.is_empty() => Err(lost(format!("the launcher hung up on `{command}`"))),
-            None | Some("0") => Ok(reply),
-            Some(_) => {
-                let why = field(&reply, "msg").unwrap_or(reply.trim()).replace('_', " ");
-                Err(lost(format!("the launcher refused `{command}`: {why}")))
-            }
+/// Sends one request, and reads its reply. The launcher says nothing unasked.
+pub(super) fn ask(mut socket: &UnixStream, request: &str) -> Result<String> {
+    let mut reply = String::new();
+    let sent = socket.write_all(format!("cmd={request}\n").as_bytes());
+    sent.and_then(|()| BufReader::new(socket).read_line(&mut reply))
+        .map_err(|error| Error::system("talk to the launcher", error))?;
+    let command = request.split(' ').next().unwrap_or_default();
+    match field(&reply, "rc") {
+        _ if reply.is_empty() => Err(lost(format!("the launcher hung up on `{command}`"))),
+        None | Some("0") => Ok(reply),
+        Some(_) => {
+            let why = field(&reply, "msg").unwrap_or(reply.trim()).replace('_', " ");
+            Err(lost(format!("the launcher refused `{command}`: {why}")))
         }
     }
+}
 
-    fn ask_for(&mut self, request: &str, key: &str) -> Result<String> {
-        let reply = self.ask(request)?;
+impl Client {
+    fn ask_for(&self, request: &str, key: &str) -> Result<String> {
+        let reply = ask(&self.socket, request)?;
         let absent = || Error::protocol(format_args!("the PMI reply {reply:?}, with no {key}"));
         field(&reply, key).map(str::to_owned).ok_or_else(absent)
     }
@@ -76,9 +78,9 @@ impl Launcher for Client {
         for (index, start) in (0..text.len()).step_by(PIECE).enumerate() {
             let rest = &text[start..];
             let (piece, end) = if rest.len() > PIECE { (&rest[..PIECE], MORE) } else { (rest, "") };
-            self.ask(&format!("put {} value={piece}{end}", self.place(self.rank, index)))?;
+            ask(&self.socket, &format!("put {} value={piece}{end}", self.place(self.rank, index)))?;
         }
-        self.ask("barrier_in").map(drop)
+        ask(&self.socket, "barrier_in").map(drop)
     }
 
     fn address_of(&mut self, rank: usize) -> Result<Address> {
@@ -92,11 +94,16 @@ impl Launcher for Client {
         }
         text.parse()
     }
+
+    fn watcher(&self) -> Option<Watcher> {
+        // Any other launcher would take our own command for a fault, and end the job.
+        self.store.starts_with("tagwire-run-").then(|| Watcher(Arc::downgrade(&self.socket)))
+    }
 }
 
 impl Drop for Client {
     fn drop(&mut self) {
-        let _ = self.ask("finalize");
+        let _ = ask(&self.socket, "finalize");
     }
 }
 

@@ -5,6 +5,7 @@ mod review;
 mod scope;
 mod status;
 
+use tagwire::report::Call;
 use tagwire::{Failed, Match, OwnedBuffer, Pod, RecvBuffer, Result, SendBuffer};
 
 pub use self::request::{Done, Request, wait_all, wait_any};
@@ -77,6 +78,7 @@ impl Communicator {
         let mut waiter = Waiter::new(self.worker());
         while from.is_none() && !waiter.wait(has_come) {
             self.check_sources(true).or_else(|error| has_come().then_some(()).ok_or(error))?;
+            waiter.check(&|| Call::Probe(pattern));
         }
         Transfer::receive::<T>(from).status(self, self.worker().probe(pattern))
     }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use tagwire::report::Call;
 use tagwire::{Error, Failed, Result};
 
 use super::review::ReviewTimer;
@@ -43,13 +44,21 @@ pub fn wait_all<B: Send + 'static>(
     let mut open: Vec<_> = requests.into_iter().map(Some).collect();
     let mut done: Vec<_> = open.iter().map(|_| None).collect();
     for awaited in 0..open.len() {
+        let Some(worker) = open[awaited].as_ref().map(|it| it.group.worker().clone()) else {
+            continue;
+        };
+        let mut waiter = Waiter::new(&worker);
         while let Some(request) = &mut open[awaited] {
+            let is_over = waiter.wait(|| request.inner.is_complete());
             // An earlier request may never end once a later one has failed.
-            let last = if request.wait_a_while() { awaited } else { open.len() - 1 };
+            let last = if is_over { awaited } else { open.len() - 1 };
             for index in awaited..=last {
                 if let Some(request) = open[index].take_if(|request| request.review(true)) {
                     done[index] = Some(request.wait()?);
                 }
+            }
+            if open[awaited].is_some() {
+                waiter.check(&|| call_for(open.iter().flatten()));
             }
         }
     }
@@ -72,6 +81,7 @@ pub fn wait_any<B: Send + 'static>(requests: &mut Vec<Request<B>>) -> Result<(us
         if let Some(index) = found.or_else(|| requests.iter_mut().position(|it| it.review(true))) {
             return Ok((index, requests.remove(index).wait()?));
         }
+        waiter.check(&|| call_for(requests.iter()));
     }
 }
 
@@ -82,7 +92,9 @@ impl<B: Send + 'static> Request<B> {
     /// If the request has already been awaited to its end.
     #[inline]
     pub fn wait(mut self) -> Result<Done<B>, Failed<B>> {
-        while self.transfer.partner.is_none() && !self.wait_a_while() && !self.review(true) {}
+        if self.transfer.partner.is_none() {
+            self.wait_for_any_source();
+        }
         conclude(&self.group, self.transfer, self.verdict, self.inner.wait())
     }
 
@@ -101,8 +113,12 @@ impl<B: Send + 'static> Request<B> {
         Self { inner, group: group.clone(), transfer, timer: ReviewTimer::default(), verdict: None }
     }
 
-    fn wait_a_while(&mut self) -> bool {
-        Waiter::new(self.group.worker()).wait(|| self.inner.is_complete())
+    fn wait_for_any_source(&mut self) {
+        let worker = self.group.worker().clone();
+        let mut waiter = Waiter::new(&worker);
+        while !waiter.wait(|| self.inner.is_complete()) && !self.review(true) {
+            waiter.check(&|| call_for([&*self]));
+        }
     }
 
     /// Gives up a receive from any source that should wait no longer. Returns whether it is over.
@@ -144,6 +160,10 @@ impl<B: Send + 'static> fmt::Debug for Request<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Request").field(&self.transfer).finish()
     }
+}
+
+fn call_for<'a, B: Send + 'static>(requests: impl IntoIterator<Item = &'a Request<B>>) -> Call {
+    Call::Operations(requests.into_iter().filter_map(|request| request.inner.token()).collect())
 }
 
 #[inline]

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::time::Instant;
 
 use smallvec::SmallVec;
+use tagwire::report::Call;
 use tagwire::{RecvBuffer, Result, SendBuffer};
 
 use super::{Status, Transfer};
@@ -108,6 +109,8 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         let mut waiter = Waiter::new(self.group.worker());
         while !waiter.wait(|| operations[index].is_over()) {
             operations.iter_mut().try_for_each(|operation| operation.review(self.group, true))?;
+            let tokens = || operations.iter().filter_map(|it| it.inner.as_ref()?.token());
+            waiter.check(&|| Call::Operations(tokens().collect()));
         }
         operations[index].conclude(self.group)
     }

@@ -13,10 +13,12 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, getppid, setsid};
 
+use crate::deadlock::Detector;
 use crate::options::Options;
 use crate::output::{self, Stream};
+use crate::pmi::News;
 use crate::roster::Roster;
-use crate::{LAUNCHER_FAILED, binding, front, pmi, processes, rank};
+use crate::{DEADLOCKED, LAUNCHER_FAILED, binding, front, pmi, processes, rank};
 
 /// How long the others have, after a rank has failed, to notice and end in their own way.
 const TO_NOTICE: Duration = Duration::from_secs(1);
@@ -25,12 +27,15 @@ const TO_OBEY: Duration = Duration::from_secs(5);
 
 enum Event {
     Signal(Signal),
-    /// A rank is leaving the job, and waits until the sender is dropped.
-    Finalized(usize, Sender<()>),
+    /// From a rank, which waits until the sender is dropped.
+    News(usize, News, Sender<()>),
 }
 
 struct Job {
     roster: Roster,
+    detector: Detector,
+    /// What each rank waited for, if we have ended them for a deadlock.
+    deadlock: Option<Vec<String>>,
     next_signal: Option<(Instant, Signal)>,
     server: Arc<pmi::Server>,
     forwarders: Vec<JoinHandle<io::Result<()>>>,
@@ -72,6 +77,8 @@ impl Job {
     fn new(size: usize) -> Self {
         Self {
             roster: Roster::default(),
+            detector: Detector::new(size),
+            deadlock: None,
             next_signal: None,
             server: Arc::new(pmi::Server::new(size)),
             forwarders: Vec::new(),
@@ -84,9 +91,9 @@ impl Job {
             let (child, socket) = rank::start(options, index, plan.as_ref().map(|it| it[index]))?;
             let (server, events) = (self.server.clone(), events.clone());
             spawn(move || {
-                server.serve(&socket, || {
+                server.serve(&socket, |news| {
                     let (sender, noted) = mpsc::channel();
-                    let _ = events.send(Event::Finalized(index, sender)).map(|()| noted.recv());
+                    let _ = events.send(Event::News(index, news, sender)).map(|()| noted.recv());
                 })
             })?;
             self.adopt(index, child)?;
@@ -117,7 +124,7 @@ impl Job {
             let due =
                 self.next_signal.map(|(due, _)| due.saturating_duration_since(Instant::now()));
             match events.recv_timeout(due.unwrap_or(Duration::MAX)) {
-                Ok(Event::Finalized(index, _noted)) => self.roster.note_finalized(index),
+                Ok(Event::News(index, news, _noted)) => self.hear(index, news),
                 Ok(Event::Signal(Signal::SIGCHLD)) => self.reap(),
                 // The ranks have no terminal, so the gentler signal might not stop them.
                 Ok(Event::Signal(Signal::SIGTSTP)) => self.signal_all(Signal::SIGSTOP),
@@ -134,10 +141,26 @@ impl Job {
         false
     }
 
+    fn hear(&mut self, index: usize, news: News) {
+        match news {
+            News::Finalized => self.roster.note_finalized(index),
+            News::HungUp => self.detector.note_hang_up(index),
+            // The job is already being ended for another cause.
+            News::Blocked(..) if self.next_signal.is_some() => {}
+            News::Blocked(lull, call) => {
+                if let Some(waits) = self.detector.note_blocked(index, lull, &call) {
+                    self.deadlock = Some(waits);
+                    self.end_with(Signal::SIGTERM);
+                }
+            }
+        }
+    }
+
     fn reap(&mut self) {
         while let Some((process, status)) = processes::reap() {
             let Some(index) = self.roster.note_exit(process, status) else { continue };
             self.server.note_exit(index);
+            self.detector.note_exit(index);
             if !status.success() && self.next_signal.is_none() {
                 self.next_signal = Some((Instant::now() + TO_NOTICE, Signal::SIGTERM));
             }
@@ -157,7 +180,7 @@ impl Job {
         self.roster.running().for_each(|process| _ = killpg(process, signal));
     }
 
-    /// Waits for the last of the output, and names the rank that failed first.
+    /// Waits for the last of the output, and names the deadlock or the rank that failed first.
     fn conclude(mut self) -> io::Result<u8> {
         let outcomes: Vec<_> = self.forwarders.drain(..).flat_map(JoinHandle::join).collect();
         // A closed output, as behind `head`, is not our failure. The ranks see their own pipes
@@ -165,6 +188,13 @@ impl Job {
         let mut errors = outcomes.into_iter().filter_map(Result::err);
         if let Some(error) = errors.find(|error| error.kind() != ErrorKind::BrokenPipe) {
             return Err(io::Error::other(format!("cannot pass on the ranks' output: {error}")));
+        }
+        if let Some(waits) = self.deadlock {
+            let waits = waits.join("\n  ");
+            output::report(format_args!(
+                "deadlock: no rank can go on, and nothing is in flight\n  {waits}"
+            ));
+            return Ok(DEADLOCKED);
         }
         let Some((index, status)) = self.roster.first_failure() else { return Ok(0) };
         output::report(format_args!("rank {index} failed first, with {status}"));

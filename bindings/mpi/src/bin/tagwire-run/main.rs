@@ -4,6 +4,7 @@
 //! [front] is the one that the user sees. Its child, the [supervisor](job), starts the ranks.
 
 mod binding;
+mod deadlock;
 mod front;
 mod job;
 mod options;
@@ -19,6 +20,9 @@ use options::{Action, Options};
 
 /// The launcher itself failed, as `env` and `timeout` report it.
 const LAUNCHER_FAILED: u8 = 125;
+
+/// The ranks were ended because none could ever go on.
+const DEADLOCKED: u8 = 1;
 
 fn main() -> ExitCode {
     let outcome = match Options::parse() {

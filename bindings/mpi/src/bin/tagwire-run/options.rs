@@ -15,7 +15,8 @@ Starts N ranks of PROGRAM on this host. All that follows PROGRAM is passed to it
   -h, --help      Print this help
   -V, --version   Print the version
 
-The exit code is that of the first rank to fail, or 128 plus the signal that ended it.";
+The exit code is that of the first rank to fail, or 128 plus the signal that ended it.
+If all ranks are blocked for good, their calls are printed and the exit code is 1.";
 
 pub(crate) struct Options {
     pub(crate) ranks: usize,

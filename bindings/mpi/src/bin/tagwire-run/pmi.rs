@@ -1,9 +1,19 @@
 //! The server of version 1 of the PMI wire protocol: a key-value store and a barrier.
+//!
+//! It adds one command, `blocked`, for the [deadlock detector](crate::deadlock).
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+/// What a rank tells the supervisor.
+pub(crate) enum News {
+    Finalized,
+    /// It is in this lull, of this call.
+    Blocked(u64, String),
+    HungUp,
+}
 
 pub(crate) struct Server {
     size: usize,
@@ -28,8 +38,14 @@ impl Server {
         Self { size, state: Mutex::new(state), barrier_moved: Condvar::new() }
     }
 
-    /// Answers one rank until it hangs up. It waits while `on_finalize` runs.
-    pub(crate) fn serve(&self, mut socket: &UnixStream, on_finalize: impl Fn()) -> io::Result<()> {
+    /// Answers one rank until it hangs up. It waits while `tell` runs.
+    pub(crate) fn serve(&self, socket: &UnixStream, tell: impl Fn(News)) {
+        // An error means that the rank has closed its end.
+        let _ = self.answer(socket, &tell);
+        tell(News::HungUp);
+    }
+
+    fn answer(&self, mut socket: &UnixStream, tell: impl Fn(News)) -> io::Result<()> {
         for line in BufReader::new(socket).lines() {
             let line = line?;
             let reply = match field(&line, "cmd") {
@@ -37,7 +53,10 @@ impl Server {
                 "get_maxes" => "maxes kvsname_max=256 keylen_max=64 vallen_max=1024 rc=0".into(),
                 "get_appnum" => "appnum appnum=0 rc=0".into(),
                 "get_universe_size" => format!("universe_size size={} rc=0", self.size),
-                "get_my_kvsname" => format!("my_kvsname kvsname=job{} rc=0", std::process::id()),
+                // By this name our own ranks know that they may send `blocked`.
+                "get_my_kvsname" => {
+                    format!("my_kvsname kvsname=tagwire-run-{} rc=0", std::process::id())
+                }
                 "put" => {
                     let [key, value] = ["key", "value"].map(|name| field(&line, name).to_owned());
                     self.lock().values.insert(key, value);
@@ -52,8 +71,13 @@ impl Server {
                     Err(rank) => format!("barrier_out rc=-1 msg=rank_{rank}_ended_without_joining"),
                 },
                 "finalize" => {
-                    on_finalize();
+                    tell(News::Finalized);
                     "finalize_ack rc=0".into()
+                }
+                "blocked" if let Ok(lull) = field(&line, "lull").parse() => {
+                    let (_, call) = line.split_once(" in=").unwrap_or_default();
+                    tell(News::Blocked(lull, call.into()));
+                    "blocked_ack rc=0".into()
                 }
                 // Hang up on any other command. That includes `abort`, whose sender then exits.
                 _ => break,

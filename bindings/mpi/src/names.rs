@@ -1,0 +1,73 @@
+//! Having the worker's reports and warnings speak of ranks, MPI tags and collectives.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use tagwire::WorkerId;
+use tagwire::report::{Dialect, Subject};
+
+use crate::launcher::Watcher;
+use crate::notice::{self, Notice};
+use crate::{collective, tag};
+
+/// It takes no lock, as the library's thread reads it at any moment.
+pub(crate) struct Names {
+    /// Each rank's worker, or zero if we have not met it.
+    workers: Box<[AtomicU64]>,
+    /// The tag of the latest collective that had to post its receives, whose masks hide its kind.
+    collective: AtomicU64,
+    watcher: Option<Watcher>,
+}
+
+impl Names {
+    pub(crate) fn new(size: usize, watcher: Option<Watcher>) -> Self {
+        let workers = (0..size).map(|_| AtomicU64::new(0)).collect();
+        Self { workers, collective: AtomicU64::new(0), watcher }
+    }
+
+    pub(crate) fn note_worker(&self, rank: usize, worker: WorkerId) {
+        if let Some(place) = self.workers.get(rank) {
+            place.store(worker.to_bits(), Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn note_collective(&self, tag: u64) {
+        self.collective.store(tag, Relaxed);
+    }
+}
+
+impl Dialect for Names {
+    fn rank_of(&self, worker: WorkerId) -> Option<usize> {
+        self.workers.iter().position(|place| place.load(Relaxed) == worker.to_bits())
+    }
+
+    fn read_tag(&self, tag: u64, mask: u64) -> (Subject, u32) {
+        let subject = match (tag::is_collective(tag), mask == !0) {
+            (false, true) => Subject::Tag(tag::user_part(tag).into()),
+            (false, false) => Subject::masked(0, 0),
+            (true, is_whole) => {
+                let whole = if is_whole { tag } else { self.collective.load(Relaxed) };
+                Subject::Collective(collective::name(tag::kind(whole)))
+            }
+        };
+        (subject, tag::context(tag))
+    }
+
+    fn overhear(&self, sender: WorkerId, handler: u16, header: &[u8]) {
+        if handler == notice::HANDLER
+            && let Some((rank, _)) = Notice::decode(header)
+        {
+            self.note_worker(rank, sender);
+        }
+    }
+
+    fn is_watched(&self) -> bool {
+        self.watcher.is_some()
+    }
+
+    fn tell_watcher(&self, lull: u64, wait: &str) {
+        if let Some(watcher) = &self.watcher {
+            watcher.tell(lull, wait);
+        }
+    }
+}
