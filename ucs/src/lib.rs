@@ -2,6 +2,7 @@
 //!
 //! Programs depend on the `tagwire` crate, which re-exports what they need from here.
 
+pub mod biased;
 pub mod config;
 mod error;
 pub mod gpu;
