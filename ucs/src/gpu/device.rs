@@ -3,11 +3,12 @@
 use std::cell::Cell;
 use std::sync::{Mutex, OnceLock};
 
+use super::Vendor;
 use super::cuda::Memops;
 use super::runtime::{Block, Card, Context, Entered, Handle, IpcHandle, Kernel, Runtime};
 use super::stream::StreamParts;
-use super::{Vendor, exit};
 use crate::memory::{MemoryType, Region};
+use crate::sys::exit;
 use crate::{Error, Result, lock};
 
 /// A context of a GPU runtime: where copies are issued and mappings are made.

@@ -6,7 +6,6 @@
 
 pub mod cuda;
 mod device;
-mod exit;
 mod fence;
 pub mod hip;
 mod owned;

@@ -1,8 +1,9 @@
 //! Memory that we allocated, mapped or pinned, and give back on drop.
 
 use super::runtime::{Block, IpcHandle, Runtime};
-use super::{Device, Stream, exit};
+use super::{Device, Stream};
 use crate::memory::{MemoryType, Region};
+use crate::sys::exit;
 use crate::{Error, ErrorKind, Result};
 
 /// Another process's device memory, mapped into this one.

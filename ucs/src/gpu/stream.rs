@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicU32, Ordering::Acquire};
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use super::runtime::{Block, Handle, Move};
-use super::{Device, Fence, exit};
+use super::{Device, Fence};
 use crate::memory::{MemoryType, Region};
+use crate::sys::exit;
 use crate::{Error, ErrorKind, Result, lock};
 
 /// The flag has the first page, and the scratch space the rest.

@@ -68,6 +68,12 @@ impl AsFd for SystemClock {
     }
 }
 
+/// How long it is until the next multiple of `period`, which comes at once for every process.
+pub fn until_next(period: Duration) -> Duration {
+    let now = ClockId::CLOCK_MONOTONIC.now().map_or(Duration::ZERO, Duration::from);
+    period - Duration::from_nanos((now.as_nanos() % period.as_nanos()) as u64)
+}
+
 /// The time since boot, as of the kernel's last tick: up to 10 ms stale, and read without a system call.
 #[inline]
 pub fn coarse() -> Duration {

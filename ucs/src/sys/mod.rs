@@ -1,7 +1,9 @@
 //! Safe forms of the system calls that std, mio and nix do not already make safe.
 
 pub mod clock;
+pub mod exit;
 pub mod fork;
+pub(crate) mod library;
 mod life;
 mod mapping;
 mod process;

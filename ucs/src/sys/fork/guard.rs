@@ -8,6 +8,8 @@ use slab::Slab;
 use crate::lock;
 
 static GUARDED: Mutex<Slab<Arc<dyn Lock>>> = Mutex::new(Slab::new());
+/// Held during [`without_fork`].
+static GATE: Mutex<()> = Mutex::new(());
 
 thread_local! {
     /// What the forking thread holds from just before the fork until just after it.
@@ -23,11 +25,7 @@ pub struct ForkGuard(usize);
 impl ForkGuard {
     /// Starts guarding `mutex`.
     pub fn new<T: Send + 'static>(mutex: Arc<Mutex<T>>) -> Self {
-        static HANDLERS: Once = Once::new();
-        HANDLERS.call_once(|| {
-            // SAFETY: the handler that runs in the child only unlocks and frees.
-            unsafe { libc::pthread_atfork(Some(lock_all), Some(unlock_all), Some(unlock_all)) };
-        });
+        watch_forks();
         Self(lock(&GUARDED).insert(mutex))
     }
 }
@@ -38,6 +36,25 @@ impl Drop for ForkGuard {
         let mutex = lock(&GUARDED).remove(self.0);
         drop(mutex);
     }
+}
+
+/// Has every `fork` wait until `work` is over. It must not make or drop a [`ForkGuard`], or run the
+/// program's code.
+pub fn without_fork<R>(work: impl FnOnce() -> R) -> R {
+    watch_forks();
+    // A fork locks the table first, so a thread that calls this in a loop cannot starve it.
+    let table = lock(&GUARDED);
+    let _gate = lock(&GATE);
+    drop(table);
+    work()
+}
+
+pub(crate) fn watch_forks() {
+    static HANDLERS: Once = Once::new();
+    HANDLERS.call_once(|| {
+        // SAFETY: the handler that runs in the child only unlocks and frees.
+        unsafe { libc::pthread_atfork(Some(lock_all), Some(unlock_all), Some(unlock_all)) };
+    });
 }
 
 trait Lock: Send + Sync {
@@ -57,14 +74,15 @@ impl<T> Guard for MutexGuard<'_, T> {}
 struct Held {
     /// First, so that they are released while the table still keeps their mutexes alive.
     _guards: Vec<Box<dyn Guard>>,
+    _gate: MutexGuard<'static, ()>,
     _table: MutexGuard<'static, Slab<Arc<dyn Lock>>>,
 }
 
 extern "C" fn lock_all() {
-    let table = lock(&GUARDED);
+    let (table, gate) = (lock(&GUARDED), lock(&GATE));
     // SAFETY: the table keeps each mutex alive, and stays locked for longer than the guards live.
     let guards = table.iter().map(|(_, mutex)| unsafe { &*Arc::as_ptr(mutex) }.hold()).collect();
-    let held = Held { _guards: guards, _table: table };
+    let held = Held { _guards: guards, _gate: gate, _table: table };
     // A thread that forks while it is exiting has no storage left, and just lets go.
     let _ = HELD.try_with(|place| place.replace(Some(held)));
 }

@@ -4,6 +4,7 @@ mod guard;
 mod origin;
 mod per_process;
 
-pub use guard::ForkGuard;
+pub(crate) use guard::watch_forks;
+pub use guard::{ForkGuard, without_fork};
 pub use origin::Origin;
 pub use per_process::PerProcess;
