@@ -176,6 +176,8 @@ pub enum Event {
     Arrived(Box<Arrival>),
     /// A peer to which there is an endpoint has failed. What it had sent came before this.
     PeerLost(EndpointId, Error),
+    /// Something happened while the caller was away. What it last saw may be out of date.
+    Progressed,
 }
 
 /// An active message. Its payload must be taken, received or discarded.

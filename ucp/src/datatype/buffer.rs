@@ -96,6 +96,7 @@ impl Buffer {
     }
 
     /// Whether every fence has been reached.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn is_ready(&mut self) -> Result<bool> {
         let Layout::Composite(composite) = &mut self.0 else { return Ok(true) };
@@ -118,11 +119,6 @@ impl Buffer {
         if let Layout::Plain(region) = self.0 { Some(region) } else { None }
     }
 
-    #[inline(always)]
-    pub(crate) fn has_fences(&self) -> bool {
-        matches!(&self.0, Layout::Composite(composite) if !composite.fences.is_empty())
-    }
-
     /// Whether it is all host memory that can be used at once.
     #[inline(always)]
     pub(crate) fn is_immediate(&self) -> bool {
@@ -134,6 +130,7 @@ impl Buffer {
 
     /// The whole, if it is one piece that may be exposed to a peer.
     #[inline]
+    #[doc(hidden)]
     pub fn contiguous(&self) -> Option<Region> {
         if let Layout::Plain(region) = self.0 {
             return Some(region);
@@ -157,6 +154,7 @@ impl Buffer {
 
     /// Copies as much of `bytes` as fits to `offset`. It is complete on return, in any memory.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn write(&self, offset: usize, bytes: Span<'_>) -> Result<()> {
         match &self.0 {
             Layout::Plain(region) => bytes.copy_to(region.skip(offset)),

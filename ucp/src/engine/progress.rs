@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tagwire_ucs::{Error, ErrorKind};
 use tagwire_uct::LinkId;
 
-use super::{EndpointId, Engine};
+use super::{EndpointId, Engine, Event};
 use crate::conn::{Connection, Wait};
 
 /// How soon a sleeper looks again at what no descriptor reports, such as the GPU.
@@ -32,15 +32,7 @@ impl Engine {
     /// [event](Self::next_event) is waiting.
     #[inline(always)]
     pub fn progress(&mut self) -> bool {
-        if !self.origin.is_here() {
-            return false;
-        }
-        let mut worked = self.io.progress(&mut self.protocols);
-        if self.has_pending_work() {
-            worked |= self.do_pending_work();
-        }
-        self.io.flush();
-        worked || self.has_events()
+        self.origin.is_here() && (self.advance() || self.has_events())
     }
 
     /// Prepares to sleep, making progress once. If it returns true, nothing can happen until this
@@ -49,12 +41,35 @@ impl Engine {
         if !self.origin.is_here() {
             return false;
         }
-        self.io.arm();
-        // That progress may have been the first to find a ring full.
-        if self.progress() || (self.has_pending_work() && self.io.arm()) {
+        if self.arm_unattended() && self.has_events() {
             self.io.disarm();
         }
         self.is_armed()
+    }
+
+    /// As [`progress`](Self::progress), for a caller that leaves the events to the owner.
+    #[inline(never)]
+    pub(crate) fn progress_unattended(&mut self) -> bool {
+        self.advance()
+    }
+
+    /// As [`arm`](Self::arm), for such a caller.
+    pub(crate) fn arm_unattended(&mut self) -> bool {
+        self.io.arm();
+        // That progress may have been the first to find a ring full.
+        if self.progress_unattended() || (self.has_pending_work() && self.io.arm()) {
+            self.io.disarm();
+        }
+        self.is_armed()
+    }
+
+    /// Undoes that caller's arming, as the owner is back. If it `has_worked`, the owner's next
+    /// progress says so, or the owner could go to sleep on a probe that is out of date.
+    pub(crate) fn resume_attended(&mut self, has_worked: bool) {
+        self.io.disarm();
+        if has_worked && !self.has_events() {
+            self.protocols.events.push(Event::Progressed);
+        }
     }
 
     /// Whether whoever sleeps on the descriptor may go on sleeping.
@@ -67,6 +82,11 @@ impl Engine {
     #[inline]
     pub(crate) fn is_copying(&self) -> bool {
         self.protocols.rndv.is_copying()
+    }
+
+    /// Whether a sleeper keeps waking to look at a GPU stream or copy.
+    pub(crate) fn polls_gpu(&self) -> bool {
+        self.protocols.wait() == Some(Wait::Device)
     }
 
     /// Cancels what is unfinished, waits until every completed send is with its peer's host, and
@@ -116,6 +136,16 @@ impl Engine {
             self.protocols.fail_orphaned_receives();
             self.send_now(link);
         }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) -> bool {
+        let mut worked = self.io.progress(&mut self.protocols);
+        if self.has_pending_work() {
+            worked |= self.do_pending_work();
+        }
+        self.io.flush();
+        worked
     }
 
     #[inline(always)]

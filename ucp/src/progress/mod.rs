@@ -5,9 +5,18 @@
 //! | A blocking call | [`Backoff`] | Spins, yields, and then sleeps |
 //! | A client's own loop around `ucp_worker_progress` | [`PollBackoff`] | Yields now and then; it may not sleep |
 //! | An async task | `Sleepers` | Asks to be polled again a few times, and then waits for its waker |
+//!
+//! While there is no caller at all, the helper thread makes progress: see [`Attended`].
 
+mod attendant;
+mod attended;
 mod backoff;
+mod roster;
 mod sleepers;
 
+pub use self::attendant::Notice;
+pub use self::attended::{Attended, EngineGuard};
 pub use self::backoff::{Backoff, NAP, PollBackoff};
+#[expect(unused_imports)]
+pub(crate) use self::roster::visit_engines;
 pub(crate) use self::sleepers::{Alarm, Sleepers};

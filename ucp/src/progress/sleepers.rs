@@ -13,6 +13,8 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use tagwire_ucs::helper::{self, Watch};
 use tagwire_ucs::{Error, Result, lock};
 
+use super::Notice;
+
 /// Names the operation that a task awaits.
 type Token = usize;
 
@@ -34,6 +36,7 @@ impl AsFd for Alarm {
 
 #[derive(Default)]
 pub(crate) struct Sleepers {
+    notice: Option<Notice>,
     /// One for each sleeping thread of a shared worker: another thread may take its event.
     alarms: Vec<Arc<EventFd>>,
     spare_alarms: Vec<Arc<EventFd>>,
@@ -54,10 +57,19 @@ struct Tasks {
     /// Whether the last poll woke its own task, and left the engine unwatched.
     is_spinning: bool,
     is_grace_running: bool,
-    watch: Option<Watch>,
+    watches: Vec<Watch>,
 }
 
 impl Sleepers {
+    pub(crate) fn new(notice: Option<Notice>) -> Self {
+        Self { notice, ..Self::default() }
+    }
+
+    /// What a sleeper waits for beside the engine's descriptor.
+    pub(crate) fn notice(&self) -> Option<BorrowedFd<'_>> {
+        self.notice.as_ref().map(AsFd::as_fd)
+    }
+
     #[inline(always)]
     pub(crate) fn exist(&self) -> bool {
         self.is_watched || !self.alarms.is_empty()
@@ -127,20 +139,25 @@ impl Sleepers {
     pub(crate) fn watch(&mut self, engine: BorrowedFd<'_>) -> Result<()> {
         let shared = self.tasks.get_or_insert_default();
         let mut tasks = lock(shared);
-        if tasks.watch.is_none() {
-            let descriptor = engine
-                .try_clone_to_owned()
-                .map_err(|error| Error::system("copy a descriptor", error))?;
-            let weak = Arc::downgrade(shared);
-            tasks.watch = Some(Watch::new(descriptor, move || {
-                if let Some(shared) = weak.upgrade() {
-                    on_ready(&shared);
-                }
-            })?);
+        if tasks.watches.is_empty() {
+            let descriptors = self.notice.iter().map(AsFd::as_fd).chain([engine]);
+            tasks.watches = descriptors.map(|it| watch(it, shared)).collect::<Result<_>>()?;
         }
         self.is_watched = true;
         Ok(())
     }
+}
+
+fn watch(descriptor: BorrowedFd<'_>, shared: &Arc<Mutex<Tasks>>) -> Result<Watch> {
+    let descriptor = descriptor
+        .try_clone_to_owned()
+        .map_err(|error| Error::system("copy a descriptor", error))?;
+    let weak = Arc::downgrade(shared);
+    Watch::new(descriptor, move || {
+        if let Some(shared) = weak.upgrade() {
+            on_ready(&shared);
+        }
+    })
 }
 
 fn on_ready(shared: &Arc<Mutex<Tasks>>) {
@@ -150,7 +167,7 @@ fn on_ready(shared: &Arc<Mutex<Tasks>>) {
             // With no task waiting, the helper should not be woken by every packet.
             let mut tasks = lock(shared);
             if tasks.wakers.is_empty() {
-                tasks.watch = None;
+                tasks.watches.clear();
             }
         }
     }

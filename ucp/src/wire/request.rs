@@ -6,6 +6,7 @@ use super::{put, read_choice, read_length};
 
 /// What an atomic operation does to a word of a remote region. Each gives the word's old value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum AtomicOp<T = u64> {
     /// Adds, wrapping.
     Add(T),

@@ -1,9 +1,13 @@
 //! Active messages: a handler at the peer, in place of a receive.
 
+use std::future::poll_fn;
+use std::task::Poll;
+
+use super::Launch;
 use crate::buffer::{Lease, reading};
-use crate::engine::{Arrival, SendMode};
+use crate::engine::{Arrival, Engine, Handle, SendMode, Started};
 use crate::{
-    Claimed, Endpoint, Local, Mode, OwnedBuffer, Request, Result, SendBuffer, Shared, Worker,
+    Claimed, Endpoint, Error, Local, Mode, OwnedBuffer, Request, Result, SendBuffer, Shared, Worker,
 };
 
 /// What a handler is given.
@@ -40,6 +44,25 @@ impl<M: Mode> Worker<M> {
         drop(self.enter(|state| state.handlers().remove(id)));
     }
 
+    /// Runs the handlers as messages come, for as long as it is awaited. It is all that an async
+    /// server needs to do. It ends only in a forked child, with an error.
+    ///
+    /// ```
+    /// # async fn server(worker: tagwire::Worker) -> tagwire::Result<()> {
+    /// worker.on_message(1, |message| println!("{:?}", message.header));
+    /// Err(worker.serve().await)
+    /// # }
+    /// ```
+    pub async fn serve(&self) -> Error {
+        let endless = |_: &mut Engine, _| Started::Pending(Handle::default());
+        let serving = Serving(self, self.enter(|state| state.launch(endless)));
+        poll_fn(|context| {
+            self.poll(serving.1, context.waker());
+            self.enter(|state| state.engine().check()).err().map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+
     /// Runs the handlers of the messages that have come. Returns whether there were any.
     #[inline(never)]
     pub(super) fn dispatch(&self) -> bool {
@@ -69,6 +92,15 @@ impl<M: Mode> Worker<M> {
             let (handler, arrival) = state.handlers().begin_call()?;
             Some((Running { worker: self, id: arrival.id, handler: Some(handler) }, arrival))
         })
+    }
+}
+
+/// The place among a worker's operations under which a task that serves it is woken.
+struct Serving<'w, M: Mode>(&'w Worker<M>, Launch);
+
+impl<M: Mode> Drop for Serving<'_, M> {
+    fn drop(&mut self) {
+        self.0.enter(|state| state.forget(self.1));
     }
 }
 

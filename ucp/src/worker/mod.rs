@@ -28,7 +28,7 @@ pub use self::one_sided::{AtomicWord, Window};
 pub use self::pack::{Pack, Unpack};
 pub use self::request::{Done, Failed, Request};
 pub use self::scope::{Pending, Scope};
-use self::state::{Launch, State};
+use self::state::{Kept, Launch, State};
 use self::wait::Borrowed;
 use crate::buffer::{Lease, filling, reading};
 use crate::engine::{ClaimId, Engine, Flush};
@@ -44,9 +44,10 @@ pub type SharedWorker = Worker<Shared>;
 ///
 /// - **Order.** A message goes to the oldest receive that accepts it, and a receive takes the oldest
 ///   message that it accepts. The messages of one sender never overtake each other.
-/// - **Progress.** Nothing runs in the background: transfers move while a thread is inside a call
-///   that waits, tests or makes [progress](Self::progress), or while a request is being awaited.
-///   Only a shared worker moves by itself, while it has an operation that waits for a GPU stream.
+/// - **Progress.** Transfers that have been started go on while the program computes: the library's
+///   thread takes over within about 2 ms of the last call. Handlers run only inside calls that wait,
+///   test or make [progress](Self::progress), and in tasks that await a request or
+///   [`serve`](Self::serve).
 /// - **Failure.** A peer that dies fails exactly the operations that involve it, after all that it
 ///   had sent is delivered.
 /// - **End.** Clones, endpoints and requests share the worker. When the last is dropped, it waits
@@ -58,7 +59,7 @@ pub struct Worker<M: Mode = Local> {
 impl<M: Mode> Worker<M> {
     /// Makes a worker of either mode.
     pub fn new(context: &Context) -> Result<Self> {
-        Ok(Self { cell: M::hold(State::new(context)?) })
+        Ok(Self { cell: M::hold(Kept::new(context)?) })
     }
 
     /// What peers need in order to connect.
@@ -224,7 +225,7 @@ impl<M: Mode> Worker<M> {
         let (result, after_unlock) = M::with(
             &self.cell,
             #[inline(always)]
-            |state| (action(state), state.prepare_unlock()),
+            |kept| kept.enter(action),
         );
         if let Some(after_unlock) = after_unlock {
             after_unlock.run();
@@ -249,16 +250,6 @@ impl<M: Mode> Worker<M> {
     #[inline(always)]
     fn is(&self, other: &Self) -> bool {
         M::is_same(&self.cell, &other.cell)
-    }
-
-    /// Has the helper thread make progress until the operation is over. Only a shared worker can.
-    fn drive(&self, launch: Launch) {
-        if let Launch::Pending(token) = launch
-            && M::IS_SHARED
-            && self.enter(|state| state.mark_driven(token))
-        {
-            M::drive(&self.cell);
-        }
     }
 
     /// Takes in what has arrived. That takes two calls, as an idle link gives up only one message in

@@ -111,8 +111,7 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
         Lease(buffer, described): Lease<B>,
         launch: impl FnOnce(&mut State<M>, Buffer) -> Launch,
     ) -> Self {
-        let waits_for_gpu = described.as_ref().is_ok_and(Buffer::has_fences);
-        let request = worker.enter(
+        worker.enter(
             #[inline(always)]
             |state| {
                 let launch = match described {
@@ -126,11 +125,7 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
                     is_cancelled_on_drop: false,
                 }
             },
-        );
-        if waits_for_gpu {
-            worker.drive(request.launch);
-        }
-        request
+        )
     }
 
     #[inline(always)]

@@ -139,8 +139,7 @@ impl<'scope, 'env, M: Mode> Scope<'scope, 'env, M> {
         launch: impl FnOnce(&mut State<M>, Buffer) -> Launch,
     ) -> Pending<'scope, 'env, M> {
         let Operations { worker, all } = self.operations;
-        let waits_for_gpu = buffer.as_ref().is_ok_and(Buffer::has_fences);
-        let (launch, stage) = worker.enter(
+        let stage = worker.enter(
             #[inline(always)]
             |state| {
                 let launch = match buffer {
@@ -148,7 +147,7 @@ impl<'scope, 'env, M: Mode> Scope<'scope, 'env, M> {
                     Err(error) => state.failed(error),
                 };
                 let token = match launch {
-                    Launch::Done(envelope) => return (launch, Stage::Done(envelope)),
+                    Launch::Done(envelope) => return Stage::Done(envelope),
                     Launch::Pending(token) => token,
                 };
                 let mut all = all.borrow_mut();
@@ -156,12 +155,9 @@ impl<'scope, 'env, M: Mode> Scope<'scope, 'env, M> {
                     state.swap_spare_list(&mut all);
                 }
                 all.push(Launch::Pending(token));
-                (launch, Stage::Listed(all.len() - 1))
+                Stage::Listed(all.len() - 1)
             },
         );
-        if waits_for_gpu {
-            worker.drive(launch);
-        }
         Pending { operations: self.operations, stage }
     }
 }

@@ -12,9 +12,6 @@ use crate::engine::{Engine, Started, Token, Withdrawal};
 use crate::progress::{Backoff, NAP};
 use crate::{Envelope, Result};
 
-/// The longest that the helper thread keeps making progress for one worker.
-const HELPER_TURN: Duration = Duration::from_millis(1);
-
 /// An operation on a borrowed buffer. It cannot be left, even by unwinding, before it is over.
 pub(super) struct Borrowed<'w, M: Mode> {
     pub(super) worker: &'w Worker<M>,
@@ -183,21 +180,10 @@ impl<M: Mode> Worker<M> {
         step == TaskStep::Finish
     }
 
-    /// The helper thread's turn at a shared worker. Handlers are left to the program's own threads.
-    pub(super) fn drive_once(&self) {
-        let started = Instant::now();
-        while self.enter(|state| state.engine().progress() || state.engine().is_copying())
-            && started.elapsed() < HELPER_TURN
-        {}
-        if self.enter(State::end_helper_turn) {
-            M::drive(&self.cell);
-        }
-    }
-
     /// Arms the worker, asks `is_done` once more, and sleeps if that is false. Returns its answer.
     #[cold]
     fn sleep(&self, deadline: Option<Instant>, is_done: &mut impl FnMut() -> bool) -> bool {
-        let Some((descriptor, alarm)) = self.enter(State::arm) else { return false };
+        let Some((descriptors, alarm)) = self.enter(|state| state.arm()) else { return false };
         // Another thread may have finished our operation just before the alarm was set, and
         // `is_done` itself may make progress.
         let is_done = is_done();
@@ -207,9 +193,9 @@ impl<M: Mode> Worker<M> {
             if M::IS_SHARED && alarm.is_none() {
                 timeout = Some(timeout.unwrap_or(NAP).min(NAP));
             }
-            // SAFETY: the engine keeps its descriptor open for as long as we hold the worker.
-            let engine = unsafe { BorrowedFd::borrow_raw(descriptor) };
-            wait_readable(&[engine, alarm.as_ref().map_or(engine, AsFd::as_fd)], timeout);
+            // SAFETY: the worker keeps them open for as long as we hold it.
+            let [engine, notice] = descriptors.map(|it| unsafe { BorrowedFd::borrow_raw(it) });
+            wait_readable(&[engine, notice, alarm.as_ref().map_or(engine, AsFd::as_fd)], timeout);
         }
         if let Some(alarm) = alarm {
             self.enter(|state| state.remove_alarm(alarm));

@@ -29,6 +29,27 @@ pub struct Config {
     pub gpu_import_limit: usize,
     /// How long a blocking call waits before it is examined as a possible hang; never if absent.
     pub hang_after: Option<Duration>,
+    /// Whether transfers go on while the program is outside the library.
+    pub progress: Progress,
+}
+
+/// Who moves a worker's transfers on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Progress {
+    /// The program's own calls, and the library's thread while there are none.
+    Auto,
+    /// Only the program's own calls.
+    Manual,
+}
+
+impl Progress {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Manual => "manual",
+        }
+    }
 }
 
 /// One environment variable, with its help.
@@ -93,6 +114,15 @@ pub static SETTINGS: &[Setting] = &[
         },
         show: |config| config.hang_after.map_or("off".into(), |time| format!("{time:?}")),
     },
+    Setting {
+        name: "TAGWIRE_PROGRESS",
+        help: "auto: a thread moves transfers on while the program computes; manual: only the program's calls do",
+        read: |config, text| {
+            parse_name(text, "progress mode", &[Progress::Auto, Progress::Manual], Progress::name)
+                .map(|value| config.progress = value)
+        },
+        show: |config| config.progress.name().into(),
+    },
 ];
 
 impl Default for Config {
@@ -104,6 +134,7 @@ impl Default for Config {
             link_timeout: Duration::from_secs(30),
             gpu_import_limit: 4 << 30,
             hang_after: Some(Duration::from_secs(10)),
+            progress: Progress::Auto,
         }
     }
 }
@@ -179,6 +210,8 @@ mod tests {
         config.set("TAGWIRE_LINK_TIMEOUT", "2500ms").unwrap();
         config.set("TAGWIRE_HANG_AFTER", " Off").unwrap();
         assert_eq!(config.hang_after, None);
+        config.set("TAGWIRE_PROGRESS", " Manual").unwrap();
+        assert_eq!(config.progress, Progress::Manual);
         assert_eq!(config.transports.to_string(), "self,shm,tcp");
         assert_eq!(config.net_devices, ["lo", "eth0"]);
         let mut copy = Config::default();

@@ -19,7 +19,7 @@ use crate::{Caps, Frame, LinkId, LinkInfo, Sent, Sink, WorkerId};
 const READ_BYTES: usize = 256 << 10;
 
 /// How many sends after a progress call go out at once. The rest of a burst shares one write.
-const PROMPT_SENDS: u8 = 2;
+const PROMPT_SENDS: u8 = 8;
 /// How much is gathered before it is written without waiting for progress.
 const GATHER_BYTES: usize = 128 << 10;
 /// From this size a body is written from, or read into, its own buffer.

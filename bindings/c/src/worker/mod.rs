@@ -18,8 +18,8 @@ use std::ffi::c_uint;
 use std::ops::Deref;
 
 use tagwire::Address;
-use tagwire::engine::{EndpointId, Engine};
-use tagwire::progress::PollBackoff;
+use tagwire::engine::EndpointId;
+use tagwire::progress::{Attended, PollBackoff};
 use tagwire_ucs::sys::fork::Origin;
 
 pub(crate) use self::am::{Handler, Payload};
@@ -71,10 +71,10 @@ impl Worker {
         if !payload_alignment.is_power_of_two() {
             return Err(refusal!(INVALID, "`am_alignment` {payload_alignment} is no power of two"));
         }
-        let engine = Engine::new(&context.inner).map_err(explain)?;
+        let engine = Attended::new(&context.inner).map_err(explain)?;
         let wakeup =
             context.has_wakeup.then(|| Wakeup::new(&engine)).transpose().map_err(explain)?;
-        let address = engine.address().clone();
+        let address = engine.enter().address().clone();
         Ok(Self {
             lock: ReentrantLock::default(),
             needs_lock: thread_mode == UCS_THREAD_MODE_MULTI || wakeup.is_some(),

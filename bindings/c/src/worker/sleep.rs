@@ -58,7 +58,8 @@ impl Worker {
         check(status)
     }
 
-    /// Sleeps only briefly, since another thread may complete our request and not wake us.
+    /// Sleeps only briefly, since another thread, or the helper, may complete our request and not
+    /// wake us.
     fn nap(&self) -> Result<()> {
         let descriptor = {
             let state = self.enter()?;

@@ -1,6 +1,7 @@
 //! What only the thread inside a worker may touch, and the routing of the engine's events to it.
 
-use tagwire::engine::{Engine, Event};
+use tagwire::engine::Event;
+use tagwire::progress::Attended;
 
 use super::am::AmState;
 use super::endpoints::Endpoints;
@@ -18,7 +19,11 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub(super) fn new(engine: Engine, context: &Context, payload_alignment: usize) -> Result<Self> {
+    pub(super) fn new(
+        engine: Attended,
+        context: &Context,
+        payload_alignment: usize,
+    ) -> Result<Self> {
         Ok(Self {
             operations: Operations::new(engine, context.client_area)?,
             endpoints: Endpoints::default(),
@@ -42,8 +47,13 @@ impl State {
 
     #[inline(always)]
     fn dispatch(&self) {
-        while self.operations.engine().has_events() {
-            let success = self.operations.engine().next_success();
+        loop {
+            let mut engine = self.operations.engine();
+            if !engine.has_events() {
+                return;
+            }
+            let success = engine.next_success();
+            drop(engine);
             let Some((token, envelope)) = success else {
                 self.dispatch_other();
                 continue;
@@ -68,7 +78,7 @@ impl State {
             Some(Event::PeerLost(peer, cause)) => {
                 endpoints.on_peer_lost(operations, peer, cause.into());
             }
-            None => {}
+            Some(Event::Progressed) | None => {}
         }
     }
 

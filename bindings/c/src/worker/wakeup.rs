@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use tagwire::Error;
-use tagwire::engine::Engine;
+use tagwire::progress::Attended;
 
 use crate::boundary::{Result, UNSUPPORTED, refusal};
 
@@ -24,12 +24,15 @@ pub(crate) struct Wakeup {
 }
 
 impl Wakeup {
-    pub(super) fn new(engine: &Engine) -> tagwire::Result<Self> {
+    pub(super) fn new(engine: &Attended) -> tagwire::Result<Self> {
         let make = || {
             let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
             let doorbell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-            epoll.add(engine, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
-            epoll.add(&doorbell, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+            let (notice, inside) = (engine.notice(), engine.enter());
+            let descriptors = [inside.as_fd(), doorbell.as_fd()].into_iter();
+            for descriptor in descriptors.chain(notice.as_ref().map(AsFd::as_fd)) {
+                epoll.add(descriptor, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+            }
             nix::Result::Ok(Self {
                 epoll,
                 doorbell,

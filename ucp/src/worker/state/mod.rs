@@ -10,22 +10,29 @@ use self::slots::{SlotState, Slots};
 use super::{Context, Mode};
 use crate::am::Handlers;
 use crate::engine::{Engine, Envelope, Event, Handle, Outcome, Token};
-use crate::progress::{Alarm, Sleepers};
+use crate::progress::{Alarm, Attended, Sleepers};
 use crate::{Error, ErrorKind, Result};
 
-/// A worker's state.
-pub struct State<M: Mode> {
-    engine: Engine,
+/// What a worker keeps.
+pub struct Kept<M: Mode> {
+    engine: Attended,
+    own: Own<M>,
+}
+
+/// A worker's state, for a thread that has [entered](Kept::enter) it.
+pub(super) struct State<'a, M: Mode> {
+    engine: &'a mut Engine,
+    own: &'a mut Own<M>,
+}
+
+/// All but the engine. The helper thread never touches it, so it need not be `Send`.
+struct Own<M: Mode> {
     slots: Slots,
     /// The last scope's list of operations, kept so that the next scope need not allocate.
     spare_list: Vec<Launch>,
     sleepers: Sleepers,
     after_unlock: Option<Box<AfterUnlock>>,
     failures: u64,
-    /// How many operations the helper thread makes progress for, as they wait for a GPU stream.
-    driven: usize,
-    /// Whether the helper thread's next turn is scheduled.
-    is_driving: bool,
     handlers: Handlers<Box<M::Handler>>,
 }
 
@@ -64,41 +71,54 @@ impl AfterUnlock {
     }
 }
 
-impl<M: Mode> State<M> {
+impl<M: Mode> Kept<M> {
     pub(super) fn new(context: &Context) -> Result<Self> {
-        Ok(Self {
-            engine: Engine::new(context)?,
+        let engine = Attended::new(context)?;
+        let own = Own {
             slots: Slots::default(),
             spare_list: Vec::new(),
-            sleepers: Sleepers::default(),
+            sleepers: Sleepers::new(engine.notice()),
             after_unlock: None,
             failures: 0,
-            driven: 0,
-            is_driving: false,
             handlers: Handlers::default(),
-        })
+        };
+        Ok(Self { engine, own })
     }
 
+    /// Runs `action`, and gives what must be done after the unlock.
+    #[inline(always)]
+    pub(super) fn enter<R>(
+        &mut self,
+        action: impl FnOnce(&mut State<M>) -> R,
+    ) -> (R, Option<Box<AfterUnlock>>) {
+        let own = &mut self.own;
+        let mut engine = self.engine.enter_with(|engine| State { engine, own }.take_events());
+        let mut state = State { engine: &mut engine, own };
+        (action(&mut state), state.prepare_unlock())
+    }
+}
+
+impl<M: Mode> State<'_, M> {
     /// The only way to the engine from outside this module.
     #[inline(always)]
     pub(super) fn engine(&mut self) -> &mut Engine {
-        &mut self.engine
+        self.engine
     }
 
     #[inline(always)]
     pub(super) fn handlers(&mut self) -> &mut Handlers<Box<M::Handler>> {
-        &mut self.handlers
+        &mut self.own.handlers
     }
 
     /// How many operations have failed, so that a scope knows when to look at its own.
     #[inline(always)]
     pub(super) fn failures(&self) -> u64 {
-        self.failures
+        self.own.failures
     }
 
     #[inline(always)]
     pub(super) fn swap_spare_list(&mut self, list: &mut Vec<Launch>) {
-        std::mem::swap(list, &mut self.spare_list);
+        std::mem::swap(list, &mut self.own.spare_list);
     }
 
     /// Makes progress once, and records what has completed. Returns whether anything happened.
@@ -106,7 +126,7 @@ impl<M: Mode> State<M> {
     pub(super) fn progress(&mut self) -> bool {
         let worked = self.engine.progress();
         if worked {
-            if self.sleepers.exist() {
+            if self.own.sleepers.exist() {
                 self.wake();
             }
             self.take_events();
@@ -117,17 +137,24 @@ impl<M: Mode> State<M> {
     /// The engine's name for an operation that is not over.
     pub(super) fn handle(&self, launch: Launch) -> Option<Handle> {
         let Launch::Pending(token) = launch else { return None };
-        if let SlotState::Pending(handle) = self.slots[token].state { Some(handle) } else { None }
+        if let SlotState::Pending(handle) = self.own.slots[token].state {
+            Some(handle)
+        } else {
+            None
+        }
     }
 
     /// In a forked child every operation is over: those that were pending have failed.
     #[inline(always)]
     pub(super) fn is_over(&self, token: Token) -> bool {
-        matches!(self.slots[token].state, SlotState::Done(_)) || self.engine.check().is_err()
+        matches!(self.own.slots[token].state, SlotState::Done(_)) || self.engine.check().is_err()
     }
 
     pub(super) fn was_cancelled(&self, token: Token) -> bool {
-        self.slots[token].error.as_ref().is_some_and(|error| error.kind() == ErrorKind::Cancelled)
+        self.own.slots[token]
+            .error
+            .as_ref()
+            .is_some_and(|error| error.kind() == ErrorKind::Cancelled)
     }
 
     /// The result of an operation that is over, which then needs its slot no more. A failure is
@@ -138,14 +165,14 @@ impl<M: Mode> State<M> {
             Launch::Pending(token) => token,
             Launch::Done(envelope) => return Some(Ok(envelope)),
         };
-        let slot = &mut self.slots[token];
+        let slot = &mut self.own.slots[token];
         let SlotState::Done(envelope) = slot.state else {
             let forked = self.engine.check().err()?;
             *launch = Launch::Done(self.no_message());
             return Some(Err(forked));
         };
         let error = slot.error.take();
-        self.slots.vacate(token);
+        self.own.slots.vacate(token);
         *launch = Launch::Done(envelope);
         Some(error.map_or(Ok(envelope), Err))
     }
@@ -154,12 +181,20 @@ impl<M: Mode> State<M> {
     /// Returns the buffer if the operation is over.
     pub(super) fn adopt<B: Send + 'static>(&mut self, token: Token, buffer: B) -> Option<B> {
         self.stop_awaiting(token);
-        if let SlotState::Done(_) = self.slots[token].state {
+        if let SlotState::Done(_) = self.own.slots[token].state {
             self.conclude(&mut Launch::Pending(token));
             return Some(buffer);
         }
-        self.slots[token].orphan = Some(Box::new(buffer));
+        self.own.slots[token].orphan = Some(Box::new(buffer));
         None
+    }
+
+    /// Frees the slot of an operation that the engine never had.
+    pub(super) fn forget(&mut self, launch: Launch) {
+        if let Launch::Pending(token) = launch {
+            self.stop_awaiting(token);
+            self.own.slots.vacate(token);
+        }
     }
 
     /// Decides the next step of a task that awaits `token`, and takes its waker unless that is
@@ -171,77 +206,62 @@ impl<M: Mode> State<M> {
         waker: &mut Option<Waker>,
     ) -> TaskStep {
         if self.is_over(token) {
-            self.sleepers.reset_idle_polls();
+            self.own.sleepers.reset_idle_polls();
             return TaskStep::Finish;
         }
-        self.slots[token].is_awaited = true;
+        self.own.slots[token].is_awaited = true;
         if let Some(waker) = waker.take()
-            && let Some(replaced) = self.sleepers.set_waker(token, waker)
+            && let Some(replaced) = self.own.sleepers.set_waker(token, waker)
         {
             self.after_unlock().garbage.push(Box::new(replaced));
         }
         let mut step = TaskStep::PollAgain;
-        if self.sleepers.count_poll(worked) && self.may_sleep() {
-            if self.sleepers.watch(self.engine.as_fd()).is_err() {
-                self.sleepers.reset_idle_polls();
+        if self.own.sleepers.count_poll(worked) && self.may_sleep() {
+            if self.own.sleepers.watch(self.engine.as_fd()).is_err() {
+                self.own.sleepers.reset_idle_polls();
                 step = TaskStep::Nap;
             } else if self.engine.arm() {
                 return TaskStep::Sleep;
             }
         }
-        self.sleepers.expect_poll();
+        self.own.sleepers.expect_poll();
         step
     }
 
-    /// Prepares for this thread to sleep, unless there is work. Gives the engine's descriptor and,
-    /// for a shared worker, an alarm that must go back to [`Self::remove_alarm`].
-    pub(super) fn arm(&mut self) -> Option<(RawFd, Option<Alarm>)> {
+    /// Prepares for this thread to sleep, unless there is work. Gives the descriptors to wait for
+    /// and, for a shared worker, an alarm that must go back to [`Self::remove_alarm`].
+    pub(super) fn arm(&mut self) -> Option<([RawFd; 2], Option<Alarm>)> {
         if !self.may_sleep() || !self.engine.arm() {
             return None;
         }
-        let alarm = if M::IS_SHARED { self.sleepers.add_alarm() } else { None };
-        Some((self.engine.as_fd().as_raw_fd(), alarm))
+        let alarm = if M::IS_SHARED { self.own.sleepers.add_alarm() } else { None };
+        let engine = self.engine.as_fd();
+        Some((
+            [engine, self.own.sleepers.notice().unwrap_or(engine)].map(|it| it.as_raw_fd()),
+            alarm,
+        ))
     }
 
     pub(super) fn remove_alarm(&mut self, alarm: Alarm) {
-        self.sleepers.remove_alarm(alarm);
+        self.own.sleepers.remove_alarm(alarm);
     }
 
     /// Whether a waiter has no handler to run, and no GPU copy that is about to end.
     fn may_sleep(&self) -> bool {
-        !self.handlers.can_dispatch() && !self.engine.is_copying()
-    }
-
-    /// Ends a turn of the helper thread. Returns whether it must schedule another.
-    pub(super) fn end_helper_turn(&mut self) -> bool {
-        self.is_driving = self.driven > 0;
-        self.is_driving
-    }
-
-    /// Records that the helper thread's turn could not be scheduled.
-    pub(super) fn cancel_helper_turn(&mut self) {
-        self.is_driving = false;
-    }
-
-    /// Leaves an operation to the helper thread. Returns whether the caller must schedule its turn.
-    pub(super) fn mark_driven(&mut self, token: Token) -> bool {
-        let slot = &mut self.slots[token];
-        slot.is_driven = !matches!(slot.state, SlotState::Done(_));
-        self.driven += usize::from(slot.is_driven);
-        !std::mem::replace(&mut self.is_driving, true)
+        !self.own.handlers.can_dispatch() && !self.engine.is_copying()
     }
 
     /// Acts on the engine's events, and wakes whoever would otherwise sleep through them.
     #[inline(always)]
-    pub(super) fn prepare_unlock(&mut self) -> Option<Box<AfterUnlock>> {
+    fn prepare_unlock(&mut self) -> Option<Box<AfterUnlock>> {
         let had_events = self.engine.has_events();
         if had_events {
             self.take_events();
         }
-        if self.sleepers.exist() && (had_events || !self.engine.is_armed()) {
+        if self.own.sleepers.exist() && (had_events || !self.engine.is_armed()) {
             self.wake();
         }
-        if self.after_unlock.is_some() { self.after_unlock.take() } else { None }
+        if self.own.after_unlock.is_some() { self.own.after_unlock.take() } else { None }
     }
 
     /// Makes every sleeping thread look again, and one task.
@@ -249,7 +269,7 @@ impl<M: Mode> State<M> {
     pub(super) fn wake(&mut self) {
         // A forked child must not wake its parent's threads, one of which may hold their lock.
         if self.engine.check().is_ok()
-            && let Some(waker) = self.sleepers.wake()
+            && let Some(waker) = self.own.sleepers.wake()
         {
             self.after_unlock().wakers.push(waker);
         }
@@ -272,29 +292,28 @@ impl<M: Mode> State<M> {
             Some(Event::Done(token, Outcome { envelope, error })) => {
                 self.finish(token, envelope, error)
             }
-            Some(Event::Arrived(arrival)) => self.handlers.push(arrival),
-            Some(Event::PeerLost(..)) | None => {}
+            Some(Event::Arrived(arrival)) => self.own.handlers.push(arrival),
+            Some(Event::PeerLost(..) | Event::Progressed) | None => {}
         }
     }
 
     #[inline(always)]
     fn finish(&mut self, token: Token, envelope: Envelope, error: Option<Error>) {
-        let slot = &mut self.slots[token];
+        let slot = &mut self.own.slots[token];
         slot.state = SlotState::Done(envelope);
-        if error.is_some() || slot.is_driven || slot.is_awaited || slot.orphan.is_some() {
+        if error.is_some() || slot.is_awaited || slot.orphan.is_some() {
             self.finish_unusual(token, error);
         }
     }
 
     #[inline(never)]
     fn finish_unusual(&mut self, token: Token, error: Option<Error>) {
-        self.failures += u64::from(error.is_some());
-        self.driven -= usize::from(std::mem::take(&mut self.slots[token].is_driven));
+        self.own.failures += u64::from(error.is_some());
         self.stop_awaiting(token);
-        match self.slots[token].orphan.take() {
-            None => self.slots[token].error = error,
+        match self.own.slots[token].orphan.take() {
+            None => self.own.slots[token].error = error,
             Some(buffer) => {
-                self.slots.vacate(token);
+                self.own.slots.vacate(token);
                 self.after_unlock().garbage.push(buffer);
             }
         }
@@ -308,22 +327,22 @@ impl<M: Mode> State<M> {
     /// Also wakes another task, as this one may have been the one to make progress for all.
     #[inline(never)]
     fn stop_awaiting(&mut self, token: Token) {
-        if std::mem::take(&mut self.slots[token].is_awaited) && self.engine.check().is_ok() {
-            let wakers = self.sleepers.remove_waker(token);
+        if std::mem::take(&mut self.own.slots[token].is_awaited) && self.engine.check().is_ok() {
+            let wakers = self.own.sleepers.remove_waker(token);
             self.after_unlock().wakers.extend(wakers);
         }
     }
 
     fn after_unlock(&mut self) -> &mut AfterUnlock {
-        self.after_unlock.get_or_insert_default()
+        self.own.after_unlock.get_or_insert_default()
     }
 }
 
-impl<M: Mode> Drop for State<M> {
+impl<M: Mode> Drop for Kept<M> {
     fn drop(&mut self) {
-        if !self.engine.shut_down() {
+        if !self.engine.enter().shut_down() {
             // Leak the buffers of dropped requests: a stalled peer may still be copying to them.
-            std::mem::forget(std::mem::take(&mut self.slots));
+            std::mem::forget(std::mem::take(&mut self.own.slots));
         }
     }
 }

@@ -20,7 +20,6 @@ pub(super) struct Slot {
     pub(super) orphan: Option<Box<dyn Send>>,
     pub(super) error: Option<Error>,
     pub(super) is_awaited: bool,
-    pub(super) is_driven: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -60,13 +59,7 @@ impl Slots {
     #[cold]
     fn grow(&mut self) {
         let state = SlotState::Vacant(self.all.len() + 1);
-        self.all.push(Slot {
-            state,
-            orphan: None,
-            error: None,
-            is_awaited: false,
-            is_driven: false,
-        });
+        self.all.push(Slot { state, orphan: None, error: None, is_awaited: false });
     }
 }
 

@@ -9,7 +9,7 @@ use super::{Launch, Mode, State};
 use crate::engine::{Buffer, EndpointId, Engine, Outcome, Quick, SendMode, Started, Token};
 use crate::{Error, Match};
 
-impl<M: Mode> State<M> {
+impl<M: Mode> State<'_, M> {
     #[inline(always)]
     pub(in crate::worker) fn send(
         &mut self,
@@ -63,12 +63,12 @@ impl<M: Mode> State<M> {
         slow: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
     ) -> Launch {
         // A plain region has nothing to drop, and a destructor would keep it on the stack.
-        let (buffer, token) = (ManuallyDrop::new(buffer), self.slots.next_token());
+        let (buffer, token) = (ManuallyDrop::new(buffer), self.own.slots.next_token());
         if let Some(region) = buffer.as_region() {
-            match quick(&mut self.engine, region, token) {
+            match quick(self.engine, region, token) {
                 Some(Quick::Done(envelope)) => return Launch::Done(envelope),
                 Some(Quick::Pending(handle)) => {
-                    return Launch::Pending(self.slots.occupy(SlotState::Pending(handle)));
+                    return Launch::Pending(self.own.slots.occupy(SlotState::Pending(handle)));
                 }
                 None => {}
             }
@@ -79,11 +79,11 @@ impl<M: Mode> State<M> {
     /// Even an operation that is over at once gets a slot, so that the result fits a register.
     #[inline(never)]
     fn start_in_slot(&mut self, start: impl FnOnce(&mut Engine, Token) -> Started) -> Token {
-        let token = self.slots.next_token();
-        match start(&mut self.engine, token) {
-            Started::Pending(handle) => self.slots.occupy(SlotState::Pending(handle)),
+        let token = self.own.slots.next_token();
+        match start(self.engine, token) {
+            Started::Pending(handle) => self.own.slots.occupy(SlotState::Pending(handle)),
             Started::Done(Outcome { envelope, error }) => {
-                self.slots.occupy(SlotState::Done(envelope));
+                self.own.slots.occupy(SlotState::Done(envelope));
                 self.finish(token, envelope, error);
                 token
             }

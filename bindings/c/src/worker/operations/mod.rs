@@ -8,11 +8,11 @@ mod completions;
 mod flushes;
 mod start;
 
-use std::cell::{RefCell, RefMut};
 use std::ptr;
 
 use tagwire::WorkerId;
-use tagwire::engine::{EndpointId, Engine, Flush, Handle, Started};
+use tagwire::engine::{EndpointId, Flush, Handle, Started};
+use tagwire::progress::{Attended, EngineGuard};
 use tagwire_ucs::sys::fork::Origin;
 
 pub(super) use self::complete::{Fetched, summarise};
@@ -28,7 +28,7 @@ use crate::request::{EndpointKey, Request};
 
 pub(crate) struct Operations {
     /// First, as it points into the buffers that `completions` keeps.
-    engine: RefCell<Engine>,
+    engine: Attended,
     completions: Completions,
     flushes: Flushes,
     pool: Pool,
@@ -39,10 +39,11 @@ pub(crate) struct Operations {
 }
 
 impl Operations {
-    pub(super) fn new(engine: Engine, client_area: ClientArea) -> Result<Self> {
+    pub(super) fn new(engine: Attended, client_area: ClientArea) -> Result<Self> {
+        let id = engine.enter().address().id();
         Ok(Self {
-            id: engine.address().id(),
-            engine: RefCell::new(engine),
+            id,
+            engine,
             completions: Completions::default(),
             flushes: Flushes::default(),
             pool: Pool::new(client_area)?,
@@ -60,13 +61,14 @@ impl Operations {
     }
 
     /// The only way to the engine. Drop the result before running any of the client's code.
+    /// Between two calls, the helper thread may make progress.
     #[inline(always)]
-    pub(crate) fn engine(&self) -> RefMut<'_, Engine> {
-        self.engine.borrow_mut()
+    pub(crate) fn engine(&self) -> EngineGuard<'_> {
+        self.engine.enter()
     }
 
     pub(super) fn is_engine_borrowed(&self) -> bool {
-        self.engine.try_borrow_mut().is_err()
+        self.engine.is_entered()
     }
 
     /// Arms the engine. Returns false if there is work to do first.

@@ -1,0 +1,199 @@
+//! The helper thread's job for one engine: notice that its owner has left, and serve it.
+//!
+//! While the owner keeps calling, the job only looks at the lock's mark, once a [`TICK`]. Once it
+//! has the engine it needs no timer: it works while there is work, and otherwise arms the engine and
+//! sleeps on its descriptor. The owner's return starts the ticks again.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use tagwire_ucs::biased::{Guest, Owner, Presence, Turn};
+use tagwire_ucs::helper::{Next, Task};
+use tagwire_ucs::sys::{clock, exit, fork};
+use tagwire_ucs::{Error, Result};
+
+use super::roster::Listing;
+use crate::engine::Engine;
+
+/// How often the job looks for the owner. All processes tick at once, so that ranks which wait for
+/// each other lose that time together.
+const TICK: Duration = Duration::from_millis(2);
+/// An owner that was outside at a tick has left if it does not come in for this long.
+const ABSENCE: Duration = Duration::from_micros(200);
+/// How long an owner that armed the engine has to wake by itself, once the descriptor is readable.
+const WAKING: Duration = Duration::from_millis(1);
+/// The longest turn, after which other jobs get theirs.
+const TURN: Duration = Duration::from_micros(500);
+/// How long a turn polls after its last work. The peer's next frame usually comes sooner than a
+/// sleep would end.
+const LINGER: Duration = Duration::from_micros(30);
+/// An engine that has polled the GPU for this many turns in vain is waiting for a long kernel, and
+/// gets one turn a tick.
+const IDLE_TURNS: u32 = 8;
+
+/// What the biased lock holds.
+pub(super) struct Served {
+    engine: Engine,
+    stage: Stage,
+    has_worked: bool,
+    has_given_notice: bool,
+}
+
+/// How far the attendant has got since the owner was last inside.
+#[derive(Clone, Copy)]
+enum Stage {
+    Fresh,
+    /// The owner has armed the engine, and may be asleep on it.
+    OwnerArmed,
+    /// The descriptor has become readable, which should wake that owner.
+    OwnerWaking,
+    Serving {
+        idle_turns: u32,
+    },
+}
+
+/// The owner's handle on the job. Dropping it ends the job.
+pub(super) struct Attendant {
+    task: Task,
+    notice: Arc<EventFd>,
+    _listing: Listing,
+}
+
+/// A descriptor that is readable from when the attendant takes a sleeper's wake-up, until the owner
+/// next enters.
+pub struct Notice(Arc<EventFd>);
+
+struct Job {
+    guest: Guest<Served>,
+    notice: Arc<EventFd>,
+    is_confirming_absence: bool,
+}
+
+impl Attendant {
+    pub(super) fn hire(owner: &mut Owner<Served>) -> Result<Self> {
+        let notice = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
+            .map(Arc::new)
+            .map_err(|error| Error::system("make an event descriptor", error))?;
+        let descriptor = owner.enter(|_| {}).engine.as_fd().try_clone_to_owned();
+        let descriptor = descriptor.map_err(|error| Error::system("copy a descriptor", error))?;
+        let guest = owner.invite();
+        let listing = Listing::new(guest.clone());
+        let mut job = Job { guest, notice: notice.clone(), is_confirming_absence: false };
+        let task = Task::new(descriptor, next_tick(), move || job.run())?;
+        Ok(Self { task, notice, _listing: listing })
+    }
+
+    pub(super) fn notice(&self) -> Notice {
+        Notice(self.notice.clone())
+    }
+
+    /// Gives the engine back to its owner, who has just entered.
+    #[cold]
+    pub(super) fn relieve(&self, served: &mut Served) {
+        // A forked child shares the notice with its parent.
+        if served.engine.check().is_err() {
+            return;
+        }
+        if let Stage::Serving { .. } = std::mem::replace(&mut served.stage, Stage::Fresh) {
+            served.engine.resume_attended(std::mem::take(&mut served.has_worked));
+        }
+        if std::mem::take(&mut served.has_given_notice) {
+            // It was written, so this read succeeds.
+            let _ = self.notice.read();
+        }
+        self.task.run_within(clock::until_next(TICK));
+    }
+}
+
+impl AsFd for Notice {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Job {
+    fn run(&mut self) -> Next {
+        let was_confirming = std::mem::take(&mut self.is_confirming_absence);
+        match self.guest.look() {
+            Presence::Left if !was_confirming => {
+                self.is_confirming_absence = true;
+                Next::After(ABSENCE)
+            }
+            Presence::Left | Presence::Inside => next_tick(),
+            Presence::Absent => {
+                let step = || self.guest.take(|| false).map_or_else(next_tick, |it| self.step(it));
+                exit::unless_exiting(|| fork::without_fork(step)).unwrap_or(Next::End)
+            }
+        }
+    }
+
+    fn step(&self, mut turn: Turn<'_, Served>) -> Next {
+        let idle_turns = match turn.stage {
+            Stage::Fresh if turn.engine.is_armed() => {
+                turn.stage = Stage::OwnerArmed;
+                return Next::Readable;
+            }
+            Stage::OwnerArmed => {
+                turn.stage = Stage::OwnerWaking;
+                return Next::After(WAKING);
+            }
+            Stage::OwnerWaking => {
+                // An eventfd that is read after each write cannot be full.
+                turn.has_given_notice = self.notice.write(1).is_ok();
+                0
+            }
+            Stage::Fresh => 0,
+            Stage::Serving { idle_turns } => idle_turns,
+        };
+        let (worked, is_armed) = serve(&mut turn);
+        let idle_turns = if worked { 0 } else { idle_turns.saturating_add(1) };
+        turn.stage = Stage::Serving { idle_turns };
+        turn.has_worked |= worked;
+        if turn.is_wanted() || (idle_turns > IDLE_TURNS && turn.engine.polls_gpu()) {
+            next_tick()
+        } else if is_armed {
+            Next::Readable
+        } else {
+            Next::After(Duration::ZERO)
+        }
+    }
+}
+
+/// Makes progress for one turn. Returns whether anything happened, and whether the engine is armed.
+fn serve(turn: &mut Turn<'_, Served>) -> (bool, bool) {
+    let (began, mut last_work) = (Instant::now(), None);
+    while !turn.is_wanted() {
+        let now = Instant::now();
+        let is_lingering = last_work.is_some_and(|at| now - at < LINGER);
+        if now - began > TURN {
+            break;
+        } else if !is_lingering && turn.engine.arm_unattended() {
+            return (last_work.is_some(), true);
+        } else if !is_lingering || turn.engine.progress_unattended() {
+            last_work = Some(Instant::now());
+        }
+    }
+    (last_work.is_some(), false)
+}
+
+fn next_tick() -> Next {
+    Next::After(clock::until_next(TICK))
+}
+
+impl Served {
+    pub(super) fn new(engine: Engine) -> Self {
+        Self { engine, stage: Stage::Fresh, has_worked: false, has_given_notice: false }
+    }
+
+    #[inline(always)]
+    pub(super) fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    #[inline(always)]
+    pub(super) fn engine_mut(&mut self) -> &mut Engine {
+        &mut self.engine
+    }
+}
