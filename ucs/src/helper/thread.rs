@@ -1,5 +1,6 @@
 //! The helper's start, loop and end.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::RawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -20,6 +21,11 @@ use crate::{Error, Result, lock};
 /// How long the removal of the last job waits for the thread's end. That job may be running a waker
 /// that needs a lock of the caller's.
 const LONGEST_JOIN: Duration = Duration::from_secs(1);
+
+thread_local! {
+    /// `thread::current` would allocate on a C program's thread, and leak checkers report that.
+    static IS_HELPER: Cell<bool> = const { Cell::new(false) };
+}
 
 /// One thread and its jobs. Once it has none it ends, and the next job gets a new one.
 pub(super) struct Helper {
@@ -68,9 +74,8 @@ impl Helper {
         drop(jobs);
         drop(job);
         let thread = lock(&self.thread);
-        let is_another = |it: &JoinHandle<()>| it.thread().id() != std::thread::current().id();
         if was_last
-            && thread.handle.as_ref().is_some_and(is_another)
+            && !IS_HELPER.get()
             && let Ok((mut thread, _)) =
                 self.ended.wait_timeout_while(thread, LONGEST_JOIN, |it| !it.has_ended)
             && thread.has_ended
@@ -101,6 +106,7 @@ impl Helper {
     }
 
     fn run(&self, mut poll: Poll) {
+        IS_HELPER.set(true);
         let (mut events, mut ready) = (Events::with_capacity(64), Vec::new());
         while lock(&self.jobs).prepare_sleep() {
             let polled = poll.poll(&mut events, None);
