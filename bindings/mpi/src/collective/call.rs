@@ -5,12 +5,17 @@
 //!   waited long therefore asks its partners where they are.
 //! - A rank at which the call fails tells all the others.
 
-use tagwire::{Error, RecvBuffer, Result, SendBuffer};
+use std::time::Duration;
+
+use tagwire::{Error, ErrorKind, RecvBuffer, Result, SendBuffer};
 
 use super::Position;
 use crate::memory::{ScratchPool, View, ViewMut};
 use crate::notice::Notice;
 use crate::{Communicator, tag};
+
+/// How long a rank waits to hear why its partner gave up. None tells it if that partner panicked.
+const LONGEST_NOTICE: Duration = Duration::from_secs(5);
 
 /// In the order of [`name`]. A tag has room for sixteen.
 #[derive(Clone, Copy)]
@@ -130,6 +135,10 @@ impl<'c> Call<'c> {
         // Our error may be the effect of another rank's failure. If its notice has come, report
         // that cause instead.
         peers.catch_up();
+        if error.kind() == ErrorKind::Cancelled {
+            // A partner withdraws its message only when the call has failed, so a notice will come.
+            peers.worker.wait_until(Some(LONGEST_NOTICE), || ledger.check().is_err());
+        }
         if let Err(cause) = ledger.check() {
             return cause;
         }
