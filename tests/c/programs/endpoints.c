@@ -58,7 +58,7 @@ TEST(a_synchronous_send_outlasts_a_graceful_close) {
 
 TEST(destroying_a_worker_does_not_wait_for_an_unfinished_send_to_a_stalled_peer) {
     enum { HUGE = 64 * LARGE };
-    start();
+    start_manual();
     char *received = zeros(HUGE), small[4];
     OK(finish(ucp_tag_send_nbx(ep, "abc", 4, 8, PLAIN)));
     // A list is streamed on every transport, so the link fills once the receiver stops.

@@ -64,7 +64,7 @@ TEST(a_graceful_close_reports_what_no_flush_has) {
 }
 
 TEST(what_a_forced_close_cancels_fails_no_flush) {
-    start();
+    start_manual();
     window_t window = register_memory(zeros(8), 8);
     EQUAL(ucp_get_nbi(ep, zeros(8), 8, window.base, window.key), UCS_INPROGRESS);
     OK(finish(ucp_ep_close_nbx(ep, FORCE)));

@@ -93,7 +93,7 @@ TEST(both_sides_may_send_with_fast_completion_before_they_receive) {
 }
 
 TEST(an_immediate_send_is_done_or_sends_nothing) {
-    start();
+    start_manual();
     EQUAL(ucp_tag_send_nbx(ep, pattern(LARGE), LARGE, 9, IMMEDIATE), UCS_ERR_NO_RESOURCE);
     long sent = 0, received;
     ucs_status_ptr_t outcome;

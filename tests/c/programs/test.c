@@ -51,6 +51,11 @@ void equal(long long left, long long right, const char *what, const char *file, 
 
 void start(void) { start_with((ucp_params_t){0}, (ucp_worker_params_t){0}); }
 
+void start_manual(void) {
+    OK(setenv("TAGWIRE_PROGRESS", "manual", 1));
+    start();
+}
+
 void start_with(ucp_params_t params, ucp_worker_params_t worker_params) {
     params.field_mask |= UCP_PARAM_FIELD_FEATURES;
     params.features |= UCP_FEATURE_TAG | UCP_FEATURE_AM | UCP_FEATURE_RMA | UCP_FEATURE_AMO32 |
@@ -82,7 +87,7 @@ pid_t connect_to_child(ucp_ep_params_t params, ucp_ep_h *made) {
     if (child == 0) {
         ucp_address_t *own;
         size_t length;
-        start();
+        start_manual();
         OK(ucp_worker_get_address(receiver, &own, &length));
         EQUAL(write(channel[1], own, length), length);
         OK(finish(ucp_tag_recv_nbx(receiver, NULL, 0, 1, EXACT, PLAIN)));

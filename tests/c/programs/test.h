@@ -48,8 +48,10 @@ void equal(long long left, long long right, const char *what, const char *file, 
 // Makes the context, workers and endpoint above, and lets the link open.
 void start(void);
 void start_with(ucp_params_t params, ucp_worker_params_t worker_params);
+// As `start`, with workers that move only inside their calls, so that a test can stall one.
+void start_manual(void);
 ucp_ep_h connect_to(ucp_worker_h from, ucp_worker_h to, ucp_ep_params_t params);
-// Connects the sender to a new process, which receives one message and then waits to be killed.
+// Connects the sender to a new process, which receives one message and then reads nothing more.
 pid_t connect_to_child(ucp_ep_params_t params, ucp_ep_h *made);
 void end_child(pid_t child);
 

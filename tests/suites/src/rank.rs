@@ -7,7 +7,7 @@ use std::process::{Child, ExitStatus};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
-use tagwire::{Address, Allocation, Context, Endpoint, Mode, Worker};
+use tagwire::{Address, Allocation, Config, Context, Endpoint, Mode, Worker};
 
 use crate::channel::Channel;
 use crate::gpu::{Program, Vendor};
@@ -68,6 +68,26 @@ impl Rank {
         (worker, peer)
     }
 
+    /// A context whose workers move only inside their calls, so that a case can stall them.
+    pub fn manual_context(&self) -> Context {
+        self.load_double();
+        let mut config = Config::from_env().unwrap();
+        config.set("TAGWIRE_PROGRESS", "manual").unwrap();
+        Context::with_config(config).unwrap()
+    }
+
+    /// A worker of a [manual context](Self::manual_context).
+    pub fn manual_worker(&self) -> Worker {
+        self.manual_context().worker().unwrap()
+    }
+
+    /// As [`pair`](Self::pair), with a [manual worker](Self::manual_worker).
+    pub fn manual_pair(&self) -> (Worker, Endpoint) {
+        let worker = self.manual_worker();
+        let peer = self.connect(&worker);
+        (worker, peer)
+    }
+
     /// An endpoint to the other of two ranks. Both must call it.
     pub fn connect<M: Mode>(&self, worker: &Worker<M>) -> Endpoint<M> {
         let peer = worker.connect(&self.addresses(worker)[1 - self.index]).unwrap();
@@ -96,7 +116,7 @@ impl Rank {
         all
     }
 
-    /// Waits for all ranks, making no progress.
+    /// Waits for all ranks, without calling any worker.
     pub fn barrier(&self) {
         self.gather(&[]);
     }

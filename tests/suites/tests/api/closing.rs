@@ -117,7 +117,7 @@ fn a_receive_may_match_at_any_moment_of_a_handover(rank: &Rank) {
 }
 
 fn a_dropped_worker_does_not_wait_to_deliver_an_unfinished_send(rank: &Rank) {
-    let (worker, peer) = rank.pair();
+    let (worker, peer) = rank.manual_pair();
     greet(&worker, &peer);
     if rank.index() == 1 {
         worker.probe(2).unwrap();

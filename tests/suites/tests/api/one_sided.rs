@@ -36,9 +36,12 @@ struct Setup {
 }
 
 fn set_up(rank: &Rank, length: usize) -> Setup {
-    let context = rank.context();
+    set_up_in(&rank.context(), rank, length)
+}
+
+fn set_up_in(context: &tagwire::Context, rank: &Rank, length: usize) -> Setup {
     let worker = context.worker().unwrap();
-    let window = Window::new(&context, rank.memory().memory_type(), length).unwrap();
+    let window = Window::new(context, rank.memory().memory_type(), length).unwrap();
     let target = worker.connect(&rank.addresses(&worker)[0]).unwrap();
     let key = RemoteKey::from_bytes(&rank.gather(&window.key().to_bytes())[0]).unwrap();
     Setup { worker, target, window, key }
@@ -225,7 +228,8 @@ fn a_fence_or_a_flush_orders_accesses(rank: &Rank) {
 
 fn a_fence_outlives_the_cancelled_access_after_it(rank: &Rank) {
     const SIZE: usize = LENGTHS[2];
-    let Setup { worker, target, window: _window, key } = set_up(rank, SIZE);
+    let Setup { worker, target, window: _window, key } =
+        set_up_in(&rank.manual_context(), rank, SIZE);
     if rank.index() == 1 {
         drop(target.iput(key, 0, vec![1_u8; SIZE]));
         target.fence();
@@ -240,7 +244,8 @@ fn a_fence_outlives_the_cancelled_access_after_it(rank: &Rank) {
 /// The later get is far more than a link holds, so it cannot end in the same progress call.
 fn a_flush_does_not_wait_for_later_accesses(rank: &Rank) {
     const LENGTH: usize = 64 << 20;
-    let Setup { worker, target, window: _window, key } = set_up(rank, LENGTH);
+    let Setup { worker, target, window: _window, key } =
+        set_up_in(&rank.manual_context(), rank, LENGTH);
     if rank.index() == 0 {
         return rank.barrier_with(&worker);
     }

@@ -16,7 +16,7 @@ pub(crate) fn cases() -> Vec<Case> {
 }
 
 fn a_synchronous_send_that_was_received_is_not_cancelled(rank: &Rank) {
-    let (worker, peer) = rank.pair();
+    let (worker, peer) = rank.manual_pair();
     for message in ["", "small"] {
         if rank.index() == 1 {
             peer.send(0, "").unwrap();
@@ -98,7 +98,7 @@ fn a_withdrawal_that_races_the_receive_has_one_outcome(rank: &Rank) {
 }
 
 fn a_failed_scope_does_not_wait_for_the_peers_answer(rank: &Rank) {
-    let (worker, peer) = rank.pair();
+    let (worker, peer) = rank.manual_pair();
     if rank.index() == 0 {
         peer.send_sync(0, "").unwrap();
         let failed = worker.try_scope(|scope| -> tagwire::Result<()> {

@@ -1,7 +1,8 @@
 //! What a small message costs in steady state, counted and never timed.
 //!
 //! One thread drives both ends of a shared-memory link, so that neither falls idle and the counts do
-//! not depend on the scheduler. The rings are those that two processes use.
+//! not depend on the scheduler. The rings are those that two processes use. Progress is automatic,
+//! but the helper thread is kept busy: to it, an owner that is traced or preempted has left.
 
 #[cfg(target_arch = "x86_64")]
 mod instructions;
@@ -10,7 +11,10 @@ mod tracer;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Once, mpsc};
+use std::time::Duration;
 
+use tagwire::config::Progress;
 use tagwire::{Context, Endpoint, Mode, Transport, Worker};
 use tagwire_tests::{Case, Rank};
 
@@ -33,7 +37,9 @@ impl<M: Mode> Traffic<M> {
 
     /// Its queues have grown to their working size.
     fn warm(length: usize) -> Self {
+        occupy_helper();
         let context = Context::new().unwrap();
+        assert_eq!(context.config().progress, Progress::Auto);
         let workers = [(); 2].map(|()| Worker::<M>::new(&context).unwrap());
         let ends = [0, 1].map(|it| workers[it].connect(&workers[1 - it].address()).unwrap());
         let route = ends[0].route("", tagwire::MemoryType::Host).unwrap();
@@ -62,6 +68,20 @@ impl<M: Mode> Traffic<M> {
             self.buffers = [outgoing, incoming];
         }
     }
+}
+
+/// Gives the helper thread a job that never ends.
+fn occupy_helper() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let (begin, has_begun) = mpsc::channel();
+        let job = move || {
+            begin.send(()).unwrap();
+            std::thread::sleep(Duration::MAX);
+        };
+        tagwire_ucs::helper::after(Duration::ZERO, job).unwrap();
+        has_begun.recv().unwrap();
+    });
 }
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);

@@ -12,6 +12,9 @@ use tagwire_tests::{Case, Link, assert_same, pattern};
 /// Long enough to wait for its receive on every link.
 pub(crate) const LARGE: usize = 1 << 20;
 
+/// The setting for a worker that a case stalls by not calling it.
+pub(crate) const MANUAL: (&str, &str) = ("TAGWIRE_PROGRESS", "manual");
+
 /// The cases for two processes, on each link between processes.
 pub(crate) fn apart(cases: impl IntoIterator<Item = Case>) -> Vec<Case> {
     cases.into_iter().flat_map(|case| case.over(&Link::APART)).collect()
@@ -32,6 +35,11 @@ pub(crate) fn context_with(settings: &[(&str, &str)]) -> Context {
 /// Workers of the variant's settings.
 pub(crate) fn workers<const N: usize>() -> [Worker; N] {
     std::array::from_fn(|_| context_with(&[]).worker().unwrap())
+}
+
+/// Workers that move only inside their calls, so that a case decides the order of their steps.
+pub(crate) fn manual_workers<const N: usize>() -> [Worker; N] {
+    std::array::from_fn(|_| context_with(&[MANUAL]).worker().unwrap())
 }
 
 /// Makes progress on all of `workers` until `is_done`.

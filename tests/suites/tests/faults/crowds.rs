@@ -7,7 +7,9 @@ use nix::sys::resource::Resource;
 use tagwire::{Match, Worker};
 use tagwire_tests::{Case, Link, Rank, cases, sandbox};
 
-use crate::common::{assert_carries, context_with, drive, open_descriptors, workers};
+use crate::common::{
+    MANUAL, assert_carries, context_with, drive, manual_workers, open_descriptors, workers,
+};
 
 /// More than the strangers that a worker keeps.
 const CROWD: usize = 800;
@@ -24,12 +26,12 @@ pub(crate) fn cases() -> Vec<Case> {
 }
 
 /// The listener computes while all the callers take their turns, or they compute while it answers each.
-fn all_who_dial_a_computing_worker_get_in(rank: &Rank) {
+fn all_who_dial_a_computing_worker_get_in(_: &Rank) {
     sandbox::limit(Resource::RLIMIT_NOFILE, u64::MAX);
-    let context = rank.context();
+    let context = context_with(&[MANUAL]);
     let callers: Vec<Worker> = (0..CROWD).map(|_| context.worker().unwrap()).collect();
     for is_each_answered in [false, true] {
-        let [listener] = workers();
+        let [listener] = manual_workers();
         let dial = |caller: &Worker| caller.connect(&listener.address()).unwrap().isend(1, "");
         let mut sends: Vec<_> = callers.iter().map(dial).collect();
         while !sends.iter_mut().all(|send| send.is_complete()) {
@@ -51,7 +53,7 @@ fn all_who_dial_a_computing_worker_get_in(rank: &Rank) {
 /// A crowd comes between any two of the caller's turns, and claims to know the worker.
 fn strangers_cannot_crowd_out_a_caller_that_computes(_: &Rank) {
     sandbox::limit(Resource::RLIMIT_NOFILE, u64::MAX);
-    let [caller, listener] = &workers();
+    let [caller, listener] = &manual_workers();
     let mut forged = overheard_hello(listener);
     *forged.last_mut().unwrap() ^= 1;
     let crowded = listener.address().via(&listener.address().sockets()[..1]).unwrap();

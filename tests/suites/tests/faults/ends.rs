@@ -15,6 +15,7 @@ pub(crate) fn cases() -> Vec<Case> {
     let deaths = cases![killed_while_idle, killed_in_mid_message, killed_with_its_queue_full];
     let mut all = apart(deaths.map(|case| case.ranks(3)));
     all.extend(apart(cases![
+        a_flush_succeeds_if_a_dead_peer_had_taken_everything,
         what_a_killed_peer_had_flushed_arrives,
         a_thousand_sends_outlive_their_sender,
         sends_that_arrived_succeed_though_the_peer_has_gone,
@@ -60,12 +61,15 @@ fn killed_with_its_queue_full(rank: &Rank) {
 }
 
 /// Rank 1 does `victim` and is killed. Exactly the requests that involve it fail, and rank 2 goes on.
+///
+/// Ranks 0 and 1 move only inside their calls, so that what is unfinished stays so until the kill.
 fn with_a_victim(
     rank: &Rank,
     victim: impl FnOnce(&Worker, &Endpoint),
     start: impl FnOnce(&Worker, &Endpoint) -> Vec<Request<Vec<u8>>>,
 ) {
-    let worker = rank.context().worker().unwrap();
+    let worker =
+        if rank.index() < 2 { rank.manual_worker() } else { rank.context().worker().unwrap() };
     let addresses = rank.addresses(&worker);
     let others = if rank.index() == 0 { &addresses[1..] } else { &addresses[..1] };
     let peers: Vec<_> = others.iter().map(|address| worker.connect(address).unwrap()).collect();
@@ -78,6 +82,8 @@ fn with_a_victim(
             let mut doomed = start(&worker, dying);
             doomed.push(worker.irecv(Match::tag(3).from(dying), vec![0]));
             doomed.push(dying.isend_sync(4, vec![0]));
+            // Its bytes never leave, so the flush below has a loss to report on every link.
+            doomed.push(dying.isend(4, vec![0; LARGE]));
             let from_anyone = worker.irecv(3, vec![0u8; LARGE]);
             rank.hear(1);
             rank.kill(1);
@@ -120,8 +126,21 @@ fn assert_no_named_files() {
     assert!(sockets.lines().all(|line| !line.contains("tagwire-") || line.contains("@tagwire-")));
 }
 
-fn what_a_killed_peer_had_flushed_arrives(rank: &Rank) {
+fn a_flush_succeeds_if_a_dead_peer_had_taken_everything(rank: &Rank) {
     let (worker, peer) = rank.pair();
+    if rank.index() == 1 {
+        assert_next(&worker, Match::ANY, 1, 8);
+        rank.hear(0);
+    }
+    peer.send_sync(1, &pattern(1, 8)).unwrap();
+    peer.flush().unwrap();
+    rank.kill(1);
+    assert_eq!(worker.probe(Match::ANY.from(&peer)).unwrap_err().kind(), ErrorKind::PeerLost);
+    peer.flush().unwrap();
+}
+
+fn what_a_killed_peer_had_flushed_arrives(rank: &Rank) {
+    let (worker, peer) = rank.manual_pair();
     greet(&peer);
     if rank.index() == 1 {
         (0..200).for_each(|tag| peer.send(tag, &pattern(tag as usize, 100)).unwrap());
@@ -158,7 +177,7 @@ fn a_thousand_sends_outlive_their_sender(rank: &Rank) {
 fn sends_that_arrived_succeed_though_the_peer_has_gone(rank: &Rank) {
     let last = if rank.link() == Link::Tcp { 40_000 } else { 8 };
     let length = |tag| if tag == 9 { last } else { 8 };
-    let (worker, peer) = rank.pair();
+    let (worker, peer) = rank.manual_pair();
     greet(&peer);
     rank.barrier();
     if rank.index() == 1 {

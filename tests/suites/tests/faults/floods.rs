@@ -7,7 +7,7 @@ use tagwire::{Done, Match, Path};
 use tagwire_tests::{Case, Link, Rank, assert_same, cases, pattern};
 
 use crate::common::{
-    alone, apart, assert_next, context_with, drive, finish, greet, warnings_of, workers,
+    MANUAL, alone, apart, assert_next, context_with, drive, finish, greet, warnings_of, workers,
 };
 
 const HEADER_LIMIT: u64 = 1 << 20;
@@ -116,7 +116,7 @@ fn long_headers_of_active_messages_are_bounded_too(_: &Rank) {
 
 fn a_stopped_receiver_with_a_full_window_is_not_dead(rank: &Rank) {
     const LENGTH: usize = 64 << 20;
-    let context = context_with(&[("TAGWIRE_LINK_TIMEOUT", "2s")]);
+    let context = context_with(&[("TAGWIRE_LINK_TIMEOUT", "2s"), MANUAL]);
     let worker = context.worker().unwrap();
     let peer = rank.connect(&worker);
     greet(&peer);

@@ -40,7 +40,8 @@ fn with_denied(rank: &Rank, calls: &[i64], is_early: bool) {
         }
     };
     deny_if(is_early);
-    let (worker, peer) = rank.pair();
+    // A filter does not bind a helper thread that is running already.
+    let (worker, peer) = if is_early { rank.pair() } else { rank.manual_pair() };
     exchange(&peer, 1, 8 * LARGE);
     deny_if(!is_early);
     for (tag, length) in [8 * LARGE, 20_000, 8 * LARGE].into_iter().enumerate() {

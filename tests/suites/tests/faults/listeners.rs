@@ -16,7 +16,8 @@ use tagwire_ucs::sys::socket;
 use tagwire_uct::WIRE_VERSION;
 
 use crate::common::{
-    alone, apart, assert_carries, assert_next, context_with, drive, finish, warnings_of, workers,
+    MANUAL, alone, apart, assert_carries, assert_next, context_with, drive, finish, warnings_of,
+    workers,
 };
 
 pub(crate) fn cases() -> Vec<Case> {
@@ -67,9 +68,12 @@ fn with_ever_more<T>(step: impl Fn() -> tagwire::Result<T>) -> T {
     unreachable!()
 }
 
+/// The first worker that can be made has none left for the helper thread, and says so.
 fn a_worker_without_descriptors_names_the_limit(rank: &Rank) {
-    let [other] = workers();
-    let worker = with_ever_more(|| rank.context().worker());
+    let ([other], mut worker) = (workers(), None);
+    let warnings = warnings_of(|_| worker = Some(with_ever_more(|| rank.context().worker())));
+    assert!(warnings.contains("RLIMIT_NOFILE"), "{warnings}");
+    let worker = worker.unwrap();
     assert_carries(&other.connect(&worker.address()).unwrap(), &worker);
 }
 
@@ -107,8 +111,8 @@ fn a_listener_without_descriptors_warns_and_loses_nothing(rank: &Rank) {
     }
 }
 
-fn a_full_backlog_only_delays_a_caller(_: &Rank) {
-    let [caller, listener] = &workers();
+fn a_full_backlog_only_delays_a_caller(rank: &Rank) {
+    let ([caller], listener) = (&workers(), &rank.manual_worker());
     let name = socket2::SockAddr::unix(format!("\0tagwire-{}", listener.id())).unwrap();
     // A caller that has hung up keeps its place until it is accepted.
     let call = || {
@@ -172,10 +176,10 @@ fn a_stranger_loses_only_its_own_connection(rank: &Rank) {
     assert_eq!(listener.try_probe(Match::ANY).unwrap(), None);
 }
 
-fn the_right_socket_is_found_behind_wrong_ones(_: &Rank) {
+fn the_right_socket_is_found_behind_wrong_ones(rank: &Rank) {
     // A time-out that the watchdog would not outlast: the wrong ones must not be waited for.
     let caller = context_with(&[("TAGWIRE_LINK_TIMEOUT", "1h")]).worker().unwrap();
-    let [asleep, awake, right] = &workers();
+    let (asleep, [awake, right]) = (&rank.manual_worker(), &workers());
     // Bound but not listening, so that nothing else can take the port.
     let closed = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
     closed.bind(&std::net::SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
@@ -211,7 +215,7 @@ fn another_wire_version_is_refused(_: &Rank) {
 
 /// The listener drops it for its silence, and it calls again.
 fn a_caller_that_computes_in_mid_handshake_gets_in(_: &Rank) {
-    let context = context_with(&[("TAGWIRE_LINK_TIMEOUT", "2s")]);
+    let context = context_with(&[("TAGWIRE_LINK_TIMEOUT", "2s"), MANUAL]);
     let (caller, listener) = (context.worker().unwrap(), context.worker().unwrap());
     let peer = caller.connect(&listener.address()).unwrap();
     let mut silent = call(Link::Tcp, &listener, b"");

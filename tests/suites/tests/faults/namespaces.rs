@@ -7,7 +7,7 @@ use nix::sched::{CloneFlags, unshare};
 use tagwire::{Endpoint, ErrorKind, Match, MemoryType, Path, Transport, Worker};
 use tagwire_tests::{Case, Rank, assert_same, cases, in_forked_child, pattern};
 
-use crate::common::{LARGE, context_with, greet};
+use crate::common::{LARGE, MANUAL, context_with, greet};
 use crate::guest::exchange;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -60,24 +60,24 @@ fn another_mount_namespace_changes_nothing(rank: &Rank) {
 }
 
 fn another_network_namespace_is_reached_over_ipv4(rank: &Rank) {
-    assert_reaches(&rank.connect(&on_a_cable(rank, IPV4)), Transport::Tcp, Path::Stream);
+    assert_reaches(&rank.connect(&on_a_cable(rank, IPV4, AUTO)), Transport::Tcp, Path::Stream);
 }
 
 fn another_network_namespace_is_reached_over_ipv6(rank: &Rank) {
-    let worker = on_a_cable(rank, ["fd00::1/64 nodad", "fd00::2/64 nodad"]);
+    let worker = on_a_cable(rank, ["fd00::1/64 nodad", "fd00::2/64 nodad"], AUTO);
     assert!(worker.address().sockets().iter().all(|socket| socket.is_ipv6()));
     assert_reaches(&rank.connect(&worker), Transport::Tcp, Path::Stream);
 }
 
 fn a_cut_is_noticed_while_idle(rank: &Rank) {
-    let peer = rank.connect(&on_a_cable(rank, IPV4));
+    let peer = rank.connect(&on_a_cable(rank, IPV4, AUTO));
     greet(&peer);
     cut(rank);
     assert_lost(rank, || peer.worker().probe(Match::ANY.from(&peer)).unwrap_err());
 }
 
 fn a_cut_is_noticed_in_mid_transfer(rank: &Rank) {
-    let peer = rank.connect(&on_a_cable(rank, IPV4));
+    let peer = rank.connect(&on_a_cable(rank, IPV4, MANUAL));
     let mut transfer = start_transfer(rank, &peer);
     (0..3).for_each(|_| assert!(!transfer.test()));
     cut(rank);
@@ -86,7 +86,7 @@ fn a_cut_is_noticed_in_mid_transfer(rank: &Rank) {
 
 /// The sender's kernel then only probes the window, ever more rarely.
 fn a_cut_is_noticed_with_a_full_window(rank: &Rank) {
-    let peer = rank.connect(&on_a_cable(rank, IPV4));
+    let peer = rank.connect(&on_a_cable(rank, IPV4, MANUAL));
     let mut transfer = start_transfer(rank, &peer);
     assert!(rank.index() == 1 || !transfer.wait_timeout(2 * TIMEOUT));
     cut(rank);
@@ -95,7 +95,7 @@ fn a_cut_is_noticed_with_a_full_window(rank: &Rank) {
 
 /// The listener's kernel takes the call, and its worker never answers.
 fn a_cut_is_noticed_in_mid_handshake(rank: &Rank) {
-    let worker = on_a_cable(rank, IPV4);
+    let worker = on_a_cable(rank, IPV4, MANUAL);
     let addresses = rank.addresses(&worker);
     if rank.index() == 1 {
         cut(rank);
@@ -109,7 +109,7 @@ fn a_cut_is_noticed_in_mid_handshake(rank: &Rank) {
 
 /// First the sender makes no progress, and then neither does, with bytes on their way.
 fn a_peer_that_computes_is_not_dead(rank: &Rank) {
-    let peer = rank.connect(&on_a_cable(rank, IPV4));
+    let peer = rank.connect(&on_a_cable(rank, IPV4, MANUAL));
     let mut transfer = start_transfer(rank, &peer);
     assert!(rank.index() == 0 || !transfer.wait_timeout(2 * TIMEOUT));
     rank.barrier();
@@ -119,11 +119,12 @@ fn a_peer_that_computes_is_not_dead(rank: &Rank) {
     peer.close().unwrap();
 }
 
+const AUTO: (&str, &str) = ("TAGWIRE_PROGRESS", "auto");
 const IPV4: [&str; 2] = ["10.0.0.1/24", "10.0.0.2/24"];
 
 /// A worker with every transport on, in a network namespace of its own whose only way out is a
 /// cable to the other rank's.
-fn on_a_cable(rank: &Rank, addresses: [&str; 2]) -> Worker {
+fn on_a_cable(rank: &Rank, addresses: [&str; 2], progress: (&str, &str)) -> Worker {
     unshare(CloneFlags::CLONE_NEWNET).unwrap();
     rank.barrier();
     if rank.index() == 0 {
@@ -135,7 +136,7 @@ fn on_a_cable(rank: &Rank, addresses: [&str; 2]) -> Worker {
     rank.barrier();
     let timeout = format!("{TIMEOUT:?}");
     let all = [("TAGWIRE_TLS", "all"), ("TAGWIRE_NET_DEVICES", "all")];
-    context_with(&[all[0], all[1], ("TAGWIRE_LINK_TIMEOUT", &timeout)]).worker().unwrap()
+    context_with(&[all[0], all[1], ("TAGWIRE_LINK_TIMEOUT", &timeout), progress]).worker().unwrap()
 }
 
 /// Rank 0's send to rank 1, which has been accepted and has barely begun.

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use tagwire::{Endpoint, Match, Worker};
 use tagwire_tests::{Case, Rank, cases};
 
-use crate::common::{alone, assert_carries, drive, finish, for_seeds, open_descriptors, workers};
+use crate::common::{
+    alone, assert_carries, drive, finish, for_seeds, manual_workers, open_descriptors, workers,
+};
 
 pub(crate) fn cases() -> Vec<Case> {
     alone(cases![
@@ -25,7 +27,7 @@ pub(crate) fn cases() -> Vec<Case> {
 /// Every order in which the two can take their first steps.
 fn two_workers_call_each_other_at_once(_: &Rank) {
     for schedule in 0..128 {
-        let both @ [first, second] = &workers();
+        let both @ [first, second] = &manual_workers();
         let peers = [connect(first, second), connect(second, first)];
         let sends = peers.each_ref().map(|peer| peer.isend(1, vec![peer.id().to_bits()]));
         for step in 0..7 {
@@ -44,7 +46,7 @@ fn two_workers_call_each_other_at_once(_: &Rank) {
 /// Each side connects, sends, lets go and makes progress in a seeded order.
 fn messages_keep_their_order_across_links(_: &Rank) {
     for_seeds(300, |random| {
-        let both @ [first, second] = &workers();
+        let both @ [first, second] = &manual_workers();
         let (mut peers, mut counts, mut sends) = ([None, None], [0u64; 2], Vec::new());
         let mut index = 0;
         for _ in 0..100 {
@@ -73,7 +75,7 @@ fn messages_keep_their_order_across_links(_: &Rank) {
 /// The same, where an endpoint may also be the way back from a message.
 fn replies_keep_their_order_across_links(_: &Rank) {
     for_seeds(300, |random| {
-        let both @ [first, second] = &workers();
+        let both @ [first, second] = &manual_workers();
         let (mut peers, mut sends) = ([None, None], Vec::new());
         let (mut sent, mut received, mut index) = ([0u64; 2], [0; 2], 0);
         for _ in 0..200 {
@@ -112,7 +114,7 @@ fn replies_keep_their_order_across_links(_: &Rank) {
 /// The server has said farewell on its first link, whose last message is unread, and then replies
 /// by a second, which the client polls first.
 fn a_reply_does_not_overtake_a_farewell(_: &Rank) {
-    let both @ [client, server] = &workers();
+    let both @ [client, server] = &manual_workers();
     let (back, second) = old_link_and_busy_one(both);
     finish(&both.each_ref(), second.isend(9, "")).unwrap();
     let call = server.claim(9).unwrap();
@@ -125,7 +127,7 @@ fn a_reply_does_not_overtake_a_farewell(_: &Rank) {
 
 /// The receiver's second link is open, and is polled first, while the first has an unread message.
 fn a_message_does_not_overtake_a_farewell(_: &Rank) {
-    let both @ [receiver, sender] = &workers();
+    let both @ [receiver, sender] = &manual_workers();
     let (back, _second) = old_link_and_busy_one(both);
 
     send_and_say_farewell(sender, back);
@@ -163,7 +165,7 @@ fn while_quiet(both: &[Worker; 2], traffic: impl Fn()) {
 
 /// The message comes by the peer's link, while ours to it is another.
 fn a_reply_does_not_overtake_a_message(_: &Rank) {
-    let both @ [client, server] = &workers();
+    let both @ [client, server] = &manual_workers();
     let first = connect(client, server);
     assert_carries(&first, server);
     let to_client = connect(server, client);

@@ -1,4 +1,6 @@
 //! What a worker lacks or loses in mid-life: address space, a system call, a way to watch its peer.
+//!
+//! A filter binds only the thread that sets it, so a worker that gets one late has manual progress.
 
 use std::pin::pin;
 use std::task::{Context, Waker};
@@ -10,7 +12,7 @@ use tagwire::{ErrorKind, Match, MemoryType, Path, Transport, Worker};
 use tagwire_tests::{Case, Link, Rank, cases, pattern, sandbox};
 
 use crate::common::{
-    LARGE, assert_carries, assert_next, context_with, drive, greet, warnings_of, workers,
+    LARGE, MANUAL, assert_carries, assert_next, context_with, drive, greet, warnings_of, workers,
 };
 use crate::guest::exchange;
 
@@ -70,7 +72,10 @@ fn a_task_without_the_helper_thread_does_not_take_a_core(_: &Rank) {
     for call in [libc::SYS_clone, libc::SYS_clone3] {
         sandbox::refuse(call, &[], Errno::EAGAIN);
     }
-    let [worker] = workers();
+    let mut made = None;
+    let warnings = warnings_of(|_| made = Some(workers()));
+    assert!(warnings.contains("cannot start the helper thread"), "{warnings}");
+    let [worker] = made.unwrap();
     let mut receive = pin!(worker.irecv(1, vec![0u8]).into_future());
     let sleeps = || getrusage(UsageWho::RUSAGE_THREAD).unwrap().voluntary_context_switches();
     let before = sleeps();
@@ -104,7 +109,7 @@ fn a_listener_without_address_space_says_so_and_loses_nothing(rank: &Rank) {
 }
 
 fn a_listener_that_may_no_longer_map_sends_callers_to_tcp(rank: &Rank) {
-    let worker = context_with(&[("TAGWIRE_TLS", "all")]).worker().unwrap();
+    let worker = context_with(&[("TAGWIRE_TLS", "all"), MANUAL]).worker().unwrap();
     let addresses = rank.addresses(&worker);
     if rank.index() == 1 {
         let error = worker.connect(&addresses[0]).unwrap().send_sync(1, "").unwrap_err();
@@ -117,7 +122,7 @@ fn a_listener_that_may_no_longer_map_sends_callers_to_tcp(rank: &Rank) {
 }
 
 fn a_listener_that_may_no_longer_accept_turns_callers_away(rank: &Rank) {
-    let [worker] = workers();
+    let worker = rank.manual_worker();
     if rank.index() == 0 {
         sandbox::refuse(libc::SYS_accept4, &[], Errno::EPERM);
     }
@@ -145,7 +150,7 @@ fn a_quiet_link_lasts_without_keep_alive_probes(rank: &Rank) {
 /// Our kernel does not say what has arrived, and the peer is gone before we ask it.
 fn a_peer_that_has_left_confirms_what_it_read(rank: &Rank) {
     sandbox::refuse(libc::SYS_ioctl, &[], Errno::ENOTTY);
-    let (worker, peer) = rank.pair();
+    let (worker, peer) = rank.manual_pair();
     if rank.index() == 1 {
         return assert_next(&worker, Match::ANY, 1, 8);
     }
