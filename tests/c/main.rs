@@ -5,12 +5,20 @@
 
 mod example;
 mod header;
+mod inquiry;
 mod mpi;
 mod perftest;
 mod programs;
 mod tools;
 
 fn main() {
-    let suites = [programs::cases, header::cases, example::cases, mpi::cases, perftest::cases];
+    let suites = [
+        programs::cases,
+        header::cases,
+        example::cases,
+        inquiry::cases,
+        mpi::cases,
+        perftest::cases,
+    ];
     tagwire_tests::run(suites.iter().flat_map(|suite| suite()).map(|case| case.ranks(1)));
 }

@@ -93,6 +93,7 @@ pub mod internals {
     pub use tagwire_uct as uct;
 
     pub use crate::matcher::{Posted, Stamp, Unexpected};
+    pub use crate::progress::ask_process;
 
     /// Whether `frame` is a well-formed offer, request or control frame.
     pub fn decodes(frame: uct::Frame<'_>) -> bool {

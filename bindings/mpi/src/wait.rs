@@ -2,7 +2,7 @@
 //!
 //! The spinning, yielding and sleeping are the worker's own.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tagwire::progress::Backoff;
 use tagwire::report::Call;
@@ -42,8 +42,8 @@ impl<'w> Waiter<'w> {
     /// Lets the worker explain a hang. Call it whenever a review has found no reason to give up.
     #[cold]
     pub(crate) fn check(&mut self, call: &dyn Fn() -> Call) {
-        if let Some(until_next) = self.worker.check_long_wait(&mut self.long_wait, call) {
-            self.interval = self.interval.min(until_next);
+        if let Some(due) = self.worker.check_long_wait(&mut self.long_wait, call) {
+            self.interval = self.interval.min(due.saturating_duration_since(Instant::now()));
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::program::{assert_fails, perf, program, results, simulated};
+use crate::program::{Running, assert_fails, children, perf, program, results, simulated};
 
 fn info() -> Command {
     program(env!("CARGO_BIN_EXE_tagwire-info"), "")
@@ -35,6 +35,28 @@ fn it_says_what_is_missing_and_why() {
         info().env("TAGWIRE_LINK_TIMEOUT", "soon").output().unwrap(),
         "`soon` is not a duration",
     );
+}
+
+#[test]
+fn it_shows_what_a_process_waits_for() {
+    let mut config = tagwire::Config::default();
+    config.net_devices = vec!["lo".into()];
+    let worker = tagwire::Context::with_config(config).unwrap().worker().unwrap();
+    let _receive = worker.irecv(2, vec![0u8; 4096]);
+    let expected = format!("worker {} posted receives: 1 tag 2 from anyone, 4 KiB", worker.id());
+    assert_says(info().arg(std::process::id().to_string()), &[&expected]);
+}
+
+#[test]
+fn it_says_why_a_process_does_not_answer() {
+    let ask = |pid: &dyn ToString| info().arg(pid.to_string()).output().unwrap();
+    assert_fails(ask(&u32::MAX), "there is no process 4294967295");
+    assert_fails(ask(&"rank"), "invalid value 'rank'");
+    let other = Running::start(&mut program("sleep", "100"));
+    assert_fails(ask(&other.pid()), "has no Tagwire worker");
+    let manual =
+        Running::start(perf("-t tag_lat -s 8 --time 100s").env("TAGWIRE_PROGRESS", " Manual"));
+    assert_fails(ask(&children(manual.pid(), 1)[0]), "runs with TAGWIRE_PROGRESS=manual");
 }
 
 #[test]

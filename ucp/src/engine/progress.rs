@@ -55,6 +55,7 @@ impl Engine {
 
     /// As [`arm`](Self::arm), for such a caller.
     pub(crate) fn arm_unattended(&mut self) -> bool {
+        self.note_time();
         self.io.arm();
         // That progress may have been the first to find a ring full.
         if self.progress_unattended() || (self.has_pending_work() && self.io.arm()) {

@@ -14,6 +14,7 @@ use tagwire_ucs::helper::{Next, Task};
 use tagwire_ucs::sys::{clock, exit, fork};
 use tagwire_ucs::{Error, Result};
 
+use super::inquiry::Listener;
 use super::roster::Listing;
 use crate::engine::Engine;
 
@@ -59,6 +60,7 @@ pub(super) struct Attendant {
     task: Task,
     notice: Arc<EventFd>,
     _listing: Listing,
+    _listener: Option<Arc<Listener>>,
 }
 
 /// A descriptor that is readable from when the attendant takes a sleeper's wake-up, until the owner
@@ -78,11 +80,12 @@ impl Attendant {
             .map_err(|error| Error::system("make an event descriptor", error))?;
         let descriptor = owner.enter(|_| {}).engine.as_fd().try_clone_to_owned();
         let descriptor = descriptor.map_err(|error| Error::system("copy a descriptor", error))?;
+        let worker = owner.enter(|_| {}).engine.address().id();
         let guest = owner.invite();
         let listing = Listing::new(guest.clone());
         let mut job = Job { guest, notice: notice.clone(), is_confirming_absence: false };
         let task = Task::new(descriptor, next_tick(), move || job.run())?;
-        Ok(Self { task, notice, _listing: listing })
+        Ok(Self { task, notice, _listing: listing, _listener: Listener::share(worker) })
     }
 
     pub(super) fn notice(&self) -> Notice {

@@ -112,18 +112,19 @@ impl PollBackoff {
     const WARY: u32 = 256;
     const WARY_SPIN: Duration = Duration::from_micros(500);
 
-    /// Counts a poll, and yields if it is one too many without work.
+    /// Counts a poll, and yields if it is one too many without work. `when_idle` then runs first.
     #[inline(always)]
-    pub fn count(&self, worked: bool) {
+    pub fn count(&self, worked: bool, when_idle: impl FnOnce()) {
         let idle_polls = if worked { 0 } else { self.idle_polls.load(Relaxed) + 1 };
         self.idle_polls.store(idle_polls, Relaxed);
         if !worked && idle_polls >= self.interval.load(Relaxed) {
-            self.give_way(idle_polls);
+            self.give_way(idle_polls, when_idle);
         }
     }
 
     #[cold]
-    fn give_way(&self, idle_polls: u32) {
+    fn give_way(&self, idle_polls: u32, when_idle: impl FnOnce()) {
+        when_idle();
         let (now, interval) = (Instant::now(), self.interval.load(Relaxed));
         if idle_polls == interval {
             self.due_at.store((now - self.epoch).as_nanos() as u64, Relaxed);

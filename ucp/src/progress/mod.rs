@@ -11,12 +11,14 @@
 mod attendant;
 mod attended;
 mod backoff;
+mod inquiry;
 mod roster;
 mod sleepers;
 
 pub use self::attendant::Notice;
 pub use self::attended::{Attended, EngineGuard};
 pub use self::backoff::{Backoff, NAP, PollBackoff};
+pub use self::inquiry::ask_process;
 #[expect(unused_imports)]
 pub(crate) use self::roster::visit_engines;
 pub(crate) use self::sleepers::{Alarm, Sleepers};

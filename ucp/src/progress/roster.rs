@@ -33,7 +33,6 @@ impl Drop for Listing {
 
 /// Takes each engine from its owner for a moment. `visit` must not make progress. Returns how many
 /// engines could not be had.
-#[expect(dead_code)]
 pub(crate) fn visit_engines(mut visit: impl FnMut(&mut Engine)) -> usize {
     let guests: Vec<_> = ROSTER.lock().iter().map(|(_, guest)| guest.clone()).collect();
     let is_missed = |guest: &Guest<Served>| {

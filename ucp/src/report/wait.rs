@@ -78,8 +78,8 @@ impl Wait {
         has_old(&self.rest.unmatched) || (self.awaited.count > 0 && has_old(&self.rest.unreceived))
     }
 
-    /// Unless something is in flight, counts of which any news must change one, or else end the call
-    /// or lengthen the unexpected queue's history.
+    /// The lengths of the lists, unless something is in flight. A tagged message that arrives or is
+    /// matched changes one of them.
     pub(crate) fn census(&self) -> Option<[usize; 4]> {
         let Report { posted, unmatched, unreceived, .. } = &self.rest;
         let counts = [self.awaited.count, posted.count, unmatched.count, unreceived.count];

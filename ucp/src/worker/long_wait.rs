@@ -40,14 +40,14 @@ impl<M: Mode> Worker<M> {
         self.enter(|state| state.engine().set_dialect(dialect));
     }
 
-    /// Looks at a blocking call if that is due, and gives the time until it next is, if it ever is.
+    /// Looks at a blocking call if that is due, and says when it next is, if it ever is.
     /// The caller has just made progress and found nothing.
     #[doc(hidden)]
     pub fn check_long_wait(
         &self,
         LongWait(record): &mut LongWait,
         call: &dyn Fn() -> Call,
-    ) -> Option<Duration> {
+    ) -> Option<Instant> {
         let now = Instant::now();
         let record = match record {
             Some(record) => record,
@@ -57,7 +57,7 @@ impl<M: Mode> Worker<M> {
             self.look(record, now, &call());
             record.next_look = now + record.interval;
         }
-        Some(record.next_look - now)
+        Some(record.next_look)
     }
 
     #[cold]

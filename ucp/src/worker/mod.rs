@@ -32,6 +32,7 @@ use self::state::{Kept, Launch, State};
 use self::wait::Borrowed;
 use crate::buffer::{Lease, filling, reading};
 use crate::engine::{ClaimId, Engine, Flush};
+use crate::report::Call;
 use crate::{
     Address, Envelope, Match, OwnedBuffer, Pod, RecvBuffer, Report, Result, SendBuffer, Statistics,
     WorkerId,
@@ -135,7 +136,7 @@ impl<M: Mode> Worker<M> {
     /// If the message is not a whole number of `T`s or there is no memory for it, it stays queued.
     pub fn recv_vec<T: Pod>(&self, pattern: impl Into<Match>) -> Result<(Vec<T>, Envelope)> {
         let pattern = pattern.into();
-        let (mut values, claim) = self.wait_to_find(|engine| {
+        let (mut values, claim) = self.wait_to_find(pattern, |engine| {
             let Some(envelope) = engine.probe(pattern)? else { return Ok(None) };
             let values = claimed::vector_for(envelope)?;
             Ok(engine.claim(pattern)?.map(|claim| (values, claim)))
@@ -146,7 +147,7 @@ impl<M: Mode> Worker<M> {
     /// Waits until a message that `pattern` accepts is queued, and leaves it there.
     pub fn probe(&self, pattern: impl Into<Match>) -> Result<Envelope> {
         let pattern = pattern.into();
-        self.wait_to_find(|engine| engine.probe(pattern))
+        self.wait_to_find(pattern, |engine| engine.probe(pattern))
     }
 
     /// As [`probe`](Self::probe), but does not wait.
@@ -159,7 +160,7 @@ impl<M: Mode> Worker<M> {
     /// Waits for a message that `pattern` accepts, and sets it aside so that no other receive gets it.
     pub fn claim(&self, pattern: impl Into<Match>) -> Result<Claimed<M>> {
         let pattern = pattern.into();
-        self.wait_to_find(|engine| engine.claim(pattern)).map(|claim| self.hold(claim))
+        self.wait_to_find(pattern, |engine| engine.claim(pattern)).map(|claim| self.hold(claim))
     }
 
     /// As [`claim`](Self::claim), but does not wait.
@@ -264,9 +265,17 @@ impl<M: Mode> Worker<M> {
         Claimed::new(self.clone(), claim, envelope)
     }
 
-    fn wait_to_find<T>(&self, mut look: impl FnMut(&mut Engine) -> Result<Option<T>>) -> Result<T> {
+    fn wait_to_find<T>(
+        &self,
+        pattern: Match,
+        mut look: impl FnMut(&mut Engine) -> Result<Option<T>>,
+    ) -> Result<T> {
         let found = self.enter(|state| look(state.engine())).transpose();
-        found.unwrap_or_else(|| self.wait_to_get(|state| look(state.engine()).transpose()))
+        found.unwrap_or_else(|| {
+            self.wait_to_get((&mut (), |_| Call::Probe(pattern)), |_, state| {
+                look(state.engine()).transpose()
+            })
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::marker::PhantomData;
 
+use super::wait::call_for;
 use super::{Borrowed, Launch, State};
 use crate::engine::{Buffer, SendMode, Token};
 use crate::{
@@ -211,7 +212,7 @@ impl<M: Mode> Operations<'_, M> {
             return Ok(());
         }
         let (mut finished, mut failures_seen) = (0, None);
-        self.worker.wait_to_get(|state: &mut State<M>| {
+        self.worker.wait_to_get((&mut *all, |all| call_for(all)), |all, state| {
             let may_have_failed = failures_seen.replace(state.failures()) != Some(state.failures());
             for (index, launch) in all.iter_mut().enumerate().skip(finished) {
                 match state.conclude(launch) {
@@ -224,7 +225,7 @@ impl<M: Mode> Operations<'_, M> {
             (finished == all.len()).then(|| {
                 all.clear();
                 if all.capacity() <= KEPT_OPERATIONS {
-                    state.swap_spare_list(&mut all);
+                    state.swap_spare_list(all);
                 }
                 Ok(())
             })

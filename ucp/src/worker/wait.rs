@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use tagwire_ucs::sys::wait_readable;
 
 use super::state::{Launch, State, TaskStep};
-use super::{Mode, Worker};
+use super::{LongWait, Mode, Worker};
 use crate::engine::{Engine, Started, Token, Withdrawal};
 use crate::progress::{Backoff, NAP};
+use crate::report::Call;
 use crate::{Envelope, Result};
 
 /// An operation on a borrowed buffer. It cannot be left, even by unwinding, before it is over.
@@ -50,7 +51,9 @@ impl<M: Mode> Worker<M> {
     /// worker: on any of several requests being [complete](crate::Request::is_complete), say.
     pub fn wait_until(&self, timeout: Option<Duration>, mut is_done: impl FnMut() -> bool) -> bool {
         is_done()
-            || self.wait_loop(timeout, |should_work| (should_work && self.progress(), is_done()))
+            || self.wait_loop(timeout, (&mut (), |_| Call::Condition), |_, should_work| {
+                (should_work && self.progress(), is_done())
+            })
     }
 
     /// Runs an operation on a borrowed buffer to its end.
@@ -79,8 +82,9 @@ impl<M: Mode> Worker<M> {
     #[inline(always)]
     fn outcome(&self, launch: &mut Launch) -> Result<Envelope> {
         self.wait_to_get(
+            (launch, |launch| call_for(&[*launch])),
             #[inline(always)]
-            |state| state.conclude(launch),
+            |launch, state| state.conclude(launch),
         )
     }
 
@@ -103,9 +107,10 @@ impl<M: Mode> Worker<M> {
         let withdrawal =
             self.enter(|state| state.handle(launch).map(|handle| state.engine().withdraw(handle)));
         match (withdrawal, launch) {
-            (Some(Withdrawal::Asked), Launch::Pending(token)) => {
-                self.wait_to_get(|state| state.is_over(token).then(|| state.was_cancelled(token)))
-            }
+            (Some(Withdrawal::Asked), Launch::Pending(token)) => self
+                .wait_to_get((&mut (), |_| call_for(&[launch])), |_, state| {
+                    state.is_over(token).then(|| state.was_cancelled(token))
+                }),
             _ => withdrawal == Some(Withdrawal::Stopped),
         }
     }
@@ -117,15 +122,24 @@ impl<M: Mode> Worker<M> {
     }
 
     /// Makes progress, at least once, until `look` finds something.
+    ///
+    /// `describe` says what it waits for, if that takes long. Both it and `look` are lent `awaited`,
+    /// so that a short wait pays for no copy.
     #[inline(always)]
-    pub(super) fn wait_to_get<T>(&self, mut look: impl FnMut(&mut State<M>) -> Option<T>) -> T {
+    pub(super) fn wait_to_get<A: ?Sized, T>(
+        &self,
+        (awaited, describe): (&mut A, impl Fn(&A) -> Call),
+        mut look: impl FnMut(&mut A, &mut State<M>) -> Option<T>,
+    ) -> T {
         let mut found = None;
         self.wait_loop(
             None,
+            (awaited, describe),
             #[inline(always)]
-            |should_work| {
-                let look =
-                    |state: &mut State<M>| look(state).map(|value| found = Some(value)).is_some();
+            |awaited, should_work| {
+                let look = |state: &mut State<M>| {
+                    look(awaited, state).map(|value| found = Some(value)).is_some()
+                };
                 if should_work { self.progress_and(look) } else { (false, self.enter(look)) }
             },
         );
@@ -143,23 +157,41 @@ impl<M: Mode> Worker<M> {
     /// The loop behind every wait. `turn` makes progress if it is told to, and returns whether anything happened
     /// and whether the wait is over, after which it is not called again.
     #[inline(always)]
-    fn wait_loop(
+    fn wait_loop<A: ?Sized>(
         &self,
         timeout: Option<Duration>,
-        mut turn: impl FnMut(bool) -> (bool, bool),
+        (awaited, describe): (&mut A, impl Fn(&A) -> Call),
+        mut turn: impl FnMut(&mut A, bool) -> (bool, bool),
     ) -> bool {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let mut backoff = Backoff::default();
+        match poll_until_idle(deadline, &mut backoff, |should_work| turn(awaited, should_work)) {
+            Some(is_done) => is_done,
+            None => self.wait_sleeping(deadline, backoff, (awaited, &describe), &mut turn),
+        }
+    }
+
+    /// The rest of a wait that is idle enough to sleep.
+    #[cold]
+    #[inline(never)]
+    fn wait_sleeping<A: ?Sized>(
+        &self,
+        deadline: Option<Instant>,
+        mut backoff: Backoff,
+        (awaited, describe): (&mut A, &dyn Fn(&A) -> Call),
+        turn: &mut dyn FnMut(&mut A, bool) -> (bool, bool),
+    ) -> bool {
+        let mut long_wait = LongWait::default();
         loop {
-            match turn(true) {
-                (_, true) => return true,
-                (true, _) => backoff = Backoff::default(),
-                _ if backoff.snooze() => {}
-                _ if self.sleep(deadline, &mut || turn(false).1) => return true,
-                _ => {}
+            // A wait with a time-out is no hang.
+            let wake_at =
+                deadline.or_else(|| self.check_long_wait(&mut long_wait, &|| describe(awaited)));
+            let mut turn = |should_work| turn(awaited, should_work);
+            if self.sleep(wake_at, &mut || turn(false).1) {
+                return true;
             }
-            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                return turn(false).1;
+            if let Some(is_done) = poll_until_idle(deadline, &mut backoff, turn) {
+                return is_done;
             }
         }
     }
@@ -201,5 +233,34 @@ impl<M: Mode> Worker<M> {
             self.enter(|state| state.remove_alarm(alarm));
         }
         is_done
+    }
+}
+
+/// A blocking call that waits for some or all of `launches`.
+pub(super) fn call_for(launches: &[Launch]) -> Call {
+    Call::Operations(launches.iter().filter_map(|launch| launch.token()).collect())
+}
+
+/// Takes turns until the wait is over or has timed out, and says which; or until it is time to sleep.
+#[inline(always)]
+fn poll_until_idle(
+    deadline: Option<Instant>,
+    backoff: &mut Backoff,
+    mut turn: impl FnMut(bool) -> (bool, bool),
+) -> Option<bool> {
+    loop {
+        let is_idle = match turn(true) {
+            (_, true) => return Some(true),
+            (true, _) => {
+                *backoff = Backoff::default();
+                false
+            }
+            _ => !backoff.snooze(),
+        };
+        if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            return Some(turn(false).1);
+        } else if is_idle {
+            return None;
+        }
     }
 }

@@ -6,7 +6,7 @@
 mod jobs;
 mod thread;
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -34,7 +34,7 @@ pub struct Task {
     id: JobId,
     origin: Origin,
     /// Closed only after the helper has stopped watching it.
-    _descriptor: OwnedFd,
+    descriptor: OwnedFd,
 }
 
 impl Task {
@@ -45,7 +45,7 @@ impl Task {
         job: impl FnMut() -> Next + Send + 'static,
     ) -> Result<Self> {
         let (helper, id) = Helper::add(Box::new(job), Some(descriptor.as_raw_fd()), first)?;
-        Ok(Self { helper, id, origin: Origin::here(), _descriptor: descriptor })
+        Ok(Self { helper, id, origin: Origin::here(), descriptor })
     }
 
     /// Has the job run within `delay`, whatever else it waits for.
@@ -53,6 +53,12 @@ impl Task {
         if self.origin.is_here() {
             self.helper.run_by(self.id, Instant::now() + delay);
         }
+    }
+}
+
+impl AsFd for Task {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.descriptor.as_fd()
     }
 }
 

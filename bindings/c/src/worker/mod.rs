@@ -143,8 +143,15 @@ impl Worker {
     pub(crate) fn progress(&self) -> Result<c_uint> {
         let worked = self.enter()?.progress();
         // Yield outside the lock, or a thread that waits for it would get the core and no more.
-        self.backoff.count(worked);
+        self.backoff.count(worked, || self.note_time());
         Ok(worked.into())
+    }
+
+    /// Dates the operations of a client that only ever polls.
+    fn note_time(&self) {
+        if let Ok(state) = self.enter() {
+            state.operations.engine().note_time();
+        }
     }
 
     /// The worker's counters as one line of text.

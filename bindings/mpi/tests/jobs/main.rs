@@ -8,6 +8,7 @@ mod clusters;
 mod faults;
 mod forks;
 mod gpu;
+mod hangs;
 mod harness;
 #[path = "../../examples/jacobi/main.rs"]
 mod jacobi;
@@ -32,6 +33,7 @@ fn main() {
         faults::ROLES,
         forks::ROLES,
         gpu::ROLES,
+        hangs::ROLES,
         joining::ROLES,
         launcher::ROLES,
         messages::ROLES,
@@ -48,6 +50,7 @@ fn main() {
         faults::trials,
         forks::trials,
         gpu::trials,
+        hangs::trials,
         joining::trials,
         launcher::trials,
         messages::trials,

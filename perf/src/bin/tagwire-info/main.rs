@@ -1,4 +1,5 @@
-//! `tagwire-info`: what Tagwire can use on this machine, and why it cannot use the rest.
+//! `tagwire-info`: what Tagwire can use on this machine, and why it cannot use the rest; or
+//! what a running process is waiting for.
 
 mod trial;
 
@@ -9,6 +10,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use clap::Parser;
 use comfy_table::{Table, presets};
 use tagwire::config::SETTINGS;
+use tagwire::internals::ask_process;
 use tagwire::internals::uct::{WIRE_VERSION, tcp::local_addresses};
 use tagwire::{Config, Context, MemoryType, Transport, memory};
 
@@ -16,19 +18,30 @@ use tagwire::{Config, Context, MemoryType, Transport, memory};
 #[derive(Parser)]
 #[command(name = "tagwire-info", version)]
 struct Options {
+    /// Show instead what this process of yours is waiting for
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pid: Option<u32>,
     /// Be the second process of a trial, with this type of memory
     #[arg(long, hide = true)]
     receive: Option<MemoryType>,
 }
 
 fn main() -> ExitCode {
-    let outcome = Options::parse().receive.map_or_else(report, trial::receive);
+    let outcome = match Options::parse() {
+        Options { receive: Some(memory), .. } => trial::receive(memory),
+        Options { pid: Some(pid), .. } => ask(pid),
+        _ => report(),
+    };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
     eprintln!("tagwire-info: {error:#}");
     ExitCode::FAILURE
+}
+
+fn ask(pid: u32) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{}", ask_process(pid)?)?)
 }
 
 fn report() -> Result<()> {

@@ -5,7 +5,9 @@ mod crowds;
 mod ends;
 mod floods;
 mod guest;
+mod inquiries;
 mod listeners;
+mod long_waits;
 mod mock_peer;
 mod namespaces;
 mod parsers;
@@ -22,6 +24,8 @@ fn main() {
             ends::cases(),
             floods::cases(),
             guest::cases(),
+            inquiries::cases(),
+            long_waits::cases(),
             mock_peer::cases(),
             namespaces::cases(),
             parsers::cases(),

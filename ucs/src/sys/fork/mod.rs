@@ -3,8 +3,10 @@
 mod guard;
 mod origin;
 mod per_process;
+mod uninherited;
 
 pub(crate) use guard::watch_forks;
 pub use guard::{ForkGuard, without_fork};
 pub use origin::Origin;
 pub use per_process::PerProcess;
+pub use uninherited::Uninherited;
