@@ -15,4 +15,5 @@ pages! {
     memory_types: "docs/memory-types.md",
     mpi: "docs/mpi.md",
     sycl: "docs/sycl.md",
+    troubleshooting: "docs/troubleshooting.md",
 }
