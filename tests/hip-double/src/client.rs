@@ -18,6 +18,23 @@ pub struct Gate {
     _open: mpsc::Sender<()>,
 }
 
+/// What the double has seen of this process. Real HIP counts none of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Counts {
+    /// Mappings made of other processes' memory.
+    pub maps: usize,
+    /// Those that were refused.
+    pub failed_maps: usize,
+    /// Those that were dropped.
+    pub unmaps: usize,
+    /// Copies that were queued.
+    pub copies: usize,
+    /// Calls that are waiting for queued work now.
+    pub blocked_calls: usize,
+    /// Bytes that are allocated now.
+    pub allocated_bytes: usize,
+}
+
 /// The shared library: beside this program, or in the `deps` folder where Cargo builds it.
 pub fn path() -> PathBuf {
     const FILE: &str = "libtagwire_hip_double.so";
@@ -144,6 +161,23 @@ impl Hip {
         let opened = Box::into_raw(Box::new(opened)).cast();
         call!(self, hipLaunchHostFunc(stream => Handle, wait => Callback, opened => *mut c_void));
         Gate { _open: open }
+    }
+
+    /// Whether any call has started the runtime. This one does not.
+    pub fn is_started(&self) -> bool {
+        ask!(self, hsa_system_get_info(0 => u32, &mut 0 => *mut u16) -> u32) == 0
+    }
+
+    /// Makes a call that fails, and leaves its error for `hipGetLastError`.
+    pub fn fail(&self) {
+        assert_ne!(ask!(self, hipSetDevice(-1 => c_int) -> u32), 0);
+    }
+
+    /// The counts so far.
+    pub fn counts(&self) -> Counts {
+        let [maps, failed_maps, unmaps, copies, blocked_calls, allocated_bytes] =
+            std::array::from_fn(|index| ask!(self, hipSimulatedCount(index => usize) -> usize));
+        Counts { maps, failed_maps, unmaps, copies, blocked_calls, allocated_bytes }
     }
 
     /// How many bytes of other processes this one has mapped. Real HIP has no such call.

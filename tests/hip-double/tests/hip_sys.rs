@@ -36,6 +36,10 @@ fn constants_agree_with_hip_sys() {
     assert_eq!(KINDS_OF_ROCM_5.device, hipMemoryType::hipMemoryTypeDevice as u32);
     assert_eq!(KINDS_OF_ROCM_5.managed, hipMemoryType::hipMemoryTypeManaged as u32);
     assert_eq!(ATTRIBUTE_BUFFER_ID, hipPointer_attribute::HIP_POINTER_ATTRIBUTE_BUFFER_ID as u32);
+    assert_eq!(
+        ATTRIBUTE_RANGE_START,
+        hipPointer_attribute::HIP_POINTER_ATTRIBUTE_RANGE_START_ADDR as u32
+    );
     assert_eq!(ATTACH_GLOBAL, hipMemAttachGlobal);
     assert_eq!(REGISTER_PORTABLE, hipHostRegisterPortable);
     assert_eq!(REGISTER_MAPPED, hipHostRegisterMapped);

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use tagwire_ucs::biased::{Guest, Owner, Presence, Turn};
+use tagwire_ucs::gpu::blocking;
 use tagwire_ucs::helper::{Next, Task};
 use tagwire_ucs::sys::{clock, exit, fork};
 use tagwire_ucs::{Error, Result};
@@ -127,6 +128,8 @@ impl Job {
             Presence::Left | Presence::Inside => next_tick(),
             Presence::Absent => {
                 let step = || self.guest.take(|| false).map_or_else(next_tick, |it| self.step(it));
+                // A copy submitted during a blocking GPU call would wait for the program's kernels.
+                let step = || blocking::turn(step).unwrap_or_else(next_tick);
                 exit::unless_exiting(|| fork::without_fork(step)).unwrap_or(Next::End)
             }
         }

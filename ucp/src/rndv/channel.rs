@@ -105,6 +105,9 @@ impl Open<'_> {
             Control::DeviceArea(export) if let Some(staging) = &mut cx.paths.staging => {
                 staging.set_their_device_area(export)
             }
+            Control::NoDeviceArea if let Some(staging) = &mut cx.paths.staging => {
+                staging.refuse_device_area()
+            }
             Control::YourTurn if let Ok(zero_copy) = &mut cx.paths.zero_copy => {
                 zero_copy.take_turn()
             }

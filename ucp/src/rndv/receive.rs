@@ -243,7 +243,7 @@ impl Receives {
             Some(_) if is_open => Access::Open,
             Some(_) => Access::Private,
         };
-        let reach = cx.paths.reach(rts.memory, Role::Receiver);
+        let reach = cx.reach_for(id, rts.memory, region);
         let choice @ (path, refusal) = select::rendezvous(reach, sender, End { memory, access });
         let (None, Some(region), Some(locator), Ok(zero_copy)) =
             (refusal, region, rts.locator, &mut cx.paths.zero_copy)
@@ -361,7 +361,7 @@ impl Receives {
         let step = if is_finished {
             Step::Done
         } else {
-            let reach = cx.paths.reach(*theirs, Role::Receiver);
+            let reach = cx.reach_for(id, *theirs, transfer.buffer().contiguous());
             Step::FallBack(select::after_zero_copy(
                 reach,
                 [*theirs, transfer.buffer().memory_type()],

@@ -1,5 +1,6 @@
 //! The entry points of this folder. Each finds the link's channel, and leaves the rest to that.
 
+use tagwire_ucs::gpu::blocking;
 use tagwire_ucs::memory::{MemoryType, Region, Span};
 use tagwire_ucs::{Error, Result};
 use tagwire_uct::gpu_copy::{self, GpuCopies, Staging};
@@ -24,13 +25,24 @@ pub(crate) struct Rendezvous {
     gpu: GpuCopies,
     channels: ByLink<Channel>,
     zero_copy_events: Vec<zcopy::Event>,
+    /// Last, so that it comes after the links.
+    _flush: FlushOnDrop,
+}
+
+/// Has the pinned memory that a worker's links leave behind go with the worker.
+struct FlushOnDrop;
+
+impl Drop for FlushOnDrop {
+    fn drop(&mut self) {
+        blocking::flush();
+    }
 }
 
 /// Links.
 impl Rendezvous {
     pub(crate) fn new(gpu_import_limit: usize) -> Self {
         let gpu = GpuCopies::new(gpu_import_limit);
-        Self { gpu, channels: ByLink::default(), zero_copy_events: Vec::new() }
+        Self { gpu, channels: ByLink::default(), zero_copy_events: Vec::new(), _flush: FlushOnDrop }
     }
 
     pub(crate) fn add_link(

@@ -13,6 +13,9 @@ use crate::wire::MAX_FOLLOWING;
 const NO_HOST_AREA: &str =
     "one side cannot map the host relay: see `ulimit -v`, `ulimit -f` and seccomp (mremap)";
 
+/// Why GPU memory goes through the host to a peer on another card, for instance.
+pub(super) const NO_MAPPING: &str = "the sender's GPU memory cannot be mapped here";
+
 /// When a send completes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SendMode {
@@ -86,6 +89,15 @@ pub(super) struct Reach {
     /// Whether its host staging areas can be mapped. Absent if the link has no staging at all.
     pub(super) has_host_area: Option<bool>,
     pub(super) may_map_gpu_memory: bool,
+}
+
+impl Reach {
+    /// The same with no path that maps the other process's GPU memory, for this `reason`.
+    pub(super) fn without_mappings(self, reason: &'static str) -> Self {
+        let zero_copy =
+            if self.zero_copy == Ok(Path::GpuIpc) { Err(reason) } else { self.zero_copy };
+        Self { zero_copy, may_map_gpu_memory: false, ..self }
+    }
 }
 
 /// One end of a transfer.
@@ -163,7 +175,7 @@ pub(super) fn after_zero_copy(reach: Reach, memories: [MemoryType; 2]) -> Choice
 /// The receiver's next choice, when one side cannot map `area`.
 pub(super) fn after_staging(area: Area) -> Choice {
     match area {
-        Area::Device => (Path::HostRelay, Some("the sender's GPU memory cannot be mapped here")),
+        Area::Device => (Path::HostRelay, Some(NO_MAPPING)),
         Area::Host => (Path::Stream, Some(NO_HOST_AREA)),
     }
 }

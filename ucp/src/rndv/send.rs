@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use tagwire_ucs::{Error, Result};
-use tagwire_uct::gpu_copy::{Area, Moved};
+use tagwire_uct::gpu_copy::Moved;
 use tagwire_uct::zcopy::{Locator, Role};
 use tagwire_uct::{Interface, LinkId, Path, Sent};
 
@@ -229,12 +229,6 @@ impl Sends {
             matches!(send.state, State::AwaitingCts { .. } | State::ZeroCopy(_) | State::Staged(_));
         if !is_open || cts.length == 0 || cts.length > send.transfer.buffer().len() {
             return Err(Error::protocol("a CTS for something that had no RTS"));
-        }
-        // The receiver asks a second time only if it cannot map our area.
-        if let (State::Staged(staged), Some(staging)) = (&send.state, &mut cx.paths.staging)
-            && staged.area() == Area::Device
-        {
-            staging.refuse_device_area();
         }
         let (path, length) = (cts.path, cts.length);
         let state = match path {

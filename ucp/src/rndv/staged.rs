@@ -61,6 +61,13 @@ impl StagedSend {
         else {
             return Step::Done;
         };
+        if self.area == Area::Device && staging.is_device_area_refused() {
+            // The receiver asks again for a message of which it has seen a piece there.
+            if self.position > 0 {
+                return Step::Done;
+            }
+            self.area = Area::Host;
+        }
         match staging.copy_in(cx.gpu, transfer.id(), self.area, self.message, self.position) {
             Ok((copy, length)) => {
                 transfer.note_staged(copy);
@@ -108,6 +115,9 @@ impl StagedReceive {
             // An area fails at its first piece, so nothing has been copied yet.
             Err(Obstacle::Unmapped) => {
                 hand_back(cx, piece);
+                if piece.area == Area::Device && cx.cannot_map_peer(transfer.id(), self.message) {
+                    cx.conn().send_control(Control::NoDeviceArea);
+                }
                 Ok(Step::FallBack(select::after_staging(piece.area)))
             }
             Err(_) => Err(Error::protocol("a piece outside its message or its area")),

@@ -6,7 +6,7 @@ use tagwire_uct::gpu_copy::{GpuCopies, PieceCopy, Staging};
 use tagwire_uct::zcopy::{Key, Role, ZeroCopy};
 use tagwire_uct::{LinkId, Path};
 
-use super::select::{Choice, Reach};
+use super::select::{self, Choice, Reach};
 use crate::completion::{Completion, Envelope, Outcome, Token};
 use crate::conn::{Booking, Connection, Connections, Kind};
 use crate::datatype::Buffer;
@@ -92,6 +92,26 @@ impl Context<'_> {
     pub(super) fn conn(&mut self) -> &mut Connection {
         &mut self.conns[self.link]
     }
+
+    /// Whether the peer's GPU memory is known to be out of reach of the transfer `id`'s buffer.
+    #[inline]
+    pub(super) fn cannot_map_peer(&mut self, id: u64, buffer: Region) -> bool {
+        !buffer.memory_type().is_host()
+            && self.gpu.is_refused(id, buffer, self.conns[self.link].remote())
+    }
+
+    /// What the link offers a receive from `memory` to `buffer`.
+    #[inline]
+    pub(super) fn reach_for(
+        &mut self,
+        id: u64,
+        memory: MemoryType,
+        buffer: Option<Region>,
+    ) -> Reach {
+        let reach = self.paths.reach(memory, Role::Receiver);
+        let is_refused = !memory.is_host() && buffer.is_some_and(|it| self.cannot_map_peer(id, it));
+        if is_refused { reach.without_mappings(select::NO_MAPPING) } else { reach }
+    }
 }
 
 impl Transfer {
@@ -142,7 +162,7 @@ impl Transfer {
         &mut self.booking
     }
 
-    /// Whether the buffer may be touched yet: its fences have been reached.
+    /// Whether the buffer may be touched yet: its fences have been reached, and its GPU is ready.
     #[inline]
     pub(super) fn prepare(&mut self, gpu: &mut GpuCopies) -> Result<bool> {
         if self.buffer.is_immediate() {
@@ -152,7 +172,7 @@ impl Transfer {
             return Ok(false);
         }
         let first: Option<Region> = self.buffer.gpu_regions().next();
-        first.map_or(Ok(()), |region| gpu.prepare(self.id, region)).map(|()| true)
+        first.map_or(Ok(true), |region| gpu.prepare(self.id, region))
     }
 
     pub(super) fn set_zero_copy(&mut self, key: Key) {

@@ -34,6 +34,8 @@ pub(crate) enum Control {
     Unstaged(Area, usize),
     /// Sender: my staging area on the GPU is here.
     DeviceArea(Box<Export>),
+    /// Receiver: I will never be able to map it, so free it.
+    NoDeviceArea,
     /// Target: the old value of an atomic's word, or the answer to an echo.
     Fetched(u64, u64),
     /// You may send this many more bytes unasked.
@@ -155,6 +157,7 @@ impl Control {
             Self::Fetched(id, _) => (17, id),
             Self::HandOver(id, _) => (18, id),
             Self::Store(id) => (19, id),
+            Self::NoDeviceArea => (30, 0),
             Self::Credit(bytes) => (ADVISORY, bytes),
             Self::NoCredit => (ADVISORY + 1, 0),
             Self::YourTurn => (ADVISORY + 1, 1),
@@ -196,6 +199,7 @@ impl Control {
             17 => Self::Fetched(word, body.read()?),
             18 => Self::HandOver(word, read_choice(body, &[false, true])?),
             19 => Self::Store(word),
+            30 => Self::NoDeviceArea,
             ADVISORY => Self::Credit(word),
             _ if kind == ADVISORY + 1 => [
                 Self::NoCredit,

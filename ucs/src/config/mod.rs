@@ -25,7 +25,7 @@ pub struct Config {
     pub unmatched_budget: usize,
     /// How long a TCP peer's machine may stay silent before the peer counts as lost.
     pub link_timeout: Duration,
-    /// Bytes of other processes' GPU allocations that stay mapped between transfers.
+    /// Bytes of other processes' GPU allocations that stay mapped after 10 s without use.
     pub gpu_import_limit: usize,
     /// How long a blocking call waits before it is examined as a possible hang; never if absent.
     pub hang_after: Option<Duration>,
@@ -99,7 +99,7 @@ pub static SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "TAGWIRE_GPU_IMPORT_LIMIT",
-        help: "GPU memory of other processes that stays mapped between transfers, such as 2GiB",
+        help: "GPU memory of other processes that stays mapped after 10 s without use, such as 2GiB",
         read: |config, text| parse_size(text).map(|value| config.gpu_import_limit = value),
         show: |config| format_size(config.gpu_import_limit),
     },

@@ -1,12 +1,15 @@
 //! One context on one card, and what we keep for it.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
-use super::Vendor;
 use super::cuda::Memops;
-use super::runtime::{Block, Card, Context, Entered, Handle, IpcHandle, Kernel, Runtime};
+use super::runtime::{
+    Block, Card, Context, Description, Entered, Handle, IpcHandle, Kernel, Runtime,
+};
 use super::stream::StreamParts;
+use super::{Vendor, blocking};
 use crate::memory::{MemoryType, Region};
 use crate::sys::exit;
 use crate::{Error, Result, lock};
@@ -20,9 +23,9 @@ pub struct Device {
     pub(super) vendor: &'static Vendor,
     pub(super) runtime: &'static dyn Runtime,
     context: Context,
-    ordinal: i32,
-    card: Card,
-    pub(super) kernel: OnceLock<Option<Kernel>>,
+    description: Description,
+    kernel: OnceLock<Option<Kernel>>,
+    is_kernel_requested: AtomicBool,
     pub(super) idle_streams: Mutex<Vec<StreamParts>>,
     pub(super) idle_events: Mutex<Vec<Handle>>,
     pub(super) memops: Memops,
@@ -37,6 +40,12 @@ impl Block {
             let (address, memory_type) = (region.as_ptr(), region.memory_type());
             Error::invalid(format!("there is no {memory_type} memory at {address:p}"))
         })
+    }
+
+    /// Whether this GPU allocation still exists.
+    pub fn is_live(&self) -> bool {
+        let runtime = Vendor::of(self.memory_type).and_then(Vendor::runtime);
+        runtime.is_ok_and(|it| it.locate(self.start as _).is_some_and(|now| now.id == self.id))
     }
 
     /// Whether it belongs to one context. Memory from a pool or a virtual range does not.
@@ -81,6 +90,11 @@ impl Device {
         unsafe { Self::in_context(vendor, context) }
     }
 
+    /// The thread's current device, if the program has started a runtime that has a copy kernel.
+    pub fn in_use() -> Option<&'static Self> {
+        super::cuda::current_device()
+    }
+
     /// The type of its plain device memory, which also tells the vendor.
     pub fn memory_type(&self) -> MemoryType {
         self.vendor.device
@@ -88,7 +102,40 @@ impl Device {
 
     /// The card that it is on.
     pub fn card(&self) -> Card {
-        self.card
+        self.description.card
+    }
+
+    /// Loads the copy kernel, once for each context. That waits for the kernels running there.
+    pub fn load_kernel(&self) {
+        if self.kernel.get().is_none() {
+            blocking::call(|| self.load_kernel_now());
+        }
+    }
+
+    /// Has another thread do the same. Returns whether that is over.
+    #[inline]
+    pub fn request_kernel(&'static self) -> Result<bool> {
+        if self.kernel.get().is_some() {
+            return Ok(true);
+        }
+        if self.is_kernel_requested.load(Relaxed) {
+            return Ok(false);
+        }
+        // The request may be cancelled and its context destroyed before the thread comes to it.
+        let witness = self.stream()?.pinned();
+        if !self.is_kernel_requested.swap(true, Relaxed) {
+            blocking::spawn(move || {
+                exit::unless_exiting(|| self.still_has(&witness).then(|| self.load_kernel_now()));
+                self.kernel.get_or_init(|| None);
+            });
+        }
+        Ok(false)
+    }
+
+    /// Whether the copy kernel is loaded.
+    #[inline]
+    pub fn has_kernel(&self) -> bool {
+        self.kernel().is_some()
     }
 
     /// Whether memory of this type is its vendor's.
@@ -104,7 +151,7 @@ impl Device {
     /// Where this device's kernels see the start of `block`, if they are sure to reach it.
     pub fn address_of(&self, block: &Block) -> Option<usize> {
         let is_ours = block.context.is_none_or(|context| context == self.context.handle);
-        if block.ordinal != self.ordinal || !(is_ours || block.memory_type.is_managed()) {
+        if block.ordinal != self.ordinal() || !(is_ours || block.memory_type.is_managed()) {
             return None;
         }
         if !block.memory_type.is_host() {
@@ -151,7 +198,7 @@ impl Device {
         }
         let runtime = vendor.runtime()?;
         // SAFETY: the caller's promise.
-        let (ordinal, card) = unsafe { Entered::new(runtime, Some(context.handle))?.describe() }?;
+        let description = unsafe { Entered::new(runtime, Some(context.handle))?.describe() }?;
         exit::watch();
         for older in known.iter().filter(|older| !older.vendor.is_inherited()) {
             lock(&older.idle_streams).retain(|stream| older.still_has(&stream.pinned));
@@ -160,9 +207,9 @@ impl Device {
             vendor,
             runtime,
             context,
-            ordinal,
-            card,
+            description,
             kernel: OnceLock::new(),
+            is_kernel_requested: AtomicBool::new(false),
             idle_streams: Mutex::default(),
             idle_events: Mutex::default(),
             memops: Memops::default(),
@@ -178,7 +225,7 @@ impl Device {
     /// The primary context of its card, which stays for as long as the process unless it is reset.
     pub(super) fn primary(&self) -> Result<&'static Self> {
         // SAFETY: we hold a share in the context.
-        unsafe { Self::in_context(self.vendor, self.runtime.primary_context(self.ordinal)?) }
+        unsafe { Self::in_context(self.vendor, self.runtime.primary_context(self.ordinal())?) }
     }
 
     pub(super) fn handle(&self) -> Handle {
@@ -186,7 +233,25 @@ impl Device {
     }
 
     pub(super) fn ordinal(&self) -> i32 {
-        self.ordinal
+        self.description.ordinal
+    }
+
+    /// Whether the CPU may touch managed memory while a kernel runs.
+    #[inline]
+    pub(super) fn has_concurrent_access(&self) -> bool {
+        self.description.has_concurrent_access
+    }
+
+    #[inline]
+    pub(super) fn kernel(&self) -> Option<Kernel> {
+        self.kernel.get().copied().flatten()
+    }
+
+    fn load_kernel_now(&self) {
+        // SAFETY: the context is entered.
+        let load = || unsafe { self.enter().ok()?.load_kernel() };
+        // Without concurrent access, any kernel takes all managed memory away from the CPU.
+        self.kernel.get_or_init(|| self.has_concurrent_access().then(load)?);
     }
 
     pub(super) fn enter(&self) -> Result<Entered> {

@@ -4,6 +4,7 @@
 //! here changes the thread's current context for longer than a call, or reaches a runtime from a
 //! child that was forked after its parent used that runtime.
 
+pub mod blocking;
 pub mod cuda;
 mod device;
 mod fence;

@@ -1,21 +1,23 @@
 //! Memory that we allocated, mapped or pinned, and give back on drop.
 
 use super::runtime::{Block, IpcHandle, Runtime};
-use super::{Device, Stream};
+use super::{Device, Stream, blocking};
 use crate::memory::{MemoryType, Region};
 use crate::sys::exit;
 use crate::{Error, ErrorKind, Result};
 
 /// Another process's device memory, mapped into this one.
 ///
-/// Dropping it can wait for the kernels that run in its context.
+/// Dropping it does not wait: it is unmapped on [another thread](blocking).
 pub struct Mapping(Owned);
 
 impl Mapping {
     /// Maps the allocation that `handle` names. The runtime checks the handle.
     pub fn new(device: &'static Device, handle: &IpcHandle) -> Result<Self> {
         // SAFETY: the device was found from live memory, and `unmap` undoes `map`.
-        unsafe { Owned::new(device, |it| it.map(handle), |it, start| it.unmap(start)) }.map(Self)
+        let mut owned = unsafe { Owned::new(device, |it| it.map(handle), |it, at| it.unmap(at)) }?;
+        owned.is_released_later = true;
+        Ok(Self(owned))
     }
 
     /// How many bytes are mapped, as the runtime tells it and not the exporter.
@@ -137,14 +139,9 @@ struct User {
 
 impl Drop for User {
     fn drop(&mut self) {
-        exit::unless_exiting(|| {
-            if self.device.still_has(&self.pinned)
-                && let Ok(runtime) = self.device.enter()
-            {
-                // SAFETY: the context is entered. If it has failed, its kernels have ended.
-                let _ = unsafe { runtime.wait_for_context() };
-            }
-        });
+        // SAFETY: the context is entered. If it has failed, its kernels have ended.
+        let wait = |runtime: &dyn Runtime| unsafe { runtime.wait_for_context() };
+        blocking::call_or_spawn(while_live(self.device, self.pinned, wait));
     }
 }
 
@@ -155,6 +152,7 @@ struct Owned {
     start: usize,
     block: Block,
     release: Release,
+    is_released_later: bool,
 }
 
 impl Owned {
@@ -168,7 +166,7 @@ impl Owned {
         let runtime = device.enter()?;
         let start = acquire(&*runtime)?;
         match device.locate(start) {
-            Some(block) => Ok(Self { device, start, block, release }),
+            Some(block) => Ok(Self { device, start, block, release, is_released_later: false }),
             None => {
                 // SAFETY: the caller's promise.
                 unsafe { release(&*runtime, start) }?;
@@ -191,13 +189,30 @@ impl Owned {
 
 impl Drop for Owned {
     fn drop(&mut self) {
+        let Self { device, start, block, release, is_released_later } = *self;
+        if device.vendor.is_inherited() {
+            return;
+        }
+        // SAFETY: the promise made to `new`.
+        let job = while_live(device, block, move |runtime| unsafe { release(runtime, start) });
+        if is_released_later { blocking::spawn(job) } else { blocking::call_or_spawn(job) }
+    }
+}
+
+/// A job that makes `call` in the context of `device`, unless `block` has gone with that context.
+/// Its address may then be someone else's.
+fn while_live(
+    device: &'static Device,
+    block: Block,
+    call: impl FnOnce(&dyn Runtime) -> Result<()> + Send + 'static,
+) -> impl FnOnce() + Send + 'static {
+    move || {
         exit::unless_exiting(|| {
-            // After its context is destroyed, the address may be someone else's.
-            if self.is_live()
-                && let Ok(runtime) = self.device.enter()
+            if device.still_has(&block)
+                && let Ok(runtime) = device.enter()
             {
-                // SAFETY: the promise made to `new`. A failure leaves nothing to do.
-                let _ = unsafe { (self.release)(&*runtime, self.start) };
+                // A failure leaves nothing to do.
+                let _ = call(&*runtime);
             }
         });
     }

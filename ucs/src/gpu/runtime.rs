@@ -62,6 +62,15 @@ pub(super) struct Context {
     pub(super) serial: u64,
 }
 
+/// What we need to know of a context's card.
+#[derive(Clone, Copy)]
+pub(super) struct Description {
+    pub(super) ordinal: i32,
+    pub(super) card: Card,
+    /// Whether the CPU may touch managed memory while a kernel runs. Not so on WSL2 or Jetson.
+    pub(super) has_concurrent_access: bool,
+}
+
 /// The thread's state before [`Runtime::enter`].
 #[derive(Clone, Copy)]
 pub(super) struct Outside {
@@ -100,8 +109,8 @@ pub(super) trait Runtime: Sync {
     unsafe fn enter(&self, context: Option<Handle>) -> Result<Outside>;
     unsafe fn leave(&self, outside: Outside);
 
-    /// The ordinal and identity of the card. Called once for each context, before any other use.
-    unsafe fn describe(&self) -> Result<(i32, Card)>;
+    /// Called once for each context, before any other use.
+    unsafe fn describe(&self) -> Result<Description>;
     unsafe fn allocate(&self, length: usize, managed: bool) -> Result<usize>;
     unsafe fn free(&self, start: usize) -> Result<()>;
     unsafe fn pin(&self, start: usize, length: usize) -> Result<()>;
@@ -112,13 +121,27 @@ pub(super) trait Runtime: Sync {
     unsafe fn map(&self, handle: &IpcHandle) -> Result<usize>;
     unsafe fn unmap(&self, start: usize) -> Result<()>;
 
-    /// Makes a stream that does not wait for the default stream.
+    /// Makes a stream that does not wait for the default stream. It has the highest priority, or its
+    /// kernels would wait for the last block of any that fills the card.
     unsafe fn new_stream(&self) -> Result<Handle>;
     unsafe fn is_capturing(&self, stream: Handle) -> Result<bool>;
     unsafe fn is_stream_done(&self, stream: Handle) -> Result<bool>;
     unsafe fn wait_for_stream(&self, stream: Handle) -> Result<()>;
     unsafe fn zero(&self, stream: Handle, start: usize, length: usize) -> Result<()>;
     unsafe fn copy(&self, stream: Handle, from: usize, to: usize, length: usize) -> Result<()>;
+    /// Copies from pinned host memory to device memory, if it can without a turn on the card.
+    unsafe fn upload(&self, stream: Handle, from: usize, to: usize, length: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(stream, from, to, length) }
+    }
+    /// Copies between two cards, with or without peer access. Each address comes with its context.
+    unsafe fn copy_across(
+        &self,
+        stream: Handle,
+        from: (usize, Handle),
+        to: (usize, Handle),
+        length: usize,
+    ) -> Result<()>;
 
     unsafe fn new_event(&self) -> Result<Handle>;
     unsafe fn record(&self, event: Handle, stream: Handle) -> Result<()>;

@@ -105,24 +105,27 @@ impl Stream {
     /// Queues a copy by the runtime, of as many bytes as both regions have. With pageable host
     /// memory it may block until the copy is made.
     pub fn copy(&self, mut from: Region, mut to: Region) -> Result<()> {
-        let runtime = self.device.enter()?;
+        let (runtime, stream) = (self.device.enter()?, self.parts.handle);
+        let contexts = self.contexts_across_cards(from, to)?;
+        let is_to_device = to.memory_type() == self.device.memory_type();
         while !from.is_empty() && !to.is_empty() {
-            let length = self.uniform_length(from).min(self.uniform_length(to));
+            // Runtimes refuse a copy that starts in pinned pages and runs past their end.
+            let pinned = [from, to].map(|side| self.pinned_length(side));
+            let length = pinned.into_iter().flatten().fold(from.len().min(to.len()), usize::min);
+            let (source, target) = (from.as_ptr() as usize, to.as_ptr() as usize);
             // SAFETY: the promise made for the regions.
             unsafe {
-                runtime.copy(self.parts.handle, from.as_ptr() as _, to.as_ptr() as _, length)
+                match contexts {
+                    Some([a, b]) => runtime.copy_across(stream, (source, a), (target, b), length),
+                    None if is_to_device && pinned[0].is_some() => {
+                        runtime.upload(stream, source, target, length)
+                    }
+                    None => runtime.copy(stream, source, target, length),
+                }
             }?;
             (from, to) = (from.skip(length), to.skip(length));
         }
         Ok(())
-    }
-
-    /// Loads the copy kernel, once for each context, and says whether there is one. Loading waits
-    /// for the kernels that run in the context.
-    pub fn load_kernel(&self) -> bool {
-        // SAFETY: the context is entered.
-        let load = || unsafe { self.device.enter().ok()?.load_kernel() };
-        self.device.kernel.get_or_init(load).is_some()
     }
 
     /// Queues `moves` for the copy kernel, which makes them side by side.
@@ -131,7 +134,7 @@ impl Stream {
     /// The addresses must come from [`Device::address_of`] or [`Stream::scratch`], keep the limits
     /// of [`Move`], and stay valid until the moves are made.
     pub unsafe fn launch(&self, moves: &[Move]) -> Result<()> {
-        let Some(&Some(kernel)) = self.device.kernel.get() else {
+        let Some(kernel) = self.device.kernel() else {
             return Err(Error::new(ErrorKind::Unsupported, "the copy kernel is not loaded"));
         };
         // SAFETY: the caller's promise.
@@ -143,9 +146,11 @@ impl Stream {
         let runtime = self.device.enter()?;
         let StreamParts { handle, pages_on_device, ref mut marks, .. } = *self.parts;
         *marks = marks.wrapping_add(1);
+        // Without concurrent access, the driver must itself have seen the work end.
+        let is_flag = sequel == Sequel::Pause && self.device.has_concurrent_access();
         // SAFETY: the stream is ours, and the flag is pinned for as long as the stream lives.
         unsafe {
-            if sequel == Sequel::Pause && runtime.write_flag(handle, pages_on_device, *marks) {
+            if is_flag && runtime.write_flag(handle, pages_on_device, *marks) {
                 return Ok(Mark(Signal::Flag(*marks)));
             }
             Fence::record(self.device, &runtime, handle).map(|fence| Mark(Signal::Event(fence)))
@@ -164,7 +169,8 @@ impl Stream {
                 // Pairs with the barrier that the device makes before its store.
                 Ok(flag.load(Acquire).wrapping_sub(*count).cast_signed() >= 0)
             }
-            Signal::Event(fence) => fence.is_reached(),
+            Signal::Event(fence) if self.device.has_concurrent_access() => fence.is_reached(),
+            Signal::Event(fence) => Ok(fence.is_reached()? && self.check().map(|()| true)?),
         }
     }
 
@@ -201,12 +207,26 @@ impl Stream {
         if self.is_live() { Ok(()) } else { Err(gone()) }
     }
 
-    /// Runtimes refuse a copy that starts in pinned pages and runs past their end.
-    fn uniform_length(&self, region: Region) -> usize {
+    /// How many bytes are pinned from the start of `region` on, if it starts in pinned host memory.
+    fn pinned_length(&self, region: Region) -> Option<usize> {
         let start = region.as_ptr();
-        let pinned = region.memory_type().is_host().then(|| self.device.pinned_block(start));
-        let rest = pinned.flatten().map(|it| (it.start + it.length).saturating_sub(start as usize));
-        rest.filter(|&rest| rest > 0).map_or(region.len(), |rest| rest.min(region.len()))
+        let block = region.memory_type().is_host().then(|| self.device.pinned_block(start))??;
+        (block.start + block.length).checked_sub(start as usize).filter(|&rest| rest > 0)
+    }
+
+    /// The contexts of two regions, if they are device memory on two cards. A plain copy would fail
+    /// for pool memory that the other card has no access to.
+    fn contexts_across_cards(&self, from: Region, to: Region) -> Result<Option<[Handle; 2]>> {
+        if [from, to].iter().any(|it| it.memory_type() != self.device.memory_type()) {
+            return Ok(None);
+        }
+        let (from, to) = (Block::of(from)?, Block::of(to)?);
+        if from.ordinal == to.ordinal {
+            return Ok(None);
+        }
+        // A mapping of another card's memory belongs to our own context.
+        let contexts = [from.device()?.handle(), to.device()?.handle()];
+        Ok((contexts[0] != contexts[1]).then_some(contexts))
     }
 }
 

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use self::jobs::JobId;
 pub use self::jobs::Next;
 use self::thread::Helper;
+pub(crate) use self::thread::spawn;
 use crate::Result;
 use crate::sys::fork::Origin;
 

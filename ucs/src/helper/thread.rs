@@ -95,13 +95,9 @@ impl Helper {
         let id = add_first(&mut jobs);
         let helper =
             Arc::new(Self { jobs: jobs.into(), thread: Mutex::default(), ended: Condvar::new() });
-        // The thread inherits the mask, so none of the program's signals is ever delivered to it.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
         let own = helper.clone();
-        let spawned =
-            std::thread::Builder::new().name("tagwire".into()).spawn(move || own.run(poll));
-        mask.thread_set_mask()?;
-        lock(&helper.thread).handle = Some(spawned?);
+        let handle = spawn("tagwire", move || own.run(poll))?;
+        lock(&helper.thread).handle = Some(handle);
         Ok((helper, id))
     }
 
@@ -132,6 +128,16 @@ impl Helper {
         let ended = lock(&self.jobs).end(id, job, next);
         survive(|| drop(ended));
     }
+}
+
+/// Starts a thread of the library's.
+pub(crate) fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    prepare_process();
+    // The thread inherits the mask, so none of the program's signals is ever delivered to it.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let spawned = std::thread::Builder::new().name(name.into()).spawn(run);
+    mask.thread_set_mask()?;
+    spawned
 }
 
 /// One user's panicking waker must not stop every other's.

@@ -18,19 +18,12 @@ pub(super) struct AllocationCache {
     older: usize,
     /// The latest mapping of a peer's allocation, with its transfer's id.
     theirs: Option<(u64, Imported)>,
-    /// Each time this wraps, the process's table of mappings is asked, so that it sees the use.
-    imports: u8,
 }
 
 impl AllocationCache {
-    /// The allocation of the GPU memory `region`. If it is new, `on_new` gets its device first.
+    /// The allocation of the GPU memory `region`.
     #[inline]
-    pub(super) fn ours(
-        &mut self,
-        transfer: u64,
-        region: Region,
-        on_new: impl FnOnce(&'static Device) -> Result<()>,
-    ) -> Result<&mut KnownAllocation> {
+    pub(super) fn ours(&mut self, transfer: u64, region: Region) -> Result<&mut KnownAllocation> {
         let holds = |entry: &Option<(u64, KnownAllocation)>| {
             entry.as_ref().is_some_and(|(_, allocation)| allocation.holds(region))
         };
@@ -42,11 +35,7 @@ impl AllocationCache {
                 *user = transfer;
                 Ok(allocation)
             }
-            (_, entry) => {
-                let allocation = KnownAllocation::of(region)?;
-                on_new(allocation.device())?;
-                Ok(&mut entry.insert((transfer, allocation)).1)
-            }
+            (_, entry) => Ok(&mut entry.insert((transfer, KnownAllocation::of(region)?)).1),
         }
     }
 
@@ -59,19 +48,16 @@ impl AllocationCache {
         length: usize,
         device: &'static Device,
         limit: usize,
-    ) -> Option<Imported> {
-        self.imports = self.imports.wrapping_add(1);
-        if let Some((user, latest)) = self.theirs.as_mut().filter(|_| self.imports != 0)
+    ) -> Result<Imported> {
+        if let Some((user, latest)) = &mut self.theirs
             && let Some(imported) = latest.beside(export, exporter, length, device)
         {
             *user = transfer;
-            return Some(imported);
+            return Ok(imported);
         }
-        // The old mapping may be in the way of the new one.
-        self.theirs = None;
-        let imported = import(export, exporter, length, device, limit).ok()?;
+        let imported = import(export, exporter, length, device, limit)?;
         self.theirs = Some((transfer, imported.clone()));
-        Some(imported)
+        Ok(imported)
     }
 
     /// Forgets whatever only `transfer` still vouches for.

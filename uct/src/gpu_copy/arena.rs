@@ -29,6 +29,11 @@ impl<const BYTES: usize> Arena<BYTES> {
         Some(free.start)
     }
 
+    /// Whether no piece is in use.
+    pub(super) fn is_empty(&self) -> bool {
+        self.pieces.is_empty()
+    }
+
     /// Frees the piece at `offset`, if there is one.
     pub(super) fn free(&mut self, offset: usize) {
         if let Some((_, is_free)) = self.pieces.iter_mut().find(|(piece, _)| piece.start == offset)

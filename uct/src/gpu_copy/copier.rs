@@ -106,8 +106,8 @@ impl Copier {
 
     /// Issues all that is queued.
     ///
-    /// It blocks only for copies of more than 64 KiB with pageable memory, for copies between two
-    /// vendors, and in a context's first copy: see [`Self::warm_up`].
+    /// It blocks only for copies of more than 64 KiB with pageable memory, and for copies between
+    /// two vendors. Small copies share a launch only after [`Self::warm_up`].
     #[inline]
     pub fn launch(&mut self) {
         if !self.queued.is_empty() {
@@ -150,8 +150,9 @@ impl Copier {
     }
 
     /// Prepares for copies by `device`. The first time in a context it loads the copy kernel, which
-    /// waits for the kernels running there; later copies do not.
+    /// waits for the kernels running there.
     pub fn warm_up(&mut self, device: &'static Device) -> Result<()> {
+        device.load_kernel();
         Heading::ALL.into_iter().try_for_each(|heading| self.lane_for(device, heading).map(drop))
     }
 

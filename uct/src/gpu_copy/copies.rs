@@ -2,14 +2,18 @@
 
 use std::collections::VecDeque;
 
-use tagwire_ucs::Result;
+use rustc_hash::FxHashSet;
 use tagwire_ucs::gpu::Device;
 use tagwire_ucs::memory::Region;
+use tagwire_ucs::{ErrorKind, Result};
 
 use super::allocation_cache::AllocationCache;
 use super::export::KnownAllocation;
 use super::{Copied, Copier, Export, Imported};
 use crate::WorkerId;
+
+/// Forgetting a refusal costs only one more try, so a full table is simply emptied.
+const MOST_REFUSALS: usize = 4096;
 
 /// One worker's [`Copier`], and what it knows of the allocations that transfers are using.
 ///
@@ -18,6 +22,8 @@ pub struct GpuCopies {
     copier: Copier,
     allocations: AllocationCache,
     import_limit: usize,
+    /// The peers whose memory cannot be mapped for a device of ours.
+    refusals: FxHashSet<(WorkerId, &'static Device)>,
     submitted: u64,
     /// The outcomes from the copy numbered `first_done` on, until each is taken.
     done: VecDeque<Option<Copied>>,
@@ -30,12 +36,18 @@ pub struct GpuCopies {
 pub(crate) struct CopyId(u64);
 
 impl GpuCopies {
-    /// It makes no GPU call. Up to `import_limit` bytes of peers' memory stay mapped while idle.
+    /// Up to `import_limit` bytes of peers' memory stay mapped while idle.
+    ///
+    /// If the thread has a GPU context, this loads the copy kernel there, so that no transfer has to.
     pub fn new(import_limit: usize) -> Self {
+        if let Some(device) = Device::in_use() {
+            device.load_kernel();
+        }
         Self {
             copier: Copier::default(),
             allocations: AllocationCache::default(),
             import_limit,
+            refusals: FxHashSet::default(),
             submitted: 0,
             done: VecDeque::new(),
             first_done: 0,
@@ -49,10 +61,19 @@ impl GpuCopies {
         self.copier.warm_up(Device::near(near)?)
     }
 
-    /// The same for a transfer's buffer, whether or not it needs it, so that no later one has to wait.
+    /// Has another thread do the same for a transfer's buffer, whether or not it needs it, so that no
+    /// later one has to wait. Returns false until that is over.
     #[inline]
-    pub fn prepare(&mut self, transfer: u64, region: Region) -> Result<()> {
-        self.allocation(transfer, region).map(drop)
+    pub fn prepare(&mut self, transfer: u64, region: Region) -> Result<bool> {
+        self.allocation(transfer, region)?.device().request_kernel()
+    }
+
+    /// Whether it is known that the memory of `peer` cannot be mapped for our GPU memory `near`.
+    #[inline]
+    pub fn is_refused(&mut self, transfer: u64, near: Region, peer: WorkerId) -> bool {
+        !self.refusals.is_empty()
+            && (self.allocations.ours(transfer, near))
+                .is_ok_and(|ours| self.refusals.contains(&(peer, ours.device())))
     }
 
     /// How another process can import the GPU memory `region`, if it can.
@@ -98,8 +119,18 @@ impl GpuCopies {
         length: usize,
     ) -> Option<Imported> {
         let device = self.allocation(transfer, near).ok()?.device();
+        if !self.refusals.is_empty() && self.refusals.contains(&(exporter, device)) {
+            return None;
+        }
         let source = (exporter.to_bits(), export);
-        self.allocations.theirs(transfer, source, length, device, self.import_limit)
+        let imported = self.allocations.theirs(transfer, source, length, device, self.import_limit);
+        if imported.as_ref().is_err_and(|error| error.kind() == ErrorKind::Gpu) {
+            if self.refusals.len() >= MOST_REFUSALS {
+                self.refusals.clear();
+            }
+            self.refusals.insert((exporter, device));
+        }
+        imported.ok()
     }
 
     #[inline]
@@ -137,7 +168,7 @@ impl GpuCopies {
 
     #[inline]
     fn allocation(&mut self, transfer: u64, region: Region) -> Result<&mut KnownAllocation> {
-        self.allocations.ours(transfer, region, |device| self.copier.warm_up(device))
+        self.allocations.ours(transfer, region)
     }
 
     #[inline]

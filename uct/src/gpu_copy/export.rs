@@ -1,15 +1,20 @@
 //! Describing our device memory so that another process can map it.
 
-use std::sync::Mutex;
-
 use bytemuck::{Pod, Zeroable};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 use tagwire_ucs::gpu::{Block, Card, Device, IpcHandle};
-use tagwire_ucs::lock;
 use tagwire_ucs::memory::{MemoryType, Region};
+use tagwire_ucs::sys::fork::PerProcess;
 
-/// A handle holds nothing alive, so a full table is simply emptied.
-const MOST_REMEMBERED: usize = 4096;
+use super::{peers, sweep};
+
+/// The frees of allocations this large are looked for at each new export, as well as in each sweep.
+const LARGE: usize = 16 << 20;
+
+/// The allocations that we have tried to export, by type and id, until they are seen to be freed.
+static EXPORTS: PerProcess<Exports> = PerProcess::new();
+
+type Exports = FxHashMap<(MemoryType, u64), (Block, Option<Export>)>;
 
 /// A place in one process's device memory, in a form that is sent to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -21,7 +26,7 @@ pub struct Export {
     pub(super) offset: u64,
     /// A [`MemoryType`], which tells the vendor.
     pub(super) memory_type: u64,
-    card: Card,
+    pub(super) card: Card,
 }
 
 const _: () = assert!(size_of::<Export>() == 104 && align_of::<Export>() == 8);
@@ -77,10 +82,21 @@ pub fn export(region: Region) -> Result<Export, &'static str> {
     KnownAllocation::of(region).map_err(|_| "no GPU runtime knows this memory")?.export(region)
 }
 
-fn export_whole(block: &Block) -> Result<Export, &'static str> {
-    type Known = FxHashMap<(MemoryType, u64, usize), Option<Export>>;
-    static KNOWN: Mutex<Known> = Mutex::new(Known::with_hasher(FxBuildHasher));
+/// Whether any allocation is being watched for its free.
+pub(super) fn is_any() -> bool {
+    !EXPORTS.lock().is_empty()
+}
 
+/// Tells our peers of the exported allocations of at least `length` bytes that have been freed.
+pub(super) fn report_freed(length: usize) {
+    let mut exports = EXPORTS.lock();
+    let freed = exports.extract_if(|_, (block, _)| block.length >= length && !block.is_live());
+    let ids: Vec<_> = freed.filter_map(|(_, (_, export))| Some(export?.id)).collect();
+    drop(exports);
+    peers::report_freed(&ids);
+}
+
+fn export_whole(block: &Block) -> Result<Export, &'static str> {
     if block.memory_type.is_managed() {
         return Err("managed memory cannot be exported");
     }
@@ -90,15 +106,13 @@ fn export_whole(block: &Block) -> Result<Export, &'static str> {
     if block.id == 0 {
         return Err("the GPU runtime cannot tell one allocation from the next");
     }
-    let key = (block.memory_type, block.id, block.start);
-    let known = lock(&KNOWN).get(&key).copied();
+    let key = (block.memory_type, block.id);
+    let known = EXPORTS.lock().get(&key).filter(|(known, _)| known == block).map(|it| it.1);
     let whole = known.unwrap_or_else(|| {
+        report_freed(LARGE);
         let whole = describe(block).ok();
-        let mut known = lock(&KNOWN);
-        if known.len() >= MOST_REMEMBERED {
-            known.clear();
-        }
-        known.insert(key, whole);
+        EXPORTS.lock().insert(key, (*block, whole));
+        sweep::resume();
         whole
     });
     whole.ok_or("the GPU runtime does not export this allocation")

@@ -1,30 +1,25 @@
 //! Mapping another process's device memory, and keeping the mappings while they are of use.
 //!
-//! Making one takes up to a millisecond, but it keeps the exporter's memory alive even after that is
-//! freed. So they are kept within a limit, and most only until they have been idle for a moment.
-//!
-//! Dropping one has a price that the runtimes give no way round. It waits for the kernels running in
-//! its context, and CUDA holds up that context's other launches meanwhile, our copies among them.
-//! That is why the latest few stay even when idle.
+//! Making one takes up to a millisecond, and dropping one [holds up](blocking) the context's copies
+//! until its kernels end. So a mapping stays until its exporter [reports](peers) the memory freed, as
+//! it would otherwise keep that on the card.
 
-use std::cmp::Reverse;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
-use tagwire_ucs::gpu::{Device, IpcHandle, Mapping};
+use rustc_hash::FxHashMap;
+use tagwire_ucs::gpu::{Card, Device, IpcHandle, Mapping, blocking};
 use tagwire_ucs::memory::Region;
-use tagwire_ucs::{Error, ErrorKind, Result, helper, lock};
+use tagwire_ucs::sys::fork::PerProcess;
+use tagwire_ucs::{Error, ErrorKind, Result};
 
-use super::Export;
+use super::peers::{self, Freed};
+use super::{Export, sweep};
 
-/// A mapping goes after one to two of these without use.
-const SWEEP_INTERVAL: Duration = Duration::from_millis(400);
-/// How much stays mapped however long it is idle: a few peers' relay areas and small buffers.
-const RESIDENT_BYTES: usize = 256 << 20;
+/// A mapping that has been used this lately stays, even beyond the limit.
+const RECENT: Duration = Duration::from_secs(10);
 
-static CACHE: Mutex<Cache> =
-    Mutex::new(Cache { entries: FxHashMap::with_hasher(FxBuildHasher), uses: 0, swept_at: None });
+static CACHE: PerProcess<Cache> = PerProcess::new();
 
 /// Bytes of another process, mapped for as long as this lives.
 #[derive(Clone)]
@@ -72,9 +67,9 @@ impl Imported {
 
 /// Maps `length` bytes at `export`, for copies by `device`.
 ///
-/// `exporter` is any number that no other process, past or present, exports under.
-/// To make room within `limit` bytes for a new mapping, idle ones are dropped, the oldest first.
-/// Those in use are never dropped, so they alone may exceed it. `export` need not be trusted.
+/// `exporter` is the id of the peer's worker. If no link joins us to that, the mapping goes soon after
+/// its last use. So do the oldest beyond `limit` bytes, but only after 10 s. `export` need not be
+/// trusted. [`ErrorKind::WouldBlock`] means that an older mapping may be in the way for now.
 pub fn import(
     export: &Export,
     exporter: u64,
@@ -89,9 +84,35 @@ pub fn import(
         ));
     }
     let key = Key { exporter, id: export.id, device };
-    let known = lock(&CACHE).use_again(key, &export.handle);
-    let mapping = known.map_or_else(|| map(key, &export.handle, limit), Ok)?;
+    let known = CACHE.lock().use_again(key, &export.handle);
+    let mapping = known.map_or_else(|| map(key, export, limit), Ok)?;
     Imported::part(mapping, export.offset, length)
+}
+
+/// Whether anything is mapped.
+pub(super) fn is_any() -> bool {
+    !CACHE.lock().entries.is_empty()
+}
+
+/// Lets go of the mappings of `exporter`. Each goes when its last copy has ended.
+pub(super) fn forget(exporter: u64) {
+    let unwanted = CACHE.lock().remove(|key, _| key.exporter == exporter);
+    drop(unwanted);
+}
+
+/// Lets go of the mappings that are no longer of use.
+pub(super) fn sweep() {
+    for entry in CACHE.lock().entries.values_mut() {
+        let is_in_use = Arc::strong_count(&entry.mapping) > 1;
+        entry.idle = if is_in_use { Duration::ZERO } else { entry.idle + sweep::INTERVAL };
+    }
+    drop_freed();
+    let mut cache = CACHE.lock();
+    let uses = cache.entries.values().map(|it| (it.idle, it.mapping.memory.size())).collect();
+    let too_idle = idle_beyond(uses, cache.limit);
+    let unwanted = cache.remove(|_, entry| entry.idle >= too_idle);
+    drop(cache);
+    drop(unwanted);
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -104,109 +125,100 @@ struct Key {
 struct Mapped {
     key: Key,
     memory: Mapping,
+    /// After `memory`, so that it lasts until the unmap has been queued.
+    _card: Arc<()>,
 }
 
 struct Entry {
     mapping: Arc<Mapped>,
     handle: IpcHandle,
-    last_use: u64,
+    /// The sweeps since its last use, as a time.
+    idle: Duration,
 }
 
-impl Entry {
-    fn is_idle(&self) -> bool {
-        Arc::strong_count(&self.mapping) == 1
-    }
-}
-
-/// Unmapping can wait for the program's kernels, so entries are dropped after the lock is.
+/// Entries are dropped after the lock is, as that may start a thread.
+#[derive(Default)]
 struct Cache {
     entries: FxHashMap<Key, Entry>,
-    /// The clock of `last_use`.
-    uses: u64,
-    /// That clock at the last sweep, if another is due.
-    swept_at: Option<u64>,
+    /// For each card, a count of our mappings of its memory, whether or not they have an entry.
+    cards: FxHashMap<Card, Arc<()>>,
+    /// That of the latest new mapping.
+    limit: usize,
 }
 
 #[cold]
-fn map(key: Key, handle: &IpcHandle, limit: usize) -> Result<Arc<Mapped>> {
-    // CUDA refuses while we map what was at that address before, or map it in another context.
-    // That is likely this exporter's, but may be from another worker of its process.
-    let retry_without = |error, may_be_in_the_way: &dyn Fn(&Key) -> bool| {
-        let in_the_way = lock(&CACHE).remove_idle(|other, _| may_be_in_the_way(other));
-        if in_the_way.is_empty() {
-            return Err(error);
-        }
-        drop(in_the_way);
-        Mapping::new(key.device, handle)
-    };
-    let mapping = Mapping::new(key.device, handle)
-        .or_else(|error| retry_without(error, &|other| other.exporter == key.exporter))
-        .or_else(|error| retry_without(error, &|_| true))
-        .map(|memory| Arc::new(Mapped { key, memory }))?;
-    let mut cache = lock(&CACHE);
-    cache.plan_sweep(limit.min(RESIDENT_BYTES))?;
-    cache.uses += 1;
-    let entry = Entry { mapping: mapping.clone(), handle: *handle, last_use: cache.uses };
-    let unwanted = (cache.entries.insert(key, entry), cache.shrink_to(limit));
+fn map(key: Key, export: &Export, limit: usize) -> Result<Arc<Mapped>> {
+    // CUDA refuses while we still map what the exporter had at that address before. Unmapping that
+    // now could wait for a kernel, so the caller is to take another path until a sweep has done it.
+    let others = CACHE.lock().cards.get(&export.card).map_or(0, |it| Arc::strong_count(it) - 1);
+    let may_be_in_the_way = others > 0 || blocking::is_working();
+    let memory = Mapping::new(key.device, &export.handle).map_err(|error| {
+        let kind = if may_be_in_the_way { ErrorKind::WouldBlock } else { error.kind() };
+        Error::new(kind, error.to_string())
+    })?;
+    let mut cache = CACHE.lock();
+    cache.cards.retain(|_, count| Arc::strong_count(count) > 1);
+    let _card = cache.cards.entry(export.card).or_default().clone();
+    let mapping = Arc::new(Mapped { key, memory, _card });
+    cache.limit = limit;
+    let entry = Entry { mapping: mapping.clone(), handle: export.handle, idle: Duration::ZERO };
+    let replaced = cache.entries.insert(key, entry);
+    let total: usize = cache.entries.values().map(|it| it.mapping.memory.size()).sum();
     drop(cache);
-    drop(unwanted);
+    drop(replaced);
+    // A peer that allocates, sends and frees in a loop must not fill the card between two sweeps.
+    if total > limit {
+        drop_freed();
+    }
+    sweep::resume();
     Ok(mapping)
 }
 
-fn sweep(resident_bytes: usize) {
-    let mut cache = lock(&CACHE);
-    let swept_at = cache.swept_at.take().unwrap_or(0);
-    let excess = cache.beyond(resident_bytes);
-    let unwanted = cache
-        .remove_idle(|_, entry| entry.last_use <= swept_at && excess.contains(&entry.last_use));
-    if unwanted.len() < excess.len() {
-        // If this fails, the next new mapping tries again.
-        let _ = cache.plan_sweep(resident_bytes);
-    }
-    drop(cache);
+fn drop_freed() {
+    let exporters = CACHE.lock().entries.keys().map(|key| key.exporter).collect();
+    let news = peers::take_freed(&exporters);
+    let unwanted = CACHE.lock().remove(|key, entry| match news.get(&key.exporter) {
+        Some(Freed::These(ids)) => ids.contains(&key.id),
+        Some(Freed::Any) => true,
+        None => entry.idle > sweep::INTERVAL,
+    });
     drop(unwanted);
+}
+
+/// The idle time from which mappings must go for the rest to fit in `limit`, given the idle time and
+/// the size of each.
+fn idle_beyond(mut uses: Vec<(Duration, usize)>, limit: usize) -> Duration {
+    uses.sort_unstable();
+    let mut total = 0;
+    let first_over = uses.into_iter().find(|(_, size)| {
+        total += size;
+        total > limit
+    });
+    first_over.map_or(Duration::MAX, |(idle, _)| idle.max(RECENT))
 }
 
 impl Cache {
     #[inline]
     fn use_again(&mut self, key: Key, handle: &IpcHandle) -> Option<Arc<Mapped>> {
         let entry = self.entries.get_mut(&key).filter(|entry| entry.handle == *handle)?;
-        self.uses += 1;
-        entry.last_use = self.uses;
+        entry.idle = Duration::ZERO;
         Some(entry.mapping.clone())
     }
 
-    fn plan_sweep(&mut self, resident_bytes: usize) -> Result<()> {
-        if self.swept_at.is_none() {
-            helper::after(SWEEP_INTERVAL, move || sweep(resident_bytes))?;
-            self.swept_at = Some(self.uses);
-        }
-        Ok(())
+    fn remove(&mut self, is_unwanted: impl Fn(&Key, &Entry) -> bool) -> Vec<(Key, Entry)> {
+        self.entries.extract_if(|key, entry| is_unwanted(key, entry)).collect()
     }
+}
 
-    /// The `last_use` of each entry that finds no place in `room` bytes, if the latest choose first.
-    fn beyond(&self, mut room: usize) -> FxHashSet<u64> {
-        let mut entries: Vec<_> = self.entries.values().collect();
-        entries.sort_unstable_by_key(|entry| Reverse(entry.last_use));
-        let mut fits = |size| room.checked_sub(size).map(|rest| room = rest).is_some();
-        entries.iter().filter(|it| !fits(it.mapping.memory.size())).map(|it| it.last_use).collect()
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    fn remove_idle(&mut self, is_unwanted: impl Fn(&Key, &Entry) -> bool) -> Vec<(Key, Entry)> {
-        self.entries.extract_if(|key, entry| entry.is_idle() && is_unwanted(key, entry)).collect()
-    }
-
-    fn shrink_to(&mut self, limit: usize) -> Vec<Entry> {
-        let size = |entry: &Entry| entry.mapping.memory.size();
-        let mut total: usize = self.entries.values().map(size).sum();
-        let mut unwanted = Vec::new();
-        while total > limit {
-            let idle = self.entries.iter().filter(|(_, entry)| entry.is_idle());
-            let oldest = idle.min_by_key(|(_, entry)| entry.last_use).map(|(&key, _)| key);
-            let Some(entry) = oldest.and_then(|key| self.entries.remove(&key)) else { break };
-            total -= size(&entry);
-            unwanted.push(entry);
-        }
-        unwanted
+    #[test]
+    fn the_oldest_go_beyond_the_limit_but_none_that_was_used_lately() {
+        let uses =
+            [(60, 3), (1, 3), (0, 3), (30, 3)].map(|(s, size)| (Duration::from_secs(s), size));
+        let seconds = [12, 11, 8, 4, 0].map(|limit| idle_beyond(uses.to_vec(), limit).as_secs());
+        assert_eq!(seconds, [u64::MAX, 60, 30, 10, 10]);
     }
 }

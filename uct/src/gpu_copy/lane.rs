@@ -41,7 +41,6 @@ pub(super) struct Lane {
     pub(super) stream: Stream,
     pub(super) scratch: Scratch,
     heading: Heading,
-    has_kernel: bool,
     /// What the kernel will do when the batch is closed.
     moves: Vec<Move>,
     /// The regions of `moves`, for as long as they are few and all touch host memory.
@@ -79,13 +78,11 @@ pub(super) struct Unload {
 impl Lane {
     pub(super) fn new(device: &'static Device, heading: Heading) -> Result<Self> {
         let stream = device.stream()?;
-        let has_kernel = stream.load_kernel();
         let (moves, unbatched) = (Vec::new(), Vec::new());
         Ok(Self {
             stream,
             scratch: Scratch::default(),
             heading,
-            has_kernel,
             moves,
             unbatched,
             last: None,
@@ -136,7 +133,9 @@ impl Lane {
             target = stand_in;
         }
         let route = match (source.1, target.1) {
-            (Reach::Kernel(from), Reach::Kernel(to)) if self.has_kernel => Some(Route { from, to }),
+            (Reach::Kernel(from), Reach::Kernel(to)) if device.has_kernel() => {
+                Some(Route { from, to })
+            }
             _ => None,
         };
         let (from, to) = (source.0, target.0);

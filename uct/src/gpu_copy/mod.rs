@@ -7,10 +7,13 @@ mod blocks;
 mod copier;
 mod copies;
 mod export;
+mod free_log;
 mod import;
 mod lane;
+mod peers;
 mod scratch;
 mod staging;
+mod sweep;
 
 pub use copier::{Copied, Copier};
 pub(crate) use copies::CopyId;

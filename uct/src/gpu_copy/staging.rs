@@ -9,10 +9,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
+use tagwire_ucs::gpu::blocking;
 use tagwire_ucs::memory::{self, Allocation, Region};
 use tagwire_ucs::{Error, ErrorKind, Result};
 
 use super::arena::Arena;
+use super::peers::Listing;
 use super::{CopyId, Export, GpuCopies, Imported, Pinned, allocate_near, export};
 use crate::WorkerId;
 use crate::same_host::{LocalPeer, Locality, RELAY_BYTES, Segment, Side};
@@ -38,6 +40,7 @@ pub struct Staging {
     remote: WorkerId,
     peer: Arc<LocalPeer>,
     allows_gpu_ipc: bool,
+    _listing: Listing,
 }
 
 /// One of a sender's two areas.
@@ -140,9 +143,15 @@ impl Staging {
         !self.is_device_refused && area.is_some_and(|area| area.is_near(near))
     }
 
-    /// Notes that the peer cannot map our device area.
+    /// Whether the peer has said that it cannot map our device area.
+    pub fn is_device_area_refused(&self) -> bool {
+        self.is_device_refused
+    }
+
+    /// Notes that, and frees the area once no piece is in it.
     pub fn refuse_device_area(&mut self) {
         self.is_device_refused = true;
+        self.free_refused_area();
     }
 
     /// Notes where the peer's device area is.
@@ -213,6 +222,7 @@ impl Staging {
         };
         let Copy { transfer, piece, .. } = self.copies.pop_front()?;
         self.reported += 1;
+        self.free_refused_area();
         Some(Moved { transfer, piece, result })
     }
 
@@ -234,6 +244,7 @@ impl Staging {
             Area::Host => self.host.free(offset),
             Area::Device => self.device.free(offset),
         }
+        self.free_refused_area();
     }
 
     /// Tells the peer that our device area may now be freed, even while it is reading it.
@@ -250,6 +261,7 @@ impl Staging {
         allows_gpu_ipc: bool,
     ) -> Self {
         Self {
+            _listing: Listing::new(remote.to_bits(), segment.clone(), peer.clone()),
             areas: Some(Areas { pins: Default::default(), segment, device: None }),
             host: Arena::default(),
             device: Arena::default(),
@@ -298,6 +310,17 @@ impl Staging {
         Some(area)
     }
 
+    #[inline]
+    fn free_refused_area(&mut self) {
+        if self.is_device_refused
+            && self.device.is_empty()
+            && !self.is_copying()
+            && let Some(area) = self.areas.as_mut().and_then(|areas| areas.device.take())
+        {
+            blocking::discard(area);
+        }
+    }
+
     fn device_area(&self) -> Option<Region> {
         // SAFETY: the area outlives every copy: see `drop`.
         self.areas.as_ref()?.device.as_ref().map(|area| unsafe { area.region() })
@@ -315,7 +338,14 @@ impl Drop for Staging {
     /// A GPU may still be making the copies that have not been reported.
     fn drop(&mut self) {
         if self.is_copying() {
-            std::mem::forget((self.areas.take(), std::mem::take(&mut self.copies)));
+            return std::mem::forget((self.areas.take(), std::mem::take(&mut self.copies)));
+        }
+        match self.areas.take() {
+            Some(areas @ Areas { device: Some(_), .. }) => blocking::discard(areas),
+            Some(areas) if areas.pins.iter().flatten().any(Option::is_some) => {
+                blocking::discard_later(areas, 2 * RELAY_BYTES)
+            }
+            _ => {}
         }
     }
 }

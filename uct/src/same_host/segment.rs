@@ -5,6 +5,7 @@
 //! | Part | Size | Holds |
 //! |---|---|---|
 //! | control | 256 B | How far the side's ring has been read; the side's sleep ticket; whether it has left |
+//! | free log | 8 KiB | The ids of the side's GPU allocations that have been freed |
 //! | grants | 32 KiB | One word for each buffer that the side has exposed |
 //! | ring | chosen by the connector | The frames that the side writes |
 //! | relay | 4 MiB | Pieces of the side's messages to or from GPU memory |
@@ -22,6 +23,8 @@ use tagwire_ucs::sys::Mapping;
 
 /// How many buffers one side of a link can have exposed.
 pub(crate) const GRANT_SLOTS: usize = 4096;
+/// The words of each side's free log.
+const FREE_LOG_WORDS: usize = 1024;
 /// The bytes of each side's relay area.
 pub(crate) const RELAY_BYTES: usize = 4 << 20;
 
@@ -29,6 +32,7 @@ pub(crate) const RELAY_BYTES: usize = 4 << 20;
 const PAGE: usize = 64 << 10;
 /// Two cache lines, since processors fetch them in pairs.
 const APART: usize = 128;
+const FREE_LOGS: usize = GRANTS - 2 * FREE_LOG_WORDS * 8;
 const GRANTS: usize = PAGE;
 const RINGS: usize = GRANTS + 2 * GRANT_SLOTS * 8;
 const _: () = assert!(RINGS.is_multiple_of(PAGE) && RELAY_BYTES.is_multiple_of(PAGE));
@@ -89,6 +93,17 @@ impl Segment {
     pub(crate) fn departure(&self, side: Side) -> &AtomicU64 {
         // SAFETY: as in `ticket`.
         unsafe { AtomicU64::from_ptr(self.at((self.index(side) * 2 + 1) * APART + 8).cast()) }
+    }
+
+    /// The words in which `side` reports the GPU memory that it has freed.
+    pub(crate) fn free_log(&self, side: Side) -> &[AtomicU64] {
+        // SAFETY: as in `ticket`.
+        unsafe {
+            std::slice::from_raw_parts(
+                self.at(FREE_LOGS + self.index(side) * FREE_LOG_WORDS * 8).cast(),
+                FREE_LOG_WORDS,
+            )
+        }
     }
 
     /// One of `side`'s grant words.

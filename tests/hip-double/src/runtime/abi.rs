@@ -2,14 +2,19 @@
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::arena::Name;
 use super::memory::{self, Block, Kind};
 use super::streams::{EVENTS, STREAMS, Stream};
-use super::{DEVICE, Failure, LAST_ERROR, Result, require, settings, status};
+use super::{
+    COUNTERS, Counter, DEVICE, Failure, LAST_ERROR, Result, SETTINGS, card_of, require, settings,
+    status,
+};
 
 /// A pointer through which a function answers.
-type Out<'a, T> = Option<&'a mut std::mem::MaybeUninit<T>>;
+type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
 
 /// Exports functions that return a status.
 macro_rules! export {
@@ -38,7 +43,7 @@ struct IpcHandle(Name);
 export! {
     fn hipInit(flags: c_uint) { require(flags == 0, Failure::InvalidValue) }
     fn hipRuntimeGetVersion(out: Out<c_int>) { give(out, settings().release * 10_000_000 + 200_000) }
-    fn hipGetDeviceCount(out: Out<c_int>) { give(out, settings().devices) }
+    fn hipGetDeviceCount(out: Out<c_int>) { give(out, settings().cards.len() as _) }
     fn hipGetDevice(out: Out<c_int>) { give(out, DEVICE.get()) }
     fn hipSetDevice(device: c_int) { check_device(device).map(|()| DEVICE.set(device)) }
     fn hipDeviceGetName(out: *mut c_char, room: c_int, device: c_int) {
@@ -49,7 +54,7 @@ export! {
     fn hipDeviceGetPCIBusId(out: *mut c_char, room: c_int, device: c_int) {
         check_device(device)?;
         // SAFETY: HIP's contract.
-        unsafe { give_text(out, room, &format!("ffff:{device:02x}:00.0")) }
+        unsafe { give_text(out, room, &format!("ffff:{:02x}:00.0", card_of(device))) }
     }
     fn hipThreadExchangeStreamCaptureMode(mode: Option<&mut u32>) {
         thread_local!(static MODE: Cell<u32> = const { Cell::new(0) });
@@ -78,14 +83,23 @@ export! {
         give(out, block.on_device + (host - block.start))
     }
     fn hipPointerGetAttributes(out: Out<PointerAttributes>, at: usize) { give(out, attributes(at)?) }
-    fn hipPointerGetAttribute(out: Out<u32>, attribute: u32, at: usize) {
+    fn hipPointerGetAttribute(out: *mut c_void, attribute: u32, at: usize) {
         const BUFFER_ID: u32 = 7;
-        require(attribute == BUFFER_ID, Failure::InvalidValue)?;
-        give(out, memory::find(at)?.id)
+        const RANGE_START: u32 = 11;
+        let block = find_own(at)?;
+        // SAFETY: HIP's contract.
+        unsafe {
+            match attribute {
+                BUFFER_ID => give(out.cast::<MaybeUninit<u32>>().as_mut(), block.id),
+                RANGE_START => give(out.cast::<MaybeUninit<usize>>().as_mut(), block.start),
+                _ => Err(Failure::InvalidValue),
+            }
+        }
     }
     fn hipMemGetAddressRange(start: Out<usize>, bytes: Out<usize>, at: usize) {
         let block = memory::find(at)?;
-        give(start, block.on_device).and(give(bytes, block.length))
+        let is_registered = block.kind == Kind::RegisteredHost;
+        give(start, if is_registered { 0 } else { block.on_device }).and(give(bytes, block.length))
     }
     fn hipIpcGetMemHandle(out: Out<IpcHandle>, start: usize) {
         give(out, IpcHandle(memory::export(start)?))
@@ -93,11 +107,18 @@ export! {
     fn hipIpcOpenMemHandle(out: Out<usize>, handle: IpcHandle, flags: c_uint) {
         let lazy_peer_access = c_uint::from(settings().release > 5);
         require(flags == lazy_peer_access, Failure::InvalidValue)?;
-        give(out, memory::import(handle.0)?)
+        let start = memory::import(handle.0).inspect_err(|_| Counter::FailedMaps.add_one())?;
+        Counter::Maps.add_one();
+        give(out, start)
     }
-    fn hipIpcCloseMemHandle(start: usize) { memory::remove(start, &[Kind::Imported]) }
+    fn hipIpcCloseMemHandle(start: usize) {
+        memory::remove(start, &[Kind::Imported]).map(|()| Counter::Unmaps.add_one())
+    }
 
     fn hipStreamCreateWithFlags(out: Out<usize>, _flags: c_uint) { give(out, STREAMS.add(Stream::new())) }
+    fn hipStreamCreateWithPriority(out: Out<usize>, _flags: c_uint, _priority: c_int) {
+        give(out, STREAMS.add(Stream::new()))
+    }
     fn hipStreamIsCapturing(stream: usize, out: Out<u32>) { Stream::find(stream).and(give(out, 0)) }
     fn hipStreamQuery(stream: usize) { Stream::find(stream)?.end().query() }
     fn hipStreamSynchronize(stream: usize) { Stream::find(stream)?.end().wait() }
@@ -109,10 +130,15 @@ export! {
     }
     fn hipMemcpyAsync(to: usize, from: usize, length: usize, kind: u32, stream: usize) {
         require(kind <= 4, Failure::InvalidValue)?;
-        let (from, to) = (memory::bytes(from, length)?, memory::bytes(to, length)?);
-        // SAFETY: our memory is kept and long enough, and HIP's contract covers the program's.
-        let copy = move || unsafe { std::ptr::copy(from.start(), to.start(), length) };
-        Stream::find(stream).map(|stream| stream.push(false, copy))
+        memory::check_plain_copy(from, to)?;
+        // SAFETY: HIP's contract.
+        unsafe { queue_copy(from, to, length, stream) }
+    }
+    fn hipMemcpyPeerAsync(to: usize, target: c_int, from: usize, source: c_int, length: usize, stream: usize) {
+        let devices = [memory::find(from)?.device, memory::find(to)?.device];
+        require(devices == [source, target], Failure::InvalidDevice)?;
+        // SAFETY: HIP's contract.
+        unsafe { queue_copy(from, to, length, stream) }
     }
     fn hipLaunchHostFunc(stream: usize, function: unsafe extern "C" fn(*mut c_void), data: usize) {
         // SAFETY: HIP's contract.
@@ -136,6 +162,23 @@ extern "C" fn hipGetLastError() -> u32 {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn hipPeekAtLastError() -> u32 {
+    LAST_ERROR.get()
+}
+
+/// The runtime under HIP, which HIP's first call starts.
+#[unsafe(no_mangle)]
+extern "C" fn hsa_system_get_info(_attribute: u32, _value: *mut c_void) -> u32 {
+    const NOT_INITIALIZED: u32 = 0x100B;
+    if SETTINGS.get().is_some() { 0 } else { NOT_INITIALIZED }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hipSimulatedCount(index: usize) -> usize {
+    COUNTERS[index].load(Relaxed)
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn hipGetErrorName(_status: u32) -> *const c_char {
     c"a simulated error".as_ptr()
 }
@@ -145,9 +188,23 @@ extern "C" fn hipSimulatedImportedBytes() -> usize {
     memory::imported_bytes()
 }
 
+/// # Safety
+/// As `hipMemcpyAsync`.
+unsafe fn queue_copy(from: usize, to: usize, length: usize, stream: usize) -> Result {
+    let (from, to) = (memory::bytes(from, length)?, memory::bytes(to, length)?);
+    Counter::Copies.add_one();
+    // SAFETY: our memory is kept and long enough, and HIP's contract covers the program's.
+    let copy = move || unsafe { std::ptr::copy(from.start(), to.start(), length) };
+    Stream::find(stream).map(|stream| stream.push(false, copy))
+}
+
+fn find_own(at: usize) -> Result<Block> {
+    memory::find(at).inspect(|block| assert!(block.kind != Kind::Imported, "asked about a mapping"))
+}
+
 fn attributes(at: usize) -> Result<PointerAttributes> {
     let is_old = settings().release == 5;
-    let block = match memory::find(at) {
+    let block = match find_own(at) {
         Err(failure) if is_old => return Err(failure),
         found => found.ok(),
     };
@@ -170,7 +227,7 @@ fn attributes(at: usize) -> Result<PointerAttributes> {
 }
 
 fn check_device(device: c_int) -> Result {
-    require((0..settings().devices).contains(&device), Failure::InvalidDevice)
+    require((0..settings().cards.len() as c_int).contains(&device), Failure::InvalidDevice)
 }
 
 fn give<T>(out: Out<T>, value: T) -> Result {

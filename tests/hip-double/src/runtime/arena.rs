@@ -5,27 +5,27 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use memmap2::{MmapOptions, MmapRaw};
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use super::{Failure, Result, require};
+use super::{Counter, Failure, Result, require};
 
 const PAGE: u64 = 4096;
 const CAPACITY: usize = 16 << 30;
 /// Junk in all of a large allocation would cost time and memory.
 const JUNK: usize = 64 << 10;
 
-static USED: AtomicUsize = AtomicUsize::new(0);
 static FILE: LazyLock<File> = LazyLock::new(|| {
     let file = File::from(memfd_create("simulated-gpu", MFdFlags::MFD_CLOEXEC).expect("a memfd"));
     file.set_len(1 << 46).expect("a sparse file costs nothing");
     file
 });
 
-/// The words of a `hipIpcMemHandle_t`: process, descriptor, inode and offset, then zeros.
+/// The words of a `hipIpcMemHandle_t`: process, descriptor, inode and offset. The exporter adds
+/// its card and its address.
 pub(super) type Name = [u64; 8];
 
 /// Mapped bytes. In the file, the page before them holds their length until they are freed.
@@ -39,7 +39,8 @@ impl Extent {
     pub(super) fn new(length: usize) -> Result<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(PAGE);
         require(length > 0, Failure::InvalidValue)?;
-        require(length <= CAPACITY.saturating_sub(USED.load(Relaxed)), Failure::OutOfMemory)?;
+        let used = Counter::AllocatedBytes.value();
+        require(length <= CAPACITY.saturating_sub(used.load(Relaxed)), Failure::OutOfMemory)?;
         let offset = NEXT.fetch_add(span(length), Relaxed);
         let fill = || {
             FILE.write_all_at(&length.to_ne_bytes(), offset - PAGE)?;
@@ -47,7 +48,7 @@ impl Extent {
             MmapOptions::new().offset(offset).len(length).map_raw(&*FILE)
         };
         let bytes = fill().map_err(|_| Failure::OutOfMemory)?;
-        USED.fetch_add(length, Relaxed);
+        used.fetch_add(length, Relaxed);
         Ok(Self { bytes, offset: Some(offset) })
     }
 
@@ -79,7 +80,7 @@ impl Drop for Extent {
         let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
         let length = self.bytes.len();
         fallocate(&*FILE, punch, (offset - PAGE) as _, span(length) as _).expect("a hole");
-        USED.fetch_sub(length, Relaxed);
+        Counter::AllocatedBytes.value().fetch_sub(length, Relaxed);
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::arena::{Extent, Name};
-use super::{DEVICE, Failure, Result, require};
+use super::{DEVICE, Failure, Result, card_of, has_peer_access, require, streams};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
@@ -29,6 +29,8 @@ pub(super) struct Block {
     /// Where the bytes are.
     pub(super) on_host: usize,
     extent: Option<Arc<Extent>>,
+    /// Where it was imported from.
+    name: Option<Name>,
 }
 
 /// Bytes that queued work can touch. It keeps them, as a real free waits for that work.
@@ -89,11 +91,30 @@ pub(super) fn register(start: usize, length: usize) -> Result {
 pub(super) fn export(start: usize) -> Result<Name> {
     let block = find(start)?;
     require(block.kind == Kind::Device && block.start == start, Failure::InvalidValue)?;
-    block.extent.and_then(|extent| extent.name()).ok_or(Failure::InvalidValue)
+    let mut name = block.extent.and_then(|extent| extent.name()).ok_or(Failure::InvalidValue)?;
+    (name[4], name[5]) = (card_of(block.device), start as u64);
+    Ok(name)
 }
 
 pub(super) fn import(name: Name) -> Result<usize> {
-    add_extent(Kind::Imported, Extent::open(name)?)
+    let [process, _, _, offset, card, address, ..] = name;
+    require(has_peer_access(card, card_of(DEVICE.get())), Failure::PeerAccessUnsupported)?;
+    let is_in_the_way = |old: Name| (old[0], old[5]) == (process, address) && old[3] != offset;
+    let is_clear = !table().blocks.values().filter_map(|it| it.name).any(is_in_the_way);
+    require(is_clear, Failure::AlreadyMapped)?;
+    let start = add_extent(Kind::Imported, Extent::open(name)?)?;
+    table().blocks.entry(start).and_modify(|block| block.name = Some(name));
+    Ok(start)
+}
+
+/// Fails for pool memory and memory on a card that has no access to it.
+pub(super) fn check_plain_copy(from: usize, to: usize) -> Result {
+    let (Ok(from), Ok(to)) = (find(from), find(to)) else { return Ok(()) };
+    let kinds = [from.kind, to.kind];
+    let needs_access = kinds.contains(&Kind::Pool)
+        && kinds.iter().all(|kind| matches!(kind, Kind::Pool | Kind::Device));
+    let has_access = has_peer_access(card_of(from.device), card_of(to.device));
+    require(has_access || !needs_access, Failure::InvalidValue)
 }
 
 pub(super) fn imported_bytes() -> usize {
@@ -103,6 +124,7 @@ pub(super) fn imported_bytes() -> usize {
 pub(super) fn remove(start: usize, kinds: &[Kind]) -> Result {
     let block = find(start)?;
     require(block.start == start && kinds.contains(&block.kind), Failure::InvalidValue)?;
+    let _held = streams::drain_and_hold();
     let mut table = table();
     table.blocks.remove(&block.on_device);
     table.blocks.remove(&block.on_host);
@@ -122,7 +144,17 @@ fn add(kind: Kind, on_host: usize, length: usize, extent: Option<Arc<Extent>>) -
     };
     table.last_id += 1;
     let (id, device) = (table.last_id, DEVICE.get());
-    let block = Block { kind, id, device, length, start: on_device, on_device, on_host, extent };
+    let block = Block {
+        kind,
+        id,
+        device,
+        length,
+        start: on_device,
+        on_device,
+        on_host,
+        extent,
+        name: None,
+    };
     table.blocks.insert(on_device, block.clone());
     if !block.is_host() {
         return Ok(on_device);

@@ -4,10 +4,11 @@
 //! need not wait for a thread to be scheduled; failing that, the stream's own thread does.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::{DEVICE, Failure, Result, require};
+use super::{CARDS, Counter, DEVICE, Failure, Result, require};
 
 const DELAY_IF_QUERIED: Duration = Duration::from_micros(20);
 const DELAY_IF_LEFT_ALONE: Duration = Duration::from_millis(2);
@@ -15,6 +16,24 @@ const DELAY_IF_LEFT_ALONE: Duration = Duration::from_millis(2);
 pub(super) static STREAMS: Handles<Arc<Stream>> = Handles(Mutex::new(Vec::new()));
 /// An event is the point at which it was last recorded, if it has been.
 pub(super) static EVENTS: Handles<Option<Point>> = Handles(Mutex::new(Vec::new()));
+
+static DEFAULTS: [OnceLock<Arc<Stream>>; CARDS as usize] = [const { OnceLock::new() }; _];
+/// Held while work is queued.
+static SUBMISSION: Mutex<()> = Mutex::new(());
+
+/// Waits for the work of every stream. No more is queued until the guard is dropped.
+pub(super) fn drain_and_hold() -> MutexGuard<'static, ()> {
+    let held = lock(&SUBMISSION);
+    let mut streams = lock(&STREAMS.0).clone();
+    streams.extend(DEFAULTS.iter().filter_map(OnceLock::get).cloned());
+    Counter::BlockedCalls.add_one();
+    for stream in streams {
+        // A wait cannot fail.
+        let _ = stream.end().wait();
+    }
+    Counter::BlockedCalls.value().fetch_sub(1, Relaxed);
+    held
+}
 
 /// Objects by handle, which counts from 1.
 pub(super) struct Handles<T>(Mutex<Vec<T>>);
@@ -70,7 +89,6 @@ impl Stream {
     }
 
     pub(super) fn find(handle: usize) -> Result<Arc<Self>> {
-        static DEFAULTS: [OnceLock<Arc<Stream>>; 2] = [const { OnceLock::new() }; 2];
         match handle {
             0 => Ok(DEFAULTS[DEVICE.get() as usize].get_or_init(Self::new).clone()),
             _ => STREAMS.get(handle),
@@ -78,6 +96,7 @@ impl Stream {
     }
 
     pub(super) fn push(&self, may_block: bool, run: impl FnOnce() + Send + 'static) {
+        let _submitting = lock(&SUBMISSION);
         let mut queue = lock(&self.queue);
         queue.waiting.push_back(Work { queued_at: Instant::now(), may_block, run: Box::new(run) });
         queue.queued += 1;

@@ -2,8 +2,16 @@
 
 pub(crate) use tagwire_tests::gpu::{Allocator, Program, Vendor};
 pub(crate) use tagwire_tests::{assert_holds, in_forked_child, pattern, read, write};
+use tagwire_ucs::gpu::Device;
 use tagwire_ucs::memory::Region;
 use tagwire_uct::gpu_copy::{Copied, Copier};
+
+/// Starts the runtime, and loads the copy kernel as a worker does.
+pub(crate) fn start_warm(vendor: Vendor) -> &'static dyn Program {
+    let program = vendor.start();
+    Device::current(program.types()[0]).unwrap().load_kernel();
+    program
+}
 
 /// Launches, and polls until all is reported.
 pub(crate) fn finish(copier: &mut Copier) -> Vec<Copied> {

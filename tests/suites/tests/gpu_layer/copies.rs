@@ -38,7 +38,7 @@ const SKEWS: [(usize, usize); 4] = [(0, 0), (5, 5), (3, 7), (1, 14)];
 
 fn copies_of_every_pair_are_exact(vendor: Vendor) {
     const SIZE: usize = 5 << 20;
-    let program = vendor.start();
+    let program = start_warm(vendor);
     let (bytes, blank) = (pattern(1, SIZE), vec![0xEE; SIZE]);
     let allocators = program.allocators().iter().copied();
     let sources: Vec<_> =
@@ -73,7 +73,7 @@ fn copies_of_every_pair_are_exact(vendor: Vendor) {
 fn copies_in_large_batches_are_exact_and_in_order(vendor: Vendor) {
     const COPIES: usize = 1500;
     const SLOT: usize = 4099;
-    let program = vendor.start();
+    let program = start_warm(vendor);
     let bytes = pattern(2, COPIES * SLOT);
     let mut copier = Copier::default();
     let pairs = [
@@ -114,7 +114,7 @@ fn copies_in_large_batches_are_exact_and_in_order(vendor: Vendor) {
 
 fn a_bad_copy_fails_alone(vendor: Vendor) {
     const SIZE: usize = 2 << 20;
-    let program = vendor.start();
+    let program = start_warm(vendor);
     let bytes = pattern(3, SIZE);
     let (from, to) = (program.allocate_with(Device, &bytes), program.allocate(Device, SIZE));
     // SAFETY: both are lies, which the layer is expected to catch before it touches them.
@@ -141,7 +141,7 @@ fn a_bad_copy_fails_alone(vendor: Vendor) {
 }
 
 fn only_a_short_batch_is_timed(vendor: Vendor) {
-    let program = vendor.start();
+    let program = start_warm(vendor);
     let (from, to) = (program.allocate(Device, 2 << 20), program.allocate(Device, 2 << 20));
     let mut copier = Copier::default();
     let mut timed = |length| {
@@ -156,7 +156,7 @@ fn only_a_short_batch_is_timed(vendor: Vendor) {
 
 fn pinned_pages_are_a_source_and_a_destination(vendor: Vendor) {
     const SIZE: usize = 1 << 20;
-    let program = vendor.start();
+    let program = start_warm(vendor);
     let pages = Allocation::new(MemoryType::Host, SIZE).unwrap();
     // SAFETY: the pages outlive every use.
     let (host, device) = (unsafe { pages.region() }, program.allocate(Pool, SIZE));
@@ -177,7 +177,7 @@ fn pinned_pages_are_a_source_and_a_destination(vendor: Vendor) {
 }
 
 fn dropping_a_copier_waits_for_the_device(vendor: Vendor) {
-    let program = vendor.start();
+    let program = start_warm(vendor);
     let bytes = pattern(4, 32 << 20);
     let (from, to) = (program.allocate_with(Device, &bytes), program.allocate(Pinned, bytes.len()));
     let mut copier = Copier::default();

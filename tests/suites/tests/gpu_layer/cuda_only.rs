@@ -33,6 +33,7 @@ fn created_contexts_can_come_and_go(_: Vendor) {
             assert!(!dead.is_live() && !dead.is_near(near));
             assert_eq!(dead.to_vec().unwrap_err().kind(), ErrorKind::Gpu);
         }
+        copier.warm_up(tagwire_ucs::gpu::Device::near(near).unwrap()).unwrap();
         copy_between_all(&mut copier, &regions);
         outliving.push(allocate_near(near, 64).unwrap());
         outliving.push(Allocation::new(MemoryType::Cuda, 64).unwrap());
@@ -45,7 +46,7 @@ fn created_contexts_can_come_and_go(_: Vendor) {
 }
 
 fn two_contexts_exchange_bytes(vendor: Vendor) {
-    let in_primary = one_of_each(vendor.start());
+    let in_primary = one_of_each(start_warm(vendor));
     let context = Cuda::create_context();
     let regions = [in_primary, one_of_each(&Cuda)].concat();
     copy_between_all(&mut Copier::default(), &regions);
@@ -56,7 +57,7 @@ fn two_contexts_exchange_bytes(vendor: Vendor) {
 fn the_primary_context_can_be_reset(vendor: Vendor) {
     let mut copier = Copier::default();
     for _ in 0..2 {
-        copy_between_all(&mut copier, &one_of_each(vendor.start()));
+        copy_between_all(&mut copier, &one_of_each(start_warm(vendor)));
         driver!(cuDevicePrimaryCtxReset_v2(0));
     }
     assert_eq!(Allocation::new(MemoryType::Cuda, 3).unwrap().to_vec().unwrap(), [0; 3]);
@@ -71,6 +72,7 @@ fn a_graph_capture_is_left_intact(vendor: Vendor) {
         CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL
     ));
     program.fill(stream, filled, 1);
+    start_warm(vendor);
     copy_between_all(&mut Copier::default(), &regions);
     // SAFETY: the stream is live.
     let refusal = unsafe { Fence::after_cuda_stream(stream as _) }.unwrap_err();

@@ -54,7 +54,7 @@ fn fences_are_reached_only_after_the_work_before_them(vendor: Vendor) {
 
 /// The program's kernel runs until the end, so any wait for it is a hang.
 fn later_transfers_do_not_wait_for_the_programs_kernels(vendor: Vendor) {
-    let program = vendor.start();
+    let program = start_warm(vendor);
     let regions = one_of_each(program);
     let [from, to] = [(); 2].map(|()| program.allocate(Device, 4 << 20));
     let pages = Allocation::new(MemoryType::Host, 1 << 20).unwrap();

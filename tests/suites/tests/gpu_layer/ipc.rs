@@ -18,8 +18,7 @@ crate::cases![
     imported_memory_is_read_and_written,
     a_reused_address_gives_the_new_bytes,
     a_false_export_is_refused,
-    idle_mappings_make_way_within_the_limit,
-    only_large_idle_mappings_are_dropped_without_progress,
+    with_no_link_an_idle_mapping_is_dropped_without_progress,
     importing_does_not_wait_for_the_programs_kernels,
 ];
 
@@ -46,7 +45,7 @@ fn only_plain_device_memory_is_exported(vendor: Vendor) {
 }
 
 fn imported_memory_is_read_and_written(vendor: Vendor) {
-    let (program, mut peer, mut copier) = (vendor.start(), Peer::start(), Copier::default());
+    let (program, mut peer, mut copier) = (start_warm(vendor), Peer::start(), Copier::default());
     for (seed, length) in [1, 1000, 3 << 20].into_iter().enumerate() {
         for &allocator in &program.allocators()[2..] {
             let (theirs, ours) = (peer.allocate(seed, length), program.allocate(allocator, length));
@@ -67,8 +66,13 @@ fn a_reused_address_gives_the_new_bytes(vendor: Vendor) {
     for (seed, length) in
         [1000, 1000, 4 << 20, 4 << 20, 4 << 20, 8 << 20, 4 << 20].into_iter().enumerate()
     {
-        let imported =
-            import(&peer.allocate(seed, length), 1, length, device(near), NO_LIMIT).unwrap();
+        let export = peer.allocate(seed, length);
+        let imported = loop {
+            match import(&export, 1, length, device(near), NO_LIMIT) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => pause(),
+                imported => break imported.unwrap(),
+            }
+        };
         assert_holds(region(&imported), &pattern(seed, length), seed);
         drop(imported);
         peer.ask(FREE, 0, 0);
@@ -98,34 +102,16 @@ fn a_false_export_is_refused(vendor: Vendor) {
     assert_eq!(failure(small, 2 << 20), Some(ErrorKind::Protocol));
 }
 
-fn idle_mappings_make_way_within_the_limit(vendor: Vendor) {
-    const LENGTH: usize = (4 << 20) - OFFSET;
-    let (program, mut peer) = (vendor.start(), Peer::start());
-    let near = program.allocate(Device, 1);
-    let exports = [0, 1, 2].map(|seed| peer.allocate(seed, LENGTH));
-    let import = |index: usize| import(&exports[index], 1, LENGTH, device(near), 8 << 20).unwrap();
-    let (held, idle) = (import(0), import(1));
-    assert_eq!(region(&import(0)), region(&held));
-    let is_idle_mapped = watch(idle);
-    let last = import(2);
-    assert!(!is_idle_mapped());
-    // What is in use stays, even beyond the limit.
-    for (seed, imported) in [held, import(1), last].iter().enumerate() {
-        assert_holds(region(imported), &pattern(seed, LENGTH), seed);
-    }
-}
-
-fn only_large_idle_mappings_are_dropped_without_progress(vendor: Vendor) {
+fn with_no_link_an_idle_mapping_is_dropped_without_progress(vendor: Vendor) {
     let (program, mut peer) = (vendor.start(), Peer::start());
     let near = program.allocate(Device, 1);
     let import = |export: Export| import(&export, 1, 1000, device(near), NO_LIMIT).unwrap();
-    let [small, held, large] =
-        [1000, 257 << 20, 257 << 20].map(|size| peer.ask(ALLOCATE_SPARSE, 0, size)).map(import);
-    let (is_small_mapped, is_large_mapped) = (watch(small), watch(large));
-    while is_large_mapped() {
-        std::thread::park_timeout(std::time::Duration::from_millis(10));
+    let [held, idle] = [4 << 20; 2].map(|size| peer.ask(ALLOCATE_SPARSE, 0, size)).map(import);
+    let block = Block::of(region(&idle)).unwrap();
+    drop(idle);
+    while block.is_live() {
+        pause();
     }
-    assert!(is_small_mapped());
     assert_holds(region(&held), &pattern(0, 1000), "the mapping in use");
 }
 
@@ -152,10 +138,8 @@ fn region(imported: &Imported) -> Region {
     unsafe { imported.region() }
 }
 
-/// Lets go of `imported`, and gives a test of whether it is still mapped.
-fn watch(imported: Imported) -> impl Fn() -> bool {
-    let (region, before) = (region(&imported), Block::of(region(&imported)).unwrap());
-    move || Block::of(region).is_ok_and(|now| now == before)
+fn pause() {
+    std::thread::park_timeout(std::time::Duration::from_millis(10));
 }
 
 const ALLOCATE: usize = 0;

@@ -12,6 +12,9 @@ crate::cases![
     a_second_card_is_used_without_becoming_current,
     our_queries_leave_no_last_error,
     a_hidden_card_is_absent,
+    the_programs_last_error_is_not_cleared,
+    detection_does_not_start_the_runtime,
+    cards_without_peer_access_exchange_bytes,
 ];
 
 fn the_double_faults_when_the_cpu_touches_it(vendor: Vendor) {
@@ -55,4 +58,31 @@ fn a_hidden_card_is_absent(_: Vendor) {
     tagwire_hip_double::load();
     assert_eq!(detect(&0), MemoryType::Host);
     assert_eq!(availability(MemoryType::Rocm).unwrap_err().kind(), ErrorKind::Unsupported);
+}
+
+fn the_programs_last_error_is_not_cleared(_: Vendor) {
+    let hip = tagwire_hip_double::load();
+    let pool = hip.allocate(Pool, 64);
+    hip.fail();
+    assert_eq!(detect(&0), MemoryType::Host);
+    assert!(export(pool).is_err());
+    assert_ne!(hip.take_last_error(), 0);
+}
+
+fn detection_does_not_start_the_runtime(_: Vendor) {
+    let hip = tagwire_hip_double::load();
+    assert_eq!(detect(&0), MemoryType::Host);
+    assert!(!hip.is_started());
+    assert_eq!(detect(hip.malloc(1)), MemoryType::Rocm);
+}
+
+fn cards_without_peer_access_exchange_bytes(_: Vendor) {
+    // SAFETY: this process has one thread.
+    unsafe { std::env::set_var("HIP_VISIBLE_DEVICES", "0,2") };
+    let hip = tagwire_hip_double::load();
+    let regions = [0, 1].map(|device| {
+        hip.set_device(device);
+        one_of_each(hip)
+    });
+    copy_between_all(&mut Copier::default(), &regions.concat());
 }

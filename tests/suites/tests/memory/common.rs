@@ -93,6 +93,13 @@ pub(crate) fn one_of_each(program: &dyn tagwire_tests::gpu::Program) -> Vec<Regi
     program.allocators().iter().map(|&allocator| program.allocate(allocator, MIB)).collect()
 }
 
+/// Waits for another thread or process, making no call to Tagwire.
+pub(crate) fn wait_until(mut is_done: impl FnMut() -> bool) {
+    while !is_done() {
+        std::thread::park_timeout(std::time::Duration::from_millis(1));
+    }
+}
+
 /// Counts the messages that a worker sends and receives from now on.
 pub(crate) struct Tally<'w, M: Mode>(&'w Worker<M>, Statistics);
 

@@ -1,6 +1,8 @@
 //! Every kind of memory, end to end: detection, the path of each pair, and order after GPU work.
 
+mod absent;
 mod bursts;
+mod cards;
 mod common;
 mod contexts;
 mod detection;
@@ -26,6 +28,8 @@ fn main() {
         guest::cases(),
         stream_order::cases(),
         slices::cases(),
+        absent::cases(),
+        cards::cases(),
     ];
     tagwire_tests::run(suites.concat());
 }

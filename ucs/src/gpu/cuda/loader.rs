@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use libloading::os::unix::Library;
+use libloading::os::unix::{Library, RTLD_LAZY};
 
 use super::api::Api;
 use crate::{Error, ErrorKind, Result};
@@ -17,6 +17,12 @@ pub(super) fn find() -> Option<&'static Api> {
 #[inline]
 pub(super) fn load() -> Result<&'static Api> {
     loaded().as_ref().map_err(Error::clone)
+}
+
+/// Whether anyone has loaded the driver.
+pub(super) fn is_in_process() -> bool {
+    // SAFETY: this loads nothing.
+    unsafe { Library::open(Some(LIBRARY), RTLD_LAZY | libc::RTLD_NOLOAD) }.is_ok()
 }
 
 #[inline]

@@ -95,7 +95,7 @@ impl Memops {
 
 impl Api {
     /// The thread's current context, if the driver is running and that context is live.
-    fn current(&self) -> Option<&'static Device> {
+    pub(super) fn current(&self) -> Option<&'static Device> {
         // SAFETY: it writes one integer, and fails unless the current context is live.
         let serial = answer(|out| unsafe { self.cuCtxGetId(std::ptr::null_mut(), out) }).ok()?;
         let context = Context { handle: self.current_context().ok()?, serial };

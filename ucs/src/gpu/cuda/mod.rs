@@ -16,7 +16,7 @@ pub(super) use self::memops::Memops;
 pub use self::memops::{sync_memops, sync_memops_for};
 pub use self::module::Module;
 use super::runtime::Entered;
-use super::{Fence, Vendor};
+use super::{Device, Fence, Vendor};
 use crate::Result;
 use crate::memory::{MemoryType, Region};
 
@@ -85,6 +85,11 @@ impl Fence {
         // SAFETY: the caller's promise.
         unsafe { Self::after_event(&VENDOR, event as _) }
     }
+}
+
+/// The device of the thread's context. It does not even load the driver.
+pub(super) fn current_device() -> Option<&'static Device> {
+    (!VENDOR.is_inherited() && loader::is_in_process()).then(loader::find)??.current()
 }
 
 /// cudarc binds its context to the thread and leaves it there, unless it is current already.

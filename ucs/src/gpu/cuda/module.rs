@@ -8,7 +8,7 @@ use super::api::Api;
 use super::loader;
 use crate::gpu::runtime::Handle;
 use crate::gpu::table::answer;
-use crate::gpu::{Block, Device};
+use crate::gpu::{Block, Device, blocking};
 use crate::memory::{MemoryType, Region, detect};
 use crate::{Error, Result, lock};
 
@@ -93,9 +93,9 @@ impl Module {
         }
         let image = format!("{}\0", self.ptx);
         // SAFETY: the image ends in a zero, and the call writes one handle.
-        let module = answer(|out: *mut Handle| unsafe {
-            api.cuModuleLoadData(out.cast(), image.as_ptr().cast())
-        })?;
+        let load =
+            |out: *mut Handle| unsafe { api.cuModuleLoadData(out.cast(), image.as_ptr().cast()) };
+        let module = blocking::call(|| answer(load))?;
         loaded.push((key, module));
         Ok(module)
     }

@@ -9,7 +9,7 @@ use cudarc::driver::sys::{self, CUipcMemHandle, CUpointer_attribute as Attribute
 use super::api::Api;
 use super::kernel;
 use crate::gpu::runtime::{
-    Block, Card, Context, Handle, IpcHandle, Kernel, Move, Outside, Runtime,
+    Block, Card, Context, Description, Handle, IpcHandle, Kernel, Move, Outside, Runtime,
 };
 use crate::gpu::table::{answer, is_ready, text};
 use crate::memory::MemoryType;
@@ -18,6 +18,12 @@ use crate::{Result, lock};
 const UNKNOWN_MEMORY: u32 = 0;
 const DEVICE_MEMORY: u32 = sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u32;
 const RELAXED_CAPTURE: u32 = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
+const CONCURRENT_ACCESS: u32 =
+    sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS as u32;
+/// The driver clamps it to the card's highest.
+const HIGHEST_PRIORITY: i32 = -1000;
+/// The driver makes a longer copy from the host on a copy engine anyway.
+const LONGEST_INLINE_UPLOAD: usize = 64 << 10;
 
 /// The primary contexts that we have retained, by card.
 static RETAINED: Mutex<BTreeMap<i32, Handle>> = Mutex::new(BTreeMap::new());
@@ -68,6 +74,28 @@ fn memory_type(kind: u64, is_managed: u64) -> MemoryType {
         (_, 1..) => MemoryType::CudaManaged,
         (DEVICE_MEMORY, _) => MemoryType::Cuda,
         _ => MemoryType::Host,
+    }
+}
+
+/// A copy of `2 * width` adjacent bytes.
+fn two_rows(from: usize, to: usize, width: usize) -> sys::CUDA_MEMCPY2D {
+    sys::CUDA_MEMCPY2D {
+        srcXInBytes: 0,
+        srcY: 0,
+        srcMemoryType: sys::CUmemorytype::CU_MEMORYTYPE_UNIFIED,
+        srcHost: std::ptr::null(),
+        srcDevice: from as _,
+        srcArray: std::ptr::null_mut(),
+        srcPitch: width,
+        dstXInBytes: 0,
+        dstY: 0,
+        dstMemoryType: sys::CUmemorytype::CU_MEMORYTYPE_UNIFIED,
+        dstHost: std::ptr::null_mut(),
+        dstDevice: to as _,
+        dstArray: std::ptr::null_mut(),
+        dstPitch: width,
+        WidthInBytes: width,
+        Height: 2,
     }
 }
 
@@ -168,7 +196,7 @@ impl Runtime for Api {
         }
     }
 
-    unsafe fn describe(&self) -> Result<(i32, Card)> {
+    unsafe fn describe(&self) -> Result<Description> {
         // SAFETY: the trait's contract.
         unsafe {
             let device = answer(|out| self.cuCtxGetDevice(out))?;
@@ -179,7 +207,12 @@ impl Runtime for Api {
             {
                 self.cuDevicePrimaryCtxRelease_v2(device)?;
             }
-            Ok((device, answer(|out: *mut Card| self.cuDeviceGetUuid_v2(out.cast(), device))?))
+            let access = answer(|out| self.cuDeviceGetAttribute(out, CONCURRENT_ACCESS, device))?;
+            Ok(Description {
+                ordinal: device,
+                card: answer(|out: *mut Card| self.cuDeviceGetUuid_v2(out.cast(), device))?,
+                has_concurrent_access: access != 0,
+            })
         }
     }
 
@@ -238,7 +271,9 @@ impl Runtime for Api {
     unsafe fn new_stream(&self) -> Result<Handle> {
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as _;
         // SAFETY: the trait's contract.
-        Ok(answer(|out: *mut Handle| unsafe { self.cuStreamCreate(out.cast(), flags) })?)
+        Ok(answer(|out: *mut Handle| unsafe {
+            self.cuStreamCreateWithPriority(out.cast(), flags, HIGHEST_PRIORITY)
+        })?)
     }
 
     unsafe fn is_capturing(&self, stream: Handle) -> Result<bool> {
@@ -264,6 +299,43 @@ impl Runtime for Api {
     unsafe fn copy(&self, stream: Handle, from: usize, to: usize, length: usize) -> Result<()> {
         // SAFETY: the trait's contract.
         Ok(unsafe { self.cuMemcpyAsync(to as _, from as _, length, stream as _) }?)
+    }
+
+    /// The driver puts a short plain copy in the stream's commands, which wait for this process's turn
+    /// on the card. The same bytes as two rows go to a copy engine.
+    unsafe fn upload(&self, stream: Handle, from: usize, to: usize, length: usize) -> Result<()> {
+        // SAFETY: the trait's contract. The copies lie within `length` bytes, and agree on each.
+        unsafe {
+            if !(2..=LONGEST_INLINE_UPLOAD).contains(&length) {
+                return self.copy(stream, from, to, length);
+            }
+            self.cuMemcpy2DAsync_v2(&two_rows(from, to, length / 2), stream as _)?;
+            if length % 2 == 1 {
+                let last = length - 2;
+                self.cuMemcpy2DAsync_v2(&two_rows(from + last, to + last, 1), stream as _)?;
+            }
+        }
+        Ok(())
+    }
+
+    unsafe fn copy_across(
+        &self,
+        stream: Handle,
+        (from, source): (usize, Handle),
+        (to, target): (usize, Handle),
+        length: usize,
+    ) -> Result<()> {
+        // SAFETY: the trait's contract.
+        Ok(unsafe {
+            self.cuMemcpyPeerAsync(
+                to as _,
+                target as _,
+                from as _,
+                source as _,
+                length,
+                stream as _,
+            )
+        }?)
     }
 
     unsafe fn new_event(&self) -> Result<Handle> {

@@ -1,17 +1,29 @@
 //! [`Runtime`] over HIP's calls. HIP has one context for each device, so a context's handle is the
 //! device's ordinal.
 
-use std::sync::OnceLock;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
 use super::api::Api;
 use super::types::{self, IpcMemHandle, MemoryKinds, PointerAttributes};
-use crate::gpu::runtime::{Block, Card, Context, Handle, IpcHandle, Outside, Runtime};
+use crate::gpu::runtime::{Block, Card, Context, Description, Handle, IpcHandle, Outside, Runtime};
 use crate::gpu::table::{answer, is_ready, text};
 use crate::memory::MemoryType;
-use crate::{Error, Result};
+use crate::{Error, Result, lock};
+
+/// Our mappings of other processes' memory, by address. HIP is never asked for their attributes:
+/// ROCm 5.7 and 6.0 abort if the memory is not on card 0.
+static MAPPINGS: Mutex<BTreeMap<usize, Block>> = Mutex::new(BTreeMap::new());
+
+fn mapping_at(pointer: *const u8) -> Option<Block> {
+    let at = pointer as usize;
+    let below = *lock(&MAPPINGS).range(..=at).next_back()?.1;
+    (at - below.start < below.length).then_some(below)
+}
 
 impl Api {
-    /// How this release numbers the memory types, unless it has no device to run on.
+    /// How this release numbers the memory types, unless it is not running or has no device.
     fn kinds(&self) -> Option<&'static MemoryKinds> {
         static KINDS: OnceLock<Option<MemoryKinds>> = OnceLock::new();
         let ask = || {
@@ -28,11 +40,12 @@ impl Api {
                 types::KINDS_FROM_ROCM_6
             })
         };
-        KINDS.get_or_init(ask).as_ref()
+        KINDS.get().or_else(|| self.may_be_running().then(|| KINDS.get_or_init(ask)))?.as_ref()
     }
 
     fn attributes(&self, pointer: *const u8) -> Option<(MemoryType, PointerAttributes)> {
         let kinds = self.kinds()?;
+        self.note_last_error();
         // SAFETY: it writes one structure. ROCm 5 fails on memory that it does not know.
         let found =
             answer(|out| unsafe { self.hipPointerGetAttributes(out, pointer.cast()) }).ok()?;
@@ -58,6 +71,9 @@ impl Runtime for Api {
     }
 
     fn locate(&self, pointer: *const u8) -> Option<Block> {
+        if let Some(mapping) = mapping_at(pointer) {
+            return Some(mapping);
+        }
         let (memory_type, found) = self.attributes(pointer)?;
         let at = pointer as usize;
         // Registered host memory has a second address on the device, and HIP reports its range by
@@ -70,6 +86,12 @@ impl Runtime for Api {
                 self.hipPointerGetAttribute((&raw mut id).cast(), types::ATTRIBUTE_BUFFER_ID, at);
             self.hipMemGetAddressRange(&raw mut start, &raw mut length, on_device).is_ok()
         };
+        // It gives no start for registered memory.
+        if has_range && start == 0 {
+            let key = types::ATTRIBUTE_RANGE_START;
+            // SAFETY: it writes one address.
+            let _ = unsafe { self.hipPointerGetAttribute((&raw mut start).cast(), key, at) };
+        }
         let offset = [on_device, at].map(|it| it.wrapping_sub(start)).into_iter();
         let offset = offset.filter(|&offset| has_range && offset < length).min();
         // Memory with no known range can still be copied.
@@ -110,6 +132,7 @@ impl Runtime for Api {
 
     unsafe fn enter(&self, context: Option<Handle>) -> Result<Outside> {
         let mut outside = Outside { context: None, capture_mode: types::RELAXED_CAPTURE };
+        self.note_last_error();
         let current = self.current_device()? as Handle;
         // SAFETY: the trait's contract.
         unsafe {
@@ -130,13 +153,13 @@ impl Runtime for Api {
         }
     }
 
-    unsafe fn describe(&self) -> Result<(i32, Card)> {
+    unsafe fn describe(&self) -> Result<Description> {
         let (device, length) = (self.current_device()?, size_of::<Card>() as _);
         // SAFETY: it writes at most `length` bytes, and an address like 0000:c1:00.0 fits.
         let card = answer(|out: *mut Card| unsafe {
             self.hipDeviceGetPCIBusId(out.cast(), length, device)
         });
-        Ok((device, card?))
+        Ok(Description { ordinal: device, card: card?, has_concurrent_access: true })
     }
 
     unsafe fn allocate(&self, length: usize, managed: bool) -> Result<usize> {
@@ -181,20 +204,38 @@ impl Runtime for Api {
             // SAFETY: the trait's contract.
             answer(|out| unsafe { self.hipIpcOpenMemHandle(out, IpcMemHandle(*handle), flags) })
         };
-        Ok(open(types::IPC_LAZY_PEER_ACCESS).or_else(|failure| match failure.status {
+        let (ordinal, memory_type) = (self.current_device()?, MemoryType::Rocm);
+        let start = open(types::IPC_LAZY_PEER_ACCESS).or_else(|failure| match failure.status {
             types::INVALID_VALUE => open(types::EARLY_IPC_LAZY_PEER_ACCESS),
             _ => Err(failure),
-        })?)
+        })?;
+        // SAFETY: it writes two integers, and the memory was just mapped.
+        let length = unsafe {
+            answer(|length| self.hipMemGetAddressRange(&mut 0, length, start))
+                .inspect_err(|_| _ = self.hipIpcCloseMemHandle(start))
+        }?;
+        // HIP's own ids count up from the other end.
+        static NEXT_ID: AtomicU64 = AtomicU64::new(u64::MAX);
+        let (id, context) = (NEXT_ID.fetch_sub(1, Relaxed), Some(ordinal as _));
+        lock(&MAPPINGS).insert(start, Block { start, length, id, memory_type, ordinal, context });
+        Ok(start)
     }
 
     unsafe fn unmap(&self, start: usize) -> Result<()> {
+        lock(&MAPPINGS).remove(&start);
         // SAFETY: the trait's contract.
         Ok(unsafe { self.hipIpcCloseMemHandle(start) }?)
     }
 
     unsafe fn new_stream(&self) -> Result<Handle> {
         // SAFETY: the trait's contract.
-        Ok(answer(|out| unsafe { self.hipStreamCreateWithFlags(out, types::STREAM_NON_BLOCKING) })?)
+        Ok(answer(|out| unsafe {
+            self.hipStreamCreateWithPriority(
+                out,
+                types::STREAM_NON_BLOCKING,
+                types::HIGHEST_PRIORITY,
+            )
+        })?)
     }
 
     unsafe fn is_capturing(&self, stream: Handle) -> Result<bool> {
@@ -220,6 +261,17 @@ impl Runtime for Api {
     unsafe fn copy(&self, stream: Handle, from: usize, to: usize, length: usize) -> Result<()> {
         // SAFETY: the trait's contract.
         Ok(unsafe { self.hipMemcpyAsync(to, from, length, types::MEMCPY_DEFAULT, stream) }?)
+    }
+
+    unsafe fn copy_across(
+        &self,
+        stream: Handle,
+        (from, source): (usize, Handle),
+        (to, target): (usize, Handle),
+        length: usize,
+    ) -> Result<()> {
+        // SAFETY: the trait's contract.
+        Ok(unsafe { self.hipMemcpyPeerAsync(to, target as _, from, source as _, length, stream) }?)
     }
 
     unsafe fn new_event(&self) -> Result<Handle> {

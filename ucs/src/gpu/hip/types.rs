@@ -31,6 +31,7 @@ pub(super) const KINDS_FROM_ROCM_6: MemoryKinds = MemoryKinds { host: 1, device:
 pub(super) const ROCM_6: c_int = 60_000_000;
 
 pub(super) const ATTRIBUTE_BUFFER_ID: u32 = 7;
+pub(super) const ATTRIBUTE_RANGE_START: u32 = 11;
 pub(super) const ATTACH_GLOBAL: c_uint = 1;
 pub(super) const REGISTER_PORTABLE: c_uint = 1;
 pub(super) const REGISTER_MAPPED: c_uint = 2;
@@ -39,6 +40,12 @@ pub(super) const IPC_LAZY_PEER_ACCESS: c_uint = 1;
 pub(super) const EARLY_IPC_LAZY_PEER_ACCESS: c_uint = 0;
 pub(super) const INVALID_VALUE: u32 = 1;
 pub(super) const STREAM_NON_BLOCKING: c_uint = 1;
+/// The runtime clamps it to the card's highest.
+pub(super) const HIGHEST_PRIORITY: c_int = -1000;
 pub(super) const EVENT_DISABLE_TIMING: c_uint = 2;
 pub(super) const MEMCPY_DEFAULT: u32 = 4;
 pub(super) const RELAXED_CAPTURE: u32 = 2;
+
+/// From `hsa.h`, which describes the runtime under HIP.
+pub(super) const HSA_VERSION_MAJOR: u32 = 0;
+pub(super) const HSA_NOT_INITIALIZED: u32 = 0x100B;
