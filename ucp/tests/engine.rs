@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 
 use nix::poll::{PollFd, PollFlags, poll};
-use tagwire::engine::{Buffer, Engine, Event, Flush, SendMode, Token};
+use tagwire::engine::{Buffer, Engine, Event, Flush, SendMode, Started, Token};
 use tagwire::memory::Region;
 use tagwire::{Config, Context, ErrorKind, MemoryType, Window};
 
@@ -56,6 +56,49 @@ fn a_refused_put_fails_the_flush_after_it_and_no_other() {
         }
     }
     assert_eq!(outcomes, [(0, None), (1, Some(ErrorKind::AccessDenied)), (2, None)]);
+}
+
+#[test]
+fn an_empty_message_that_is_being_handed_over_arrives_if_its_send_succeeds() {
+    let mut config = Config::default();
+    config.set("TAGWIRE_TLS", "shm").unwrap();
+    config.set("TAGWIRE_UNMATCHED_BUDGET", "1m").unwrap();
+    let context = Context::with_config(config).unwrap();
+    let [mut sender, mut receiver] = [(); 2].map(|()| Engine::new(&context).unwrap());
+    let peer = sender.connect(receiver.address()).unwrap();
+    let settle = |sender: &mut Engine, receiver: &mut Engine| {
+        let mut outcome = None;
+        for _ in 0..1000 {
+            sender.progress();
+            receiver.progress();
+            while let Some(event) = sender.next_event() {
+                if let Event::Done(1, it) = event {
+                    outcome = Some(it.error.is_none());
+                }
+            }
+        }
+        outcome
+    };
+    // Once the credit is spent, even an empty message has an RTS.
+    for _ in 0..10_000 {
+        let _ = sender.send(peer, 0, Buffer::EMPTY, SendMode::Standard, 0);
+    }
+    settle(&mut sender, &mut receiver);
+    let Started::Pending(last) = sender.send(peer, 1, Buffer::EMPTY, SendMode::Standard, 1) else {
+        panic!("the credit was not spent");
+    };
+    while receiver.probe(0.into()).unwrap().is_some() {
+        let _ = receiver.recv(0.into(), Buffer::EMPTY, 0);
+    }
+    settle(&mut sender, &mut receiver);
+    let _ = sender.flush(peer, Flush::Completed, 2);
+    while sender.progress() && !sender.has_events() {}
+    for _ in 0..1000 {
+        receiver.progress();
+    }
+    sender.withdraw(last);
+    let has_succeeded = settle(&mut sender, &mut receiver).unwrap();
+    assert_eq!(receiver.probe(1.into()).unwrap().is_some(), has_succeeded);
 }
 
 /// With the longest time-out, no other timer hides a missed wake-up.

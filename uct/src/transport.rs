@@ -193,7 +193,8 @@ pub struct LinkInfo {
 /// What a link can do. The layer above asks this, and never which transport it is.
 #[derive(Clone, Copy, Debug)]
 pub struct Caps {
-    /// The longest message that is better sent with its header than by a rendezvous.
+    /// The longest message that is better sent with its header than by a rendezvous. At most
+    /// 64 KiB, which is what the credit scheme always has room for.
     pub eager_limit: usize,
     /// The longest body of a frame.
     pub max_body: usize,

@@ -337,7 +337,8 @@ impl Connection {
         self.ledger.has_undelivered()
     }
 
-    /// Ends an operation, whose completion must then be given to one of the next three.
+    /// Ends an operation, whose completion must then go to [`complete`](Self::complete) or one of its
+    /// deferred forms.
     #[inline]
     pub(crate) fn unbook(&mut self, booking: Booking) {
         if let Some(flush) = self.ledger.close(booking) {

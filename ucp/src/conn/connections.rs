@@ -219,8 +219,9 @@ impl Connections {
 
 /// Sending.
 impl Connections {
-    /// Sends a small tagged message if it is tiny. Gives nothing if it may not go now at all, and
-    /// false if it needs [`send_paid`](Self::send_paid).
+    /// Tries the shortest way for an eager message: one cell of a ring. Gives `None` if order or
+    /// credit holds the message back, and otherwise whether it has left. If it has not, use
+    /// [`send_paid`](Self::send_paid).
     #[inline(always)]
     pub(crate) fn send_tiny(
         &mut self,

@@ -18,8 +18,8 @@ pub enum Flush {
 }
 
 /// The flushes that have had their turn in the send queue. Each first waits for the accesses before
-/// it, and then for the link. None but a close waits for what was started after it, or a busy thread
-/// could hold up another's for ever.
+/// it, and then for the link. Only a close waits for operations that were started after it: if a flush
+/// did, a busy thread could hold up another's for ever.
 #[derive(Default)]
 pub(super) struct Flushes {
     /// Those that wait for accesses.

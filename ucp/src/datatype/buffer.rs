@@ -113,6 +113,10 @@ impl Buffer {
         Composite { lock: Some(lock), ..Self::from(region).into_composite() }.into_buffer()
     }
 
+    pub(crate) fn is_behind_lock(&self) -> bool {
+        matches!(&self.0, Layout::Composite(composite) if composite.lock.is_some())
+    }
+
     /// The region, if it is just one with no fence: what the fast path takes.
     #[inline(always)]
     pub(crate) fn as_region(&self) -> Option<Region> {

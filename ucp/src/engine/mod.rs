@@ -227,7 +227,8 @@ impl Engine {
         self.connection(link)?.check()
     }
 
-    /// The links that work. These are not counted, and hold only until the next call but a flush.
+    /// The links that work. These ids keep no link open, so use them at once: only flushes may come
+    /// between.
     pub fn peers(&self) -> Vec<EndpointId> {
         let live = self.protocols.conns.iter().filter(|it| it.is_live() && self.origin.is_here());
         live.map(|conn| EndpointId(conn.link())).collect()

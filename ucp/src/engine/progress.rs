@@ -99,7 +99,8 @@ impl Engine {
             return true;
         }
         self.io.stop_listening();
-        // Where a send is cancelled, our answers may lie behind bytes that the peer never reads.
+        // We wait to deliver our receipts only on links with no unfinished send. On the others they
+        // could be queued behind bytes that the peer never reads.
         let mut answered = self.peers();
         answered.retain(|&EndpointId(link)| !self.protocols.conns[link].has_undelivered());
         self.protocols.stop_all(&Error::new(ErrorKind::Cancelled, "the worker was shut down"));

@@ -47,6 +47,12 @@ impl Channel {
         &self.paths
     }
 
+    /// How many of the peer's messages and gets we are keeping something for.
+    #[inline]
+    pub(super) fn kept_for_peer(&self) -> usize {
+        self.receives.inbound().len() + self.sends.answers()
+    }
+
     #[inline]
     pub(super) fn receives(&self) -> &Receives {
         &self.receives
@@ -66,7 +72,9 @@ impl Channel {
         if is_copying || self.receives.has_fenced() {
             return Some(Wait::Device);
         }
-        (!self.endings.is_empty()).then_some(Wait::Peer)
+        // A hand-over waits for budget, which a receive on any link may free without waking us.
+        let is_stalled = !self.endings.is_empty() || self.receives.inbound().has_handovers();
+        is_stalled.then_some(Wait::Peer)
     }
 
     pub(super) fn survey(&self, link: (&Connections, LinkId), survey: &mut Survey<'_>) {

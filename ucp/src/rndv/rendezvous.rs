@@ -177,7 +177,7 @@ impl Rendezvous {
     /// How many of the peer's frames we are keeping something for.
     #[inline]
     pub(crate) fn inbound_count(&self, link: LinkId) -> usize {
-        self.channels[link].receives().inbound().len()
+        self.channels[link].kept_for_peer()
     }
 
     /// Receives a message that has just arrived, having spent `cost` of its sender's credit.

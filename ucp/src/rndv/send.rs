@@ -36,6 +36,8 @@ pub(super) struct Sends {
     fragmenting: VecDeque<u64>,
     /// Whether any that waits for its receive might not have been handed over.
     may_hand_over: bool,
+    /// How many are answers to the peer's gets.
+    answers: usize,
 }
 
 struct Send {
@@ -81,7 +83,18 @@ impl Outgoing {
 impl Sends {
     pub(super) fn new() -> Self {
         let (staging, fragmenting) = (VecDeque::new(), VecDeque::new());
-        Self { all: Operations::new(Kind::Send), staging, fragmenting, may_hand_over: false }
+        Self {
+            all: Operations::new(Kind::Send),
+            staging,
+            fragmenting,
+            may_hand_over: false,
+            answers: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn answers(&self) -> usize {
+        self.answers
     }
 
     /// Books a send, which must then be [announced](Self::announce) in its turn. Returns its id.
@@ -91,6 +104,7 @@ impl Sends {
         let Outgoing { label, buffer, mode, token } = message;
         let booking =
             if token.is_some() { cx.conn().book_outgoing(buffer.len()) } else { cx.conn().book() };
+        self.answers += usize::from(token.is_none());
         let receipt = match label {
             Label::Put { .. } => Some(Receipt::Apply),
             _ => (mode == SendMode::Synchronous).then_some(Receipt::Match),
@@ -383,7 +397,7 @@ impl Sends {
 
     pub(super) fn on_decline(&mut self, cx: &mut Context<'_>, id: u64, reason: Reason) {
         if self.announced(id).is_some()
-            && let Some(send) = self.all.remove(id)
+            && let Some(send) = self.remove(id)
         {
             send.transfer.end(cx, Some(reason.to_error()), Report::Now);
         }
@@ -397,6 +411,12 @@ impl Sends {
             State::Queued(..) => Withdrawal::Stopped,
             _ if !may_withdraw => Withdrawal::TooLate,
             State::AwaitingReceipt(_) => Withdrawal::Asked,
+            // An empty message that is being handed over gets no answer but the request to store it.
+            State::AwaitingCts { may_hand_over: false, .. }
+                if send.transfer.buffer().is_empty() && send.receipt.is_none() =>
+            {
+                Withdrawal::TooLate
+            }
             // A receive needs nothing more of an empty message.
             State::AwaitingCts { .. } if send.transfer.buffer().is_empty() => Withdrawal::Asked,
             State::AwaitingCts { .. } => {
@@ -416,7 +436,7 @@ impl Sends {
 
     /// Ends a send with `cause`, and tells nobody.
     pub(super) fn fail(&mut self, cx: &mut Context<'_>, id: u64, cause: Error) {
-        if let Some(send) = self.all.remove(id) {
+        if let Some(send) = self.remove(id) {
             send.transfer.end(cx, Some(cause), Report::Now);
         }
     }
@@ -429,13 +449,13 @@ impl Sends {
 
     #[inline]
     fn succeed(&mut self, cx: &mut Context<'_>, id: u64, report: Report) {
-        let Some(Send { transfer, state, .. }) = self.all.remove(id) else { return };
+        let Some(Send { transfer, state, .. }) = self.remove(id) else { return };
         transfer.succeed(cx, Role::Sender, state.path(), report);
     }
 
     /// Ends a send for a reason of our own, and tells the peer if it is waiting.
     fn give_up(&mut self, cx: &mut Context<'_>, id: u64, error: Error) {
-        let Some(Send { transfer, state, .. }) = self.all.remove(id) else { return };
+        let Some(Send { transfer, state, .. }) = self.remove(id) else { return };
         let reason = Reason::of(&error);
         let report = match state {
             State::Queued(Label::Reply(get), _) => Report::Telling(Control::Decline(get, reason)),
@@ -443,6 +463,13 @@ impl Sends {
             _ => Report::Telling(Control::Withdraw(id, reason)),
         };
         transfer.end(cx, Some(error), report);
+    }
+
+    #[inline]
+    fn remove(&mut self, id: u64) -> Option<Send> {
+        let send = self.all.remove(id)?;
+        self.answers -= usize::from(!send.transfer.is_users());
+        Some(send)
     }
 
     /// The send `id`, if the peer has heard of it and so may answer.

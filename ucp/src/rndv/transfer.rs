@@ -33,7 +33,7 @@ pub(super) struct Context<'a> {
 pub(super) enum Step {
     /// Nothing more can be done until the link has room, or a frame or a copy says so.
     Wait,
-    /// It has moved this many bytes, and can go on.
+    /// It can go on. The CPU has copied this many bytes: none, if it only started a GPU copy.
     Again(usize),
     /// This path cannot carry the message. Nothing of it has been moved.
     FallBack(Choice),
@@ -171,7 +171,9 @@ impl Transfer {
         if !self.buffer.is_ready()? {
             return Ok(false);
         }
-        let first: Option<Region> = self.buffer.gpu_regions().next();
+        // A registered region may be freed before its transfer ends, so nothing may be cached for it.
+        let first: Option<Region> =
+            self.buffer.gpu_regions().next().filter(|_| !self.buffer.is_behind_lock());
         first.map_or(Ok(true), |region| gpu.prepare(self.id, region))
     }
 

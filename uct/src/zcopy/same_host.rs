@@ -9,6 +9,7 @@ use slab::Slab;
 use tagwire_ucs::config::{Transport, Transports};
 use tagwire_ucs::lock;
 use tagwire_ucs::memory::{self, MemoryType, Region};
+use tagwire_ucs::sys::fork::Origin;
 
 use super::cma::Cma;
 use super::copy_owner::CopyOwner;
@@ -74,6 +75,7 @@ impl SameHostPeers {
             peer: peer.clone(),
             remote,
             allowed: self.allowed,
+            origin: Origin::here(),
         });
         let allows_gpu_ipc = self.allowed.contains(Transport::GpuIpc);
         (zero_copy, Staging::new(remote, segment.clone(), peer.clone(), allows_gpu_ipc))
@@ -93,6 +95,7 @@ struct SameHost {
     peer: Arc<LocalPeer>,
     remote: WorkerId,
     allowed: Transports,
+    origin: Origin,
 }
 
 struct Transfer {
@@ -308,6 +311,18 @@ impl ZeroCopy for SameHost {
             _ => {}
         }
         true
+    }
+}
+
+/// A worker may give up waiting for a slow GPU copy. Its copier has drained by now, and a peer that
+/// still saw our claim would wait for it until this process exits.
+impl Drop for SameHost {
+    fn drop(&mut self) {
+        if self.origin.is_here() {
+            for &(_, key, _) in &self.on_gpu {
+                self.grants.give_back(&mut self.transfers[key].grant);
+            }
+        }
     }
 }
 
