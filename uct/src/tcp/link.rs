@@ -2,13 +2,14 @@
 
 use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mio::net::TcpStream;
 use tagwire_ucs::config::Transport;
 use tagwire_ucs::memory::Span;
 use tagwire_ucs::sys::socket;
 
+use super::burst::Burst;
 use super::framing::{Deframer, HEADER, MAX_BODY, MAX_BULK, header};
 use super::liveness::{self, Liveness};
 use crate::events::{Event, Interest, LinkWatcher};
@@ -18,8 +19,6 @@ use crate::{Caps, Frame, LinkId, LinkInfo, Sent, Sink, WorkerId};
 /// The size of the buffer, one for all of a worker's links, that frames are read into.
 const READ_BYTES: usize = 256 << 10;
 
-/// How many sends after a progress call go out at once. The rest of a burst shares one write.
-const PROMPT_SENDS: u8 = 8;
 /// How much is gathered before it is written without waiting for progress.
 const GATHER_BYTES: usize = 128 << 10;
 /// From this size a body is written from, or read into, its own buffer.
@@ -43,7 +42,7 @@ pub(super) struct TcpLink {
     peer_read: u64,
     /// The stream position after the last frame that a flush waits for.
     vital_end: u64,
-    prompt_sends: u8,
+    burst: Burst,
     may_write: bool,
     /// The kernel has seen the stream's end, so a short read does not mean that we have caught up.
     is_closing: bool,
@@ -65,7 +64,7 @@ impl TcpLink {
             read: 0,
             peer_read: 0,
             vital_end: 0,
-            prompt_sends: PROMPT_SENDS,
+            burst: Burst::default(),
             may_write: true,
             is_closing: false,
             expects_bulk: false,
@@ -115,8 +114,9 @@ impl Link for TcpLink {
             self.write(frame.body);
         } else {
             frame.body.append_to(&mut self.gathered);
-            if (is_vital && self.prompt_sends > 0) || self.gathered.len() >= GATHER_BYTES {
-                self.prompt_sends = self.prompt_sends.saturating_sub(1);
+            if (is_vital && self.burst.count_send(Instant::now))
+                || self.gathered.len() >= GATHER_BYTES
+            {
                 self.write(Span::EMPTY);
             }
         }
@@ -124,7 +124,7 @@ impl Link for TcpLink {
     }
 
     fn flush(&mut self) -> bool {
-        self.prompt_sends = PROMPT_SENDS;
+        self.burst.count_flush(Instant::now);
         if !self.gathered.is_empty() {
             self.write(Span::EMPTY);
         }
