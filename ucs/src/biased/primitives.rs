@@ -36,6 +36,17 @@ pub(super) fn has_heavy_barrier() -> bool {
     membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
 }
 
+/// Registering is instant while a process has one thread, and takes 10 ms or more afterwards. So it
+/// is first done as the library loads.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static REGISTER_EARLY: extern "C" fn() = {
+    extern "C" fn register() {
+        has_heavy_barrier();
+    }
+    register
+};
+
 fn membarrier(command: libc::c_int) -> bool {
     // SAFETY: the call takes no pointer.
     unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
