@@ -101,7 +101,9 @@ pub(crate) fn pointer_status(pointer: ucs_status_ptr_t) -> ucs_status_t {
 /// Whether `pointer` is neither null nor an error.
 #[inline(always)]
 pub(crate) fn is_request(pointer: ucs_status_ptr_t) -> bool {
-    !(UCS_ERR_LAST.into()..=0).contains(&pointer.addr().cast_signed())
+    // One comparison rules out null and the errors, which lie just below it.
+    let errors = usize::from(UCS_ERR_LAST.unsigned_abs());
+    pointer.addr().wrapping_add(errors) > errors
 }
 
 #[inline(always)]

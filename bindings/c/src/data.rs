@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use tagwire::MemoryType;
 use tagwire::engine::Buffer;
-use tagwire::memory::Region;
+use tagwire::memory::{self, Region};
 
 use crate::abi::*;
 use crate::boundary::{INVALID, Result, UNSUPPORTED, refusal};
@@ -17,6 +17,21 @@ pub(crate) struct Data {
     pub(crate) buffer: Buffer,
     /// For a generic datatype, what `buffer` points into.
     pub(crate) staged: Option<Box<Staged>>,
+}
+
+/// One region. Host memory stands apart so that its path is compiled with no other type in mind.
+#[derive(Clone, Copy)]
+pub(crate) enum Contiguous {
+    Host(Region),
+    Other(Region),
+}
+
+impl Contiguous {
+    #[inline(always)]
+    pub(crate) fn region(self) -> Region {
+        let (Self::Host(region) | Self::Other(region)) = self;
+        region
+    }
 }
 
 impl Data {
@@ -52,11 +67,18 @@ impl Data {
         start: *const c_void,
         count: usize,
         options: &Options,
-    ) -> Option<Region> {
+    ) -> Option<Contiguous> {
         let is_contiguous = options.datatype & UCP_DATATYPE_CLASS_MASK == UCP_DATATYPE_CONTIG;
         let length = contiguous_length(options.datatype, count).ok().filter(|_| is_contiguous)?;
+        if length > Region::LONGEST || (start.is_null() && length > 0) {
+            return None;
+        }
         // SAFETY: the caller's promise.
-        unsafe { region(start, length, options.memory) }.ok()
+        let region = |memory| unsafe { Region::new(start.cast(), length, memory) };
+        Some(match options.memory.unwrap_or_else(|| memory::detect(start.cast())) {
+            MemoryType::Host => Contiguous::Host(region(MemoryType::Host)),
+            memory => Contiguous::Other(region(memory)),
+        })
     }
 
     #[inline(never)]

@@ -91,7 +91,8 @@ impl Request {
     #[inline(always)]
     pub(crate) unsafe fn new(handle: *mut c_void) -> Result<Self> {
         // Clients do pass on what an operation returned without looking at it.
-        NonNull::new(handle).filter(|_| is_request(handle)).map(Self).ok_or(INVALID)
+        // SAFETY: a request is not null.
+        is_request(handle).then(|| Self(unsafe { NonNull::new_unchecked(handle) })).ok_or(INVALID)
     }
 
     /// # Safety
@@ -193,7 +194,8 @@ impl Request {
 
     #[inline(always)]
     fn header_pointer(self) -> *mut Header {
-        let start = self.handle().cast::<Header>().wrapping_sub(1);
-        start.map_addr(|address| address & !(align_of::<Header>() - 1))
+        // `map_addr` would cost two more instructions at each use.
+        let start = self.token().wrapping_sub(size_of::<Header>()) & !(align_of::<Header>() - 1);
+        std::ptr::with_exposed_provenance_mut(start)
     }
 }

@@ -24,6 +24,10 @@ unsafe impl Send for Region {}
 unsafe impl Sync for Region {}
 
 impl Region {
+    /// The greatest length. [`Region::new`] cuts a longer one to this.
+    #[doc(hidden)]
+    pub const LONGEST: usize = LONGEST as usize;
+
     /// No bytes.
     pub const EMPTY: Self = Self { start: NonNull::dangling().as_ptr(), extent: 0 };
 

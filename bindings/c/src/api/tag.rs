@@ -5,14 +5,15 @@ use std::ptr;
 
 use tagwire::Match;
 use tagwire::engine::{ClaimId, Envelope, SendMode};
+use tagwire::memory::Region;
 
 use crate::abi::*;
 use crate::boundary::*;
-use crate::data::Data;
+use crate::data::{Contiguous, Data};
 use crate::gpu;
 use crate::options::{Kind, Options};
 use crate::request::Request;
-use crate::worker::{Payload, Worker};
+use crate::worker::{Payload, State, Worker};
 
 /// A message that a probe has set aside.
 pub(crate) struct Message(ClaimId, Envelope);
@@ -297,7 +298,7 @@ unsafe fn send(
     let ((worker, peer), region) =
         unsafe { (Worker::enter_through(ep)?, Data::contiguous(start, count, options)) };
     if matches!(mode, SendMode::Standard | SendMode::Prompt)
-        && let Some(region) = region
+        && let Some(Contiguous::Host(region)) = region
         && let Some(started) = worker.operations.transfer_quickly(
             options,
             region,
@@ -310,7 +311,7 @@ unsafe fn send(
     // SAFETY: the C contract.
     unsafe {
         worker.operations.transfer_slowly(
-            options.knowing(region),
+            options.knowing(region.map(Contiguous::region)),
             (start, count),
             move |engine, buffer, token| engine.send(peer, tag, buffer, mode, token),
         )
@@ -327,25 +328,49 @@ unsafe fn receive(
     // SAFETY: the C contract.
     let (worker, region) =
         unsafe { (borrow(worker)?.enter()?, Data::contiguous(start, count, options)) };
-    if let Some(region) = region
-        && gpu::is_ready(region)
-        && let Some(started) = worker.operations.transfer_quickly(
-            options,
-            region,
-            #[inline(always)]
-            |engine, region, token| engine.try_recv(pattern, region, token),
-        )
-    {
+    let started = match region {
+        Some(Contiguous::Host(region)) => receive_quickly(&worker, region, pattern, options),
+        Some(Contiguous::Other(region)) => {
+            receive_to_gpu(&worker, region, pattern, Options { ..*options })
+        }
+        None => None,
+    };
+    if let Some(started) = started {
         return Ok(started);
     }
     // SAFETY: the C contract.
     unsafe {
         worker.operations.transfer_slowly(
-            options.knowing(region),
+            options.knowing(region.map(Contiguous::region)),
             (start, count),
             move |engine, buffer, token| engine.recv(pattern, buffer, token),
         )
     }
+}
+
+#[inline(always)]
+fn receive_quickly(
+    worker: &State,
+    region: Region,
+    pattern: Match,
+    options: &Options,
+) -> Option<ucs_status_ptr_t> {
+    worker.operations.transfer_quickly(
+        options,
+        region,
+        #[inline(always)]
+        |engine, region, token| engine.try_recv(pattern, region, token),
+    )
+}
+
+#[inline(never)]
+fn receive_to_gpu(
+    worker: &State,
+    region: Region,
+    pattern: Match,
+    options: Options,
+) -> Option<ucs_status_ptr_t> {
+    gpu::is_ready(region).then(|| receive_quickly(worker, region, pattern, &options))?
 }
 
 /// Receives a message whose bytes are already here, or else leaves everything as it is.

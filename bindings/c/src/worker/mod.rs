@@ -26,7 +26,7 @@ pub(crate) use self::am::{Handler, Payload};
 pub(crate) use self::endpoints::Profile;
 use self::lock::{Hold, ReentrantLock};
 pub(crate) use self::operations::Scope;
-use self::state::State;
+pub(crate) use self::state::State;
 use self::wakeup::Wakeup;
 use crate::abi::*;
 use crate::boundary::{FORKED, Handle, INVALID, Result, borrow, explain, hand_out, refusal};
