@@ -3,7 +3,7 @@
 use tagwire_ucs::memory::Span;
 
 /// Names a link until it is [removed](crate::Interface::remove). Numbers are small and reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId(u32);
 
 impl LinkId {
@@ -15,7 +15,7 @@ impl LinkId {
 
     /// The link with that number.
     #[inline]
-    pub fn from_index(index: u32) -> Self {
+    pub const fn from_index(index: u32) -> Self {
         Self(index)
     }
 }

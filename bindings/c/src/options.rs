@@ -4,13 +4,13 @@ use std::ffi::c_void;
 use std::ptr;
 
 use tagwire::MemoryType;
-use tagwire::engine::SendMode;
+use tagwire::engine::{EndpointId, SendMode};
 use tagwire::memory::Region;
 
 use crate::abi::*;
 use crate::boundary::{INVALID, Result, UNSUPPORTED, offer, refusal};
 use crate::datatype::{BYTES, memory_type};
-use crate::request::{Callback, Details, EndpointKey, Request};
+use crate::request::{Callback, Details, Request};
 
 /// Which members of the unions in `ucp_request_param_t` an operation means.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,7 +38,7 @@ pub(crate) struct Options {
     /// Whether the client gets no request, and learns of the outcome from a flush.
     pub(crate) is_implicit: bool,
     /// The endpoint of a one-sided operation.
-    pub(crate) endpoint: Option<EndpointKey>,
+    pub(crate) endpoint: Option<EndpointId>,
     pub(crate) reply_buffer: *mut c_void,
     pub(crate) recv_info: ucp_request_recv_info_t,
 }
@@ -74,7 +74,7 @@ impl Options {
     }
 
     /// The same, for a one-sided operation on `endpoint`.
-    pub(crate) fn through(&self, endpoint: EndpointKey) -> Self {
+    pub(crate) fn through(&self, endpoint: EndpointId) -> Self {
         Self { endpoint: Some(endpoint), ..*self }
     }
 

@@ -6,8 +6,8 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicI8;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use tagwire::engine::{Handle, Token};
-use tagwire::{MemoryType, WorkerId};
+use tagwire::MemoryType;
+use tagwire::engine::{EndpointId, Handle, Token};
 use tagwire_ucs::sys::fork::Origin;
 
 use crate::abi::*;
@@ -52,15 +52,8 @@ pub(crate) enum Stage {
     Free(Option<Request>),
     Pending(Handle),
     /// A pending one-sided operation. If the client does not hold it, a flush reports its failure.
-    Accessing(EndpointKey),
+    Accessing(EndpointId),
     Done(ucp_tag_recv_info_t),
-}
-
-/// Names an endpoint of a worker, even after it is closed.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct EndpointKey {
-    pub(crate) remote: WorkerId,
-    pub(crate) serial: u64,
 }
 
 /// What a request keeps of its operation's options.

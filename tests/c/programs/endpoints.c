@@ -1,4 +1,6 @@
 // Closing endpoints, and losing peers.
+#include <fcntl.h>
+#include <malloc.h>
 #include <sys/wait.h>
 
 #include "test.h"
@@ -90,6 +92,101 @@ TEST(a_forced_close_spares_other_endpoints_to_that_peer) {
     start();
     OK(finish(ucp_ep_close_nbx(connect_to(sender, receiver, (ucp_ep_params_t){0}), FORCE)));
     pass_marker();
+}
+
+TEST(a_forced_close_cancels_its_own_operations_alone) {
+    start_manual();
+    ucp_ep_h sibling = connect_to(sender, receiver, (ucp_ep_params_t){0});
+    window_t window = register_memory(zeros(8), 8);
+    char *received = zeros(8 * LARGE);
+    void *doomed = ucp_tag_send_nbx(sibling, zeros(8 * LARGE), 8 * LARGE, 9, PLAIN);
+    void *get = ucp_get_nbx(sibling, zeros(8), 8, window.base, window.key, PLAIN);
+    void *spared = ucp_tag_send_nbx(ep, pattern(8 * LARGE), 8 * LARGE, 9, PLAIN);
+    void *close = ucp_ep_close_nbx(sibling, FORCE);
+    while (ucp_request_check_status(close) == UCS_INPROGRESS) ucp_worker_progress(sender);
+    EQUAL(ucp_request_check_status(doomed), UCS_ERR_CANCELED);
+    EQUAL(ucp_request_check_status(get), UCS_ERR_CANCELED);
+    pass_marker();
+    OK(finish(ucp_tag_recv_nbx(receiver, received, 8 * LARGE, 9, EXACT, PLAIN)));
+    OK(finish(spared));
+    CHECK(!memcmp(received, pattern(8 * LARGE), 8 * LARGE));
+}
+
+TEST(a_close_does_not_wait_for_a_siblings_operations) {
+    start_manual();
+    window_t window = register_memory(zeros(8), 8);
+    void *send = ucp_tag_send_nbx(ep, pattern(8 * LARGE), 8 * LARGE, 9, PLAIN);
+    CHECK(ucp_get_nbi(ep, zeros(8), 8, window.base, window.key) >= UCS_OK);
+    void *close = ucp_ep_close_nbx(connect_to(sender, receiver, (ucp_ep_params_t){0}), PLAIN);
+    while (ucp_request_check_status(close) == UCS_INPROGRESS) ucp_worker_progress(sender);
+    OK(finish(close));
+    pass_marker();
+    EQUAL(ucp_request_check_status(send), UCS_INPROGRESS);
+}
+
+static int open_descriptors(void) {
+    int count = 0;
+    for (int descriptor = 0; descriptor < 1024; descriptor++) count += fcntl(descriptor, F_GETFD) >= 0;
+    return count;
+}
+
+TEST(opening_and_closing_at_a_busy_peer_takes_one_link) {
+    start_manual();
+    int before = open_descriptors();
+    for (int round = 0; round < 3000; round++) {
+        void *close = ucp_ep_close_nbx(ep, PLAIN);
+        while (ucp_request_check_status(close) == UCS_INPROGRESS) ucp_worker_progress(sender);
+        ucp_request_free(close);
+        ep = connect_to(sender, receiver, (ucp_ep_params_t){0});
+    }
+    EQUAL(open_descriptors(), before);
+    pass_marker();
+}
+
+static ucs_status_t keep_reply_endpoint(void *kept, const void *header, size_t header_length, void *data,
+                                        size_t length, const ucp_am_recv_param_t *param) {
+    *(ucp_ep_h *)kept = param->reply_ep;
+    return UCS_OK;
+}
+
+// The `reply_ep` that the receiver's handler gets for a message sent on `from`.
+static ucp_ep_h reply_endpoint_for(ucp_ep_h from, ucp_worker_h worker) {
+    ucp_ep_h reply = NULL;
+    ucp_am_handler_param_t handler = {UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB |
+                                          UCP_AM_HANDLER_PARAM_FIELD_ARG,
+                                      .id = 1, .cb = keep_reply_endpoint, .arg = &reply};
+    OK(ucp_worker_set_am_recv_handler(receiver, &handler));
+    void *send = ucp_am_send_nbx(from, 1, NULL, 0, NULL, 0,
+                                 PARAM(UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_AM_SEND_FLAG_REPLY));
+    if (UCS_PTR_IS_PTR(send)) ucp_request_free(send);
+    UNTIL((ucp_worker_progress(worker), reply));
+    return reply;
+}
+
+TEST(the_reply_endpoint_is_the_one_paired_with_the_senders) {
+    start();
+    ucp_ep_h second = connect_to(sender, receiver, (ucp_ep_params_t){0});
+    ucp_ep_h first_back = connect_to(receiver, sender, (ucp_ep_params_t){0});
+    ucp_ep_h second_back = connect_to(receiver, sender, (ucp_ep_params_t){0});
+    CHECK(reply_endpoint_for(second, sender) == second_back);
+    CHECK(reply_endpoint_for(ep, sender) == first_back);
+}
+
+TEST(a_client_that_has_gone_leaves_only_the_handle_of_its_reply_endpoint) {
+    enum { WARM_UP = 50, CLIENTS = 300 };
+    start();
+    size_t before = 0;
+    for (int round = 0; round < WARM_UP + CLIENTS; round++) {
+        if (round == WARM_UP) before = mallinfo2().uordblks;
+        ucp_worker_h client;
+        OK(ucp_worker_create(context, &(ucp_worker_params_t){0}, &client));
+        ucp_ep_h reply = reply_endpoint_for(connect_to(client, receiver, (ucp_ep_params_t){0}), client);
+        ucp_worker_destroy(client);
+        UNTIL(finish(ucp_tag_send_sync_nbx(reply, NULL, 0, 9, PLAIN)) == UCS_ERR_CONNECTION_RESET);
+        progress();
+        EQUAL(finish(ucp_tag_send_nbx(reply, "a", 1, 9, PLAIN)), UCS_ERR_CONNECTION_RESET);
+    }
+    CHECK(mallinfo2().uordblks < before + 128 * CLIENTS);
 }
 
 TEST(a_peer_can_be_reached_again_after_any_close) {

@@ -47,6 +47,17 @@ TEST(a_failed_get_fails_the_flush_of_its_endpoint_alone) {
     OK(flush_worker());
 }
 
+TEST(a_refused_put_fails_the_flush_of_its_endpoint_alone) {
+    start();
+    window_t stale = stale_window(), window = register_memory(zeros(8), 8);
+    ucp_ep_h sibling = connect_to(sender, receiver, (ucp_ep_params_t){0});
+    CHECK(ucp_put_nbi(ep, "a", 1, stale.base, stale.key) >= UCS_OK);
+    CHECK(ucp_put_nbi(sibling, "b", 1, window.base, window.key) >= UCS_OK);
+    OK(flush_endpoint(sibling));
+    EQUAL(flush_endpoint(ep), UCS_ERR_INVALID_ADDR);
+    OK(flush_worker());
+}
+
 TEST(a_flush_reports_an_operation_whose_request_was_freed) {
     start();
     window_t window = stale_window();

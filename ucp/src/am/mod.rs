@@ -16,20 +16,20 @@ use crate::rndv::Rendezvous;
 use crate::wire::{Label, MAX_ACTIVE_HEADER};
 
 /// The label of a message for the peer's handler `id`. The engine only carries `flags`.
-pub(crate) fn label(id: u16, flags: u8, header: &[u8]) -> Result<Label> {
+pub(crate) fn label(id: u16, flags: u8, origin: u32, header: &[u8]) -> Result<Label> {
     if header.len() > MAX_ACTIVE_HEADER {
         return Err(Error::invalid(format!(
             "a header of {} bytes is over the limit of {MAX_ACTIVE_HEADER}",
             header.len()
         )));
     }
-    Ok(Label::Active { id, flags, header: header.to_vec() })
+    Ok(Label::Active { id, flags, origin, header: header.to_vec() })
 }
 
 /// Claims a message for the handler `id`, and reports it.
 pub(crate) fn on_message(
     (inbox, rndv, conns, events): (&mut Inbox, &mut Rendezvous, &mut Connections, &mut Events),
-    (id, flags, header): (u16, u8, Vec<u8>),
+    (id, flags, origin, header): (u16, u8, u32, Vec<u8>),
     incoming: Incoming<'_>,
 ) {
     let stamp = Stamp { tag: id.into(), sender: conns[incoming.link].remote() };
@@ -37,5 +37,5 @@ pub(crate) fn on_message(
         (Envelope::new(stamp, incoming.body.len()), inbox.hold(conns, &incoming));
     let claim = inbox.claim(conns, stamp, message);
     rndv.hold(conns, incoming.link, (incoming.id, incoming.cost), incoming.body, None);
-    events.push(Event::Arrived(Box::new(Arrival { id, flags, header, envelope, claim })));
+    events.push(Event::Arrived(Box::new(Arrival { id, flags, origin, header, envelope, claim })));
 }

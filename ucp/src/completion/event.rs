@@ -5,7 +5,8 @@ use tagwire_uct::{LinkId, WorkerId};
 
 use crate::matcher::{Place, Stamp};
 
-/// The caller's own name for an operation, such as an index or an address.
+/// The caller's own name for an operation, such as an index or an address. Those whose top two bits
+/// are `10` are the engine's.
 pub type Token = usize;
 
 /// A message's tag, length and sender.
@@ -153,10 +154,32 @@ pub(crate) fn cancelled() -> Error {
     Error::new(ErrorKind::Cancelled, "the operation was cancelled")
 }
 
-/// A counted reference to the connection to one worker. It lasts until it is
-/// [released](crate::engine::Engine::release).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct EndpointId(pub(crate) LinkId);
+/// A counted reference to an endpoint. It lasts until it is [released](crate::engine::Engine::release).
+///
+/// The endpoints to one worker share a link, and differ in their numbers. A flush, a close and a
+/// refused access concern one number alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EndpointId {
+    pub(crate) link: LinkId,
+    pub(crate) number: u32,
+}
+
+impl EndpointId {
+    /// The number of the endpoint that one gets without asking for another: by a plain
+    /// [`connect`](crate::engine::Engine::connect), or for a reply.
+    pub const COMMON: u32 = 0;
+    /// Stands for an endpoint that was released because its peer is lost. Every operation fails so.
+    pub const LOST: Self = Self::new(LinkId::from_index(u32::MAX), Self::COMMON);
+
+    /// What tells it from the other endpoints to its worker.
+    pub fn number(self) -> u32 {
+        self.number
+    }
+
+    pub(crate) const fn new(link: LinkId, number: u32) -> Self {
+        Self { link, number }
+    }
+}
 
 /// A message that is set aside for whoever holds this, until it is received or discarded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -174,7 +197,7 @@ pub enum Event {
     Done(Token, Outcome),
     /// An active message has come.
     Arrived(Box<Arrival>),
-    /// A peer to which there is an endpoint has failed. What it had sent came before this.
+    /// This endpoint's peer has failed. What it had sent came before this.
     PeerLost(EndpointId, Error),
     /// Something happened while the caller was away. What it last saw may be out of date.
     Progressed,
@@ -187,6 +210,8 @@ pub struct Arrival {
     pub id: u16,
     /// Bits that the sender set, and the engine only carries.
     pub flags: u8,
+    /// The [number](EndpointId::number) of the sender's endpoint.
+    pub origin: u32,
     /// The header.
     pub header: Vec<u8>,
     /// The payload's length, and the sender.

@@ -1,6 +1,7 @@
 //! How operations are named and reported. The engine queues an event for each, and never calls back.
 
 mod event;
+mod parts;
 mod queue;
 
 pub use self::event::{

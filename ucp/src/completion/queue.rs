@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use tagwire_uct::WorkerId;
 
+use super::parts::{Parts, is_part};
 use super::{Arrival, Completion, Envelope, Event, Outcome, Token};
 
 #[derive(Default)]
@@ -12,6 +13,7 @@ pub(crate) struct Events {
     order: Vec<Entry>,
     taken: usize,
     others: VecDeque<Event>,
+    parts: Parts,
 }
 
 #[derive(Clone, Copy)]
@@ -51,8 +53,22 @@ impl Events {
     #[inline(always)]
     pub(crate) fn complete(&mut self, Completion { token, outcome }: Completion) {
         match outcome {
+            outcome if is_part(token) => self.complete_part(Completion { token, outcome }),
             Outcome { envelope, error: None } => self.push_success(token, envelope),
             outcome => self.push(Event::Done(token, outcome)),
+        }
+    }
+
+    /// The token for each of the `count` parts of the operation `token`, which is reported, with
+    /// `envelope`, when all have been [completed](Self::complete).
+    pub(crate) fn split(&mut self, token: Token, envelope: Envelope, count: usize) -> Token {
+        self.parts.split(token, envelope, count)
+    }
+
+    #[inline(never)]
+    fn complete_part(&mut self, part: Completion) {
+        if let Some(Completion { token, outcome }) = self.parts.end(part) {
+            self.push(Event::Done(token, outcome));
         }
     }
 

@@ -7,7 +7,8 @@ use tagwire_uct::{Caps, Interface, LinkId, WorkerId};
 use super::close::Closing;
 use super::credit::{Account, Credit, HEADER_LIMIT, Pool};
 use super::delivery::Pings;
-use super::flush::{Due, Flushes};
+use super::endpoints::Endpoints;
+use super::flush::{Flushes, Waiter};
 use super::ledger::Ledger;
 use super::send_queue::{DeferredCompletion, Queued, SendQueue};
 use super::{Booking, Flush, Lane};
@@ -33,7 +34,7 @@ pub(crate) struct Connection {
     is_route: bool,
     /// The ping whose answer shows that the peer has read our last message on this link.
     last_ping: u64,
-    endpoints: usize,
+    endpoints: Endpoints,
     /// Its messages that no receive has taken.
     messages: usize,
     /// Those of them that are claimed, to which our user may yet reply.
@@ -54,11 +55,15 @@ pub(crate) enum Wait {
 
 struct Failure {
     cause: Error,
-    /// Whether something that we sent is known not to have arrived.
-    has_lost: bool,
+    /// Whether a frame that we sent, for whichever endpoint, is known not to have arrived.
+    has_lost_frames: bool,
+    /// Whether any operation's bytes were still here.
+    has_lost_operations: bool,
     /// Whether the queue has been emptied, which needs the link's last mark.
     is_settled: bool,
     is_news: bool,
+    /// Whether a flush of the whole link has reported it.
+    is_flushed: bool,
 }
 
 /// What the link is, and how it is doing.
@@ -83,7 +88,7 @@ impl Connection {
             closing: Closing::new(is_ours),
             is_route: false,
             last_ping: 0,
-            endpoints: 0,
+            endpoints: Endpoints::default(),
             messages: 0,
             claims: 0,
             failure: None,
@@ -152,14 +157,21 @@ impl Connection {
     /// Ends it. `is_news` if our user did not ask for that, and should be told. `has_lost` if the
     /// caller knows of something that did not arrive.
     pub(super) fn fail(&mut self, cause: Error, is_news: bool, has_lost: bool, pool: &mut Pool) {
-        let has_lost = has_lost || self.ledger.has_undelivered();
-        self.failure = Some(Failure { cause, has_lost, is_settled: false, is_news });
+        self.failure = Some(Failure {
+            cause,
+            has_lost_frames: has_lost,
+            has_lost_operations: self.ledger.has_undelivered(),
+            is_settled: false,
+            is_news,
+            is_flushed: false,
+        });
+        self.endpoints.note_losses();
         self.credit.void();
         self.account.close(pool);
         for lane in [Lane::Replies, Lane::Ordered] {
             while let Some(queued) = self.queue.pop(lane) {
-                if let Queued::Flush(token, flush) = queued {
-                    self.flushes.push(token, flush);
+                if let Queued::Flush(token, endpoint, flush) = queued {
+                    self.flushes.push(token, endpoint, flush);
                 }
             }
         }
@@ -248,18 +260,61 @@ impl Connection {
         self.queue.push(Lane::Ordered, Queued::Fence);
     }
 
-    pub(crate) fn flush(&mut self, token: Token, flush: Flush) {
+    /// Queues a frame with no body behind the messages, and ahead of later ones.
+    pub(crate) fn send_in_order(&mut self, control: &Control) {
         if self.is_live() {
-            self.queue.push(Lane::Ordered, Queued::Flush(token, flush));
-        } else {
-            self.flushes.push(token, flush);
+            let (kind, word) = control.encode(&mut Vec::new());
+            self.queue.push(Lane::Ordered, Queued::Notice(kind, word));
         }
     }
 
-    /// Whether a close is waiting, so that no message should wait for its receive.
+    /// Starts a flush of one endpoint, or of them all.
+    pub(crate) fn flush(&mut self, io: &Interface, token: Token, of: Option<u32>, flush: Flush) {
+        let counts = of.map(|endpoint| self.endpoints.get(endpoint));
+        if let Some(endpoint) = of {
+            self.endpoints.update(endpoint, |counts| counts.flushes += 1);
+        }
+        if !self.is_live() {
+            self.flushes.push(token, of, flush);
+        } else if counts.is_some_and(|counts| counts.operations + counts.flushes == 0) {
+            // The link has all its frames, so it need not wait behind other endpoints' operations.
+            self.flushes.push_departing(token, of, io.mark(self.link));
+        } else {
+            self.queue.push(Lane::Ordered, Queued::Flush(token, of, flush));
+        }
+    }
+
+    /// Reports `token` once every operation of `endpoint`, which the caller has stopped, is over.
+    pub(crate) fn await_buffers(&mut self, token: Token, endpoint: u32) {
+        self.endpoints.update(endpoint, |counts| counts.flushes += 1);
+        self.flushes.push_forced(token, endpoint);
+    }
+
+    /// Whether a flush of every endpoint would have nothing to wait for, or to report.
+    pub(crate) fn is_flushed(&self, io: &Interface) -> bool {
+        if let Some(failure) = &self.failure {
+            return failure.is_flushed || !failure.is_news || self.endpoints.references() == 0;
+        }
+        let mark = io.mark(self.link);
+        !self.ledger.has_undelivered()
+            && !self.endpoints.has_refusals()
+            && (self.pings.confirms(mark) || io.is_delivered_until(self.link, mark))
+    }
+
+    /// Whether a close is waiting for this operation, which should then not wait for its receive.
     #[inline]
-    pub(crate) fn is_closing(&self) -> bool {
-        self.flushes.is_closing()
+    pub(crate) fn is_closing(&self, booking: &Booking) -> bool {
+        self.flushes.is_closing(booking.endpoint())
+    }
+
+    /// Whether a close has begun since [`take_new_close`](Self::take_new_close).
+    #[inline]
+    pub(crate) fn has_new_close(&self) -> bool {
+        self.flushes.has_new_close()
+    }
+
+    pub(crate) fn take_new_close(&mut self) {
+        self.flushes.take_new_close();
     }
 
     #[inline]
@@ -272,7 +327,9 @@ impl Connection {
     pub(super) fn first_queued(&mut self, lane: Lane) -> Option<Queued> {
         loop {
             match *self.queue.lane(lane).front()? {
-                Queued::Flush(token, flush) => self.flushes.push(token, flush),
+                Queued::Flush(token, endpoint, flush) => self.flushes.push(token, endpoint, flush),
+                // It may take back what one of those says.
+                Queued::Notice(..) if self.queue.has_control() => return None,
                 Queued::Fence if !self.ledger.has_accesses() => {}
                 other => return Some(other),
             }
@@ -290,10 +347,13 @@ impl Connection {
 
 /// Booking operations, and completing them.
 impl Connection {
-    /// Books an operation of `length` bytes that our user starts toward the peer.
     #[inline]
-    pub(crate) fn book_outgoing(&mut self, length: usize) -> Booking {
-        self.ledger.open(Some(length))
+    pub(super) fn book_outgoing(&mut self, endpoint: u32, length: usize) -> Booking {
+        self.endpoints.update(endpoint, |counts| {
+            counts.operations += 1;
+            counts.undelivered += 1;
+        });
+        self.ledger.open(Some(length)).of(endpoint)
     }
 
     /// Books a receive, or something that we do for the peer.
@@ -313,16 +373,37 @@ impl Connection {
         self.ledger.begin_access(booking, self.flushes.begin_access());
     }
 
-    /// Has the flush after an access fail with `refusal`.
+    /// Has the next flush that covers an access fail with `refusal`.
     pub(crate) fn blame(&mut self, booking: &Booking, refusal: Error) {
-        if let Some(flush) = booking.flush() {
-            self.flushes.blame(flush, refusal);
+        let Some((flush, endpoint)) = booking.flush().zip(booking.endpoint()) else { return };
+        match self.flushes.covering(flush, endpoint) {
+            Some(waiter) => waiter.refusal = Some(refusal),
+            None => self.endpoints.blame(endpoint, refusal),
         }
     }
 
     /// Books that a send's bytes are all with the peer, and only its match is missing.
     pub(crate) fn deliver(&mut self, booking: &mut Booking) {
+        if let Some(endpoint) = booking.endpoint().filter(|_| !booking.is_delivered()) {
+            self.endpoints.update(endpoint, |counts| counts.undelivered -= 1);
+        }
         self.ledger.deliver(booking);
+    }
+
+    /// Has an operation go on without its endpoint, which then neither waits for it nor hears of it.
+    pub(crate) fn disown(&mut self, booking: &mut Booking) {
+        self.leave_endpoint(booking);
+        booking.disown();
+    }
+
+    #[inline]
+    fn leave_endpoint(&mut self, booking: &Booking) {
+        if let Some(endpoint) = booking.endpoint() {
+            self.endpoints.update(endpoint, |counts| {
+                counts.operations -= 1;
+                counts.undelivered -= usize::from(!booking.is_delivered());
+            });
+        }
     }
 
     pub(crate) fn outgoing_bytes(&self) -> usize {
@@ -341,6 +422,7 @@ impl Connection {
     /// deferred forms.
     #[inline]
     pub(crate) fn unbook(&mut self, booking: Booking) {
+        self.leave_endpoint(&booking);
         if let Some(flush) = self.ledger.close(booking) {
             self.flushes.end_access(flush);
         }
@@ -401,8 +483,9 @@ impl Connection {
         }
         let due = self.due_flushes(io);
         let is_any = is_any || !due.is_empty();
-        for (token, error) in due {
-            events.push(Event::Done(token, Outcome::without_message(local, error)));
+        for waiter in due {
+            let (token, error) = (waiter.token, self.end_flush(waiter));
+            events.complete(Completion { token, outcome: Outcome::without_message(local, error) });
         }
         is_any
     }
@@ -412,40 +495,49 @@ impl Connection {
         let Some(failure) = self.failure.as_mut().filter(|it| !it.is_settled) else { return };
         let mark = io.mark(self.link);
         let is_delivered = io.is_delivered(self.link) || (mark > 0 && self.pings.confirms(mark));
-        failure.has_lost |=
+        failure.has_lost_frames |=
             self.queue.abandon(io.written(self.link), &failure.cause) | !is_delivered;
         failure.is_settled = true;
         self.queue.report(io, self.link, events);
-        if failure.is_news && self.endpoints > 0 {
-            events.push(Event::PeerLost(EndpointId(self.link), failure.cause.clone()));
+        if failure.is_news {
+            for number in self.endpoints.held() {
+                let endpoint = EndpointId::new(self.link, number);
+                events.push(Event::PeerLost(endpoint, failure.cause.clone()));
+            }
         }
     }
 
-    fn due_flushes(&mut self, io: &Interface) -> Vec<Due> {
-        if let Some(Failure { cause, has_lost, .. }) = &self.failure {
+    fn due_flushes(&mut self, io: &Interface) -> Vec<Waiter> {
+        if !self.is_live() {
             // Every buffer must be back first.
-            let all = if self.ledger.is_empty() { self.flushes.take_all() } else { Vec::new() };
-            let loss = has_lost.then(|| cause.clone());
-            return all
-                .into_iter()
-                .map(|(token, refusal)| (token, loss.clone().or(refusal)))
-                .collect();
+            return if self.ledger.is_empty() { self.flushes.take_all() } else { Vec::new() };
         }
-        let mark = io.mark(self.link);
         if !self.queue.has_control() {
-            self.flushes.depart(mark);
+            self.flushes.depart(io.mark(self.link), |endpoint| match endpoint {
+                Some(endpoint) => self.endpoints.get(endpoint).undelivered > 0,
+                None => self.ledger.has_undelivered(),
+            });
         }
-        let mut due = Vec::new();
+        let mut due = self.flushes.take_forced(|it| self.endpoints.get(it).operations == 0);
         while self.flushes.next_mark().is_some_and(|mark| self.is_delivered_until(io, mark)) {
             due.extend(self.flushes.pop_departed());
         }
-        let is_quiet = !self.ledger.has_undelivered()
-            && !self.queue.has_control()
-            && !self.queue.has_unwritten();
-        if is_quiet && self.flushes.has_closes_waiting() && self.is_delivered_until(io, mark) {
-            due.extend(self.flushes.take_closes());
-        }
         due
+    }
+
+    /// Gives the error of a flush that is due, if it has one.
+    fn end_flush(&mut self, Waiter { endpoint, refusal, .. }: Waiter) -> Option<Error> {
+        let refusal = refusal.or_else(|| self.endpoints.take_refusal(endpoint));
+        let loss = self.failure.as_mut().and_then(|failure| {
+            failure.is_flushed |= endpoint.is_none();
+            let has_lost_operations =
+                endpoint.map_or(failure.has_lost_operations, |it| self.endpoints.get(it).has_lost);
+            (failure.has_lost_frames || has_lost_operations).then(|| failure.cause.clone())
+        });
+        if let Some(endpoint) = endpoint {
+            self.endpoints.update(endpoint, |counts| counts.flushes -= 1);
+        }
+        loss.or(refusal)
     }
 
     fn ping(&mut self, io: &Interface) -> u64 {
@@ -478,7 +570,7 @@ impl Connection {
     pub(super) fn release(&mut self, cost: usize, pool: &mut Pool) -> bool {
         self.messages -= 1;
         self.account.release(cost, pool)
-            || (self.messages | self.endpoints == 0 && self.is_ending())
+            || (self.messages | self.references() == 0 && self.is_ending())
     }
 
     pub(super) fn begin_claim(&mut self) {
@@ -488,7 +580,7 @@ impl Connection {
     /// Returns whether the connection may now have something to do.
     pub(super) fn end_claim(&mut self) -> bool {
         self.claims -= 1;
-        self.endpoints == 0 && self.is_ending()
+        self.references() == 0 && self.is_ending()
     }
 
     /// Acts on a frame that concerns the link itself. Others are ignored.
@@ -499,7 +591,8 @@ impl Connection {
             Control::Ping => self.send_control(Control::Pong),
             Control::Pong => self.pings.on_pong(),
             Control::CloseRequest => self.closing.on_request(),
-            Control::CloseAck => self.closing.on_ack(),
+            Control::CloseAck(request) => self.closing.on_ack(request),
+            Control::Reopen => self.closing.on_reopen(),
             _ => {}
         }
     }
@@ -507,15 +600,29 @@ impl Connection {
 
 /// Endpoints, and closing.
 impl Connection {
-    /// Makes an endpoint. Our messages to the worker go by this link from now on.
-    pub(crate) fn add_endpoint(&mut self) -> EndpointId {
+    /// Adds a reference to the endpoint `number`. Our messages to the worker go by this link from
+    /// now on.
+    pub(crate) fn add_endpoint(&mut self, number: u32) -> EndpointId {
         self.is_route = true;
-        self.endpoints += 1;
-        EndpointId(self.link)
+        if self.is_live() && self.closing.reopen() {
+            self.send_in_order(&Control::Reopen);
+        }
+        self.endpoints.update(number, |counts| counts.references += 1);
+        EndpointId::new(self.link, number)
     }
 
-    pub(crate) fn remove_endpoint(&mut self) {
-        self.endpoints = self.endpoints.saturating_sub(1);
+    pub(crate) fn remove_endpoint(&mut self, number: u32) {
+        self.endpoints.update(number, |it| it.references = it.references.saturating_sub(1));
+    }
+
+    /// How many references our user holds, to any of its endpoints.
+    #[inline(always)]
+    pub(crate) fn references(&self) -> usize {
+        self.endpoints.references()
+    }
+
+    pub(crate) fn has_operations_of(&self, endpoint: u32) -> bool {
+        self.endpoints.get(endpoint).operations > 0
     }
 
     /// Has what we send from now on wait until the peer has read our other links.
@@ -538,14 +645,14 @@ impl Connection {
 
     /// Whether our user can still name it.
     pub(super) fn is_referred_to(&self) -> bool {
-        self.endpoints > 0 || self.messages > 0
+        self.references() > 0 || self.messages > 0
     }
 
     /// Whether our user has no use for it. If it `is_newest` of the links to its worker, the user
     /// may yet claim a waiting message and reply on it.
     pub(super) fn is_unused(&self, is_newest: bool) -> bool {
         let may_reply = self.claims > 0 || (self.messages > 0 && is_newest);
-        self.endpoints == 0 && !(may_reply && self.closing.may_reply())
+        self.references() == 0 && !(may_reply && self.closing.may_use())
     }
 
     /// Queues our next frame toward closing it.

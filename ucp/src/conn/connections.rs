@@ -10,7 +10,8 @@ use tagwire_uct::{Caps, Frame, Interface, LinkId, Path, Sent, WorkerId};
 
 use super::credit::Pool;
 use super::send_queue::Queued;
-use super::{ByLink, Connection, Lane, Statistics};
+use super::tables::LinkSet;
+use super::{Booking, ByLink, Connection, Lane, Statistics};
 use crate::completion::{EndpointId, Events};
 use crate::datatype::Buffer;
 use crate::report::Sequence;
@@ -24,6 +25,9 @@ use crate::wire::{self, Body, Label};
 pub(crate) struct Connections {
     table: ByLink<Entry>,
     dirty: Vec<LinkId>,
+    /// The links that a flush of the worker may have to wait for, and those that a fence may hold.
+    unflushed: LinkSet,
+    unfenced: LinkSet,
     /// The links to each worker, oldest first. Two that connect to each other at once have two.
     peers: FxHashMap<WorkerId, Vec<LinkId>>,
     /// The workers of the links that have ended since [`next_lost`](Self::next_lost) was last asked.
@@ -64,6 +68,8 @@ impl Connections {
         Self {
             table: ByLink::default(),
             dirty: Vec::new(),
+            unflushed: LinkSet::default(),
+            unfenced: LinkSet::default(),
             peers: FxHashMap::default(),
             ended: Vec::new(),
             count: 0,
@@ -89,6 +95,11 @@ impl Connections {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Connection> {
         self.table.values().map(|entry| &entry.connection)
+    }
+
+    /// The links that work.
+    pub(crate) fn live_links(&self) -> Vec<LinkId> {
+        self.iter().filter(|conn| conn.is_live()).map(Connection::link).collect()
     }
 
     /// Every link to `remote`, oldest first, including those that have ended.
@@ -171,6 +182,7 @@ impl Connections {
         ));
         connection.fail(cause, is_news, has_lost, &mut self.pool);
         self.ended.push(connection.remote());
+        self.unflushed.insert(link);
         self.failed += 1;
     }
 
@@ -219,6 +231,39 @@ impl Connections {
 
 /// Sending.
 impl Connections {
+    /// Books an operation of `length` bytes that our user starts toward the peer.
+    #[inline]
+    pub(crate) fn book_outgoing(&mut self, endpoint: EndpointId, length: usize) -> Booking {
+        self.unflushed.insert(endpoint.link);
+        self.unfenced.insert(endpoint.link);
+        self[endpoint.link].book_outgoing(endpoint.number, length)
+    }
+
+    /// Has the worker's next flush look at `link`.
+    #[inline]
+    pub(crate) fn note_unflushed(&mut self, link: LinkId) {
+        self.unflushed.insert(link);
+    }
+
+    /// The links that the worker's flush has to cover. It forgets those that are `is_flushed`.
+    pub(crate) fn unflushed(&mut self, is_flushed: impl Fn(&Connection) -> bool) -> Vec<LinkId> {
+        let mut links = self.unflushed.take();
+        links.retain(|&link| self.get(link).is_some_and(|conn| !is_flushed(conn)));
+        for &link in &links {
+            self.unflushed.insert(link);
+        }
+        links
+    }
+
+    /// Fences every link that has had an operation since the last call.
+    pub(crate) fn fence_all(&mut self) {
+        for link in self.unfenced.take() {
+            if self.get(link).is_some_and(Connection::needs_fence) {
+                self[link].fence();
+            }
+        }
+    }
+
     /// Tries the shortest way for an eager message: one cell of a ring. Gives `None` if order or
     /// credit holds the message back, and otherwise whether it has left. If it has not, use
     /// [`send_paid`](Self::send_paid).
@@ -256,8 +301,11 @@ impl Connections {
         if sent != Sent::Full {
             let connection = &mut self.table[link].connection;
             connection.spend_credit(cost);
-            if sent == Sent::Done && connection.caps().defers_sends {
-                connection.note_completed(io.mark(link));
+            if connection.caps().defers_sends {
+                if sent == Sent::Done {
+                    connection.note_completed(io.mark(link));
+                }
+                self.unflushed.insert(link);
             }
             self.statistics.count_sent(Path::Eager);
         }
@@ -320,10 +368,18 @@ impl Connections {
 
     /// The operation whose turn it is in `lane`, unless a fence or another link holds it back.
     #[inline]
-    pub(crate) fn first_queued(&mut self, link: LinkId, lane: Lane) -> Option<u64> {
+    pub(crate) fn first_queued(
+        &mut self,
+        io: &mut Interface,
+        link: LinkId,
+        lane: Lane,
+    ) -> Option<u64> {
         loop {
             match self.table[link].connection.first_queued(lane)? {
                 Queued::Operation(id) => return Some(id),
+                Queued::Notice(kind, word) if self.send_header(io, link, (kind, word), |_| {}) => {
+                    self[link].dequeue(lane)
+                }
                 Queued::Reroute if !self.could_overtake(link) => self[link].dequeue(lane),
                 _ => return None,
             }
@@ -439,30 +495,29 @@ impl Connections {
     /// The link on which messages to `remote` can go without overtaking earlier ones.
     pub(crate) fn usable_link(&self, remote: WorkerId) -> Option<LinkId> {
         let live = || self.to(remote).filter(|it| it.is_live());
-        let may_be_unread = live().any(Connection::may_be_unread);
-        let is_fresh = |it: &&Connection| !may_be_unread && it.closing().is_untouched();
-        live().find(|it| it.is_route()).or_else(|| live().find(is_fresh)).map(Connection::link)
+        let is_free = |it: &&Connection| it.closing().may_use() && !self.could_overtake(it.link());
+        live().find(|it| it.is_route()).or_else(|| live().find(is_free)).map(Connection::link)
     }
 
     /// An endpoint for replying to a message that came by `link`.
     pub(crate) fn reply_by(&mut self, link: LinkId) -> Result<EndpointId> {
         if let Some(usable) = self.usable_link(self[link].remote()) {
-            return Ok(self[usable].add_endpoint());
+            return Ok(self[usable].add_endpoint(EndpointId::COMMON));
         }
         // The peer may be ending such a link at this moment.
-        if !self[link].closing().may_reply() {
+        if !self[link].closing().may_use() {
             return Err(closed());
         }
         // With no address, we cannot make a new link, which the peer would read last.
         if self[link].is_live() && self.could_overtake(link) {
             self[link].reroute();
         }
-        Ok(self[link].add_endpoint())
+        Ok(self[link].add_endpoint(EndpointId::COMMON))
     }
 
     /// An endpoint for replying to `remote`, by any link that is still open.
     pub(crate) fn reply_to(&mut self, remote: WorkerId) -> Result<EndpointId> {
-        let open = self.to(remote).filter(|it| it.closing().may_reply());
+        let open = self.to(remote).filter(|it| it.closing().may_use());
         match open.max_by_key(|it| it.is_live()) {
             Some(connection) => self.reply_by(connection.link()),
             None => Err(Error::new(
@@ -499,6 +554,10 @@ impl Connections {
         if is_agreed && (connection.may_be_unread() || connection.has_operations() || is_owed()) {
             return Winding::Open;
         }
+        // Ask once, however often our user takes the link up again while the peer is busy.
+        if connection.is_route() && connection.may_be_unread() {
+            return Winding::Open;
+        }
         // Until our bytes are with the peer, a new link could overtake them.
         let winding = match self[link].is_delivered_until(io, io.mark(link)) {
             false => Winding::Open,
@@ -510,6 +569,11 @@ impl Connections {
         };
         self.write_control(io, link);
         winding
+    }
+
+    /// How many references our user holds to endpoints that lead to `remote`.
+    pub(crate) fn references_to(&self, remote: WorkerId) -> usize {
+        self.to(remote).map(Connection::references).sum()
     }
 
     /// Whether any connection has failed, so that a receive that names its sender must be checked.

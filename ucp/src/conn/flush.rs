@@ -6,7 +6,7 @@ use tagwire_ucs::Error;
 
 use crate::completion::Token;
 
-/// What a [flush](crate::engine::Engine::flush) waits for.
+/// What a [flush](crate::engine::Engine::flush) waits for, among the operations of its endpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flush {
     /// Every earlier message is with the peer's host, but for the bytes of those that wait for a
@@ -17,80 +17,112 @@ pub enum Flush {
     Completed,
 }
 
+/// One flush on its way.
+pub(super) struct Waiter {
+    pub(super) token: Token,
+    /// Absent if it covers every endpoint of the link.
+    pub(super) endpoint: Option<u32>,
+    /// Why the target refused an access that had already completed here.
+    pub(super) refusal: Option<Error>,
+}
+
 /// The flushes that have had their turn in the send queue. Each first waits for the accesses before
 /// it, and then for the link. Only a close waits for operations that were started after it: if a flush
 /// did, a busy thread could hold up another's for ever.
 #[derive(Default)]
 pub(super) struct Flushes {
-    /// Those that wait for accesses.
-    accessing: VecDeque<(Token, Flush, OutstandingRma)>,
+    /// Those that wait for accesses, each with how many lie between it and the one before.
+    accessing: VecDeque<(Waiter, Flush, usize)>,
     /// The number of the first of those, counting from the link's first flush.
     first: u32,
-    /// What the next flush will wait for.
-    later: OutstandingRma,
+    /// How many accesses the next flush will wait for.
+    later: usize,
+    /// The closes that wait for every send of their endpoints.
+    closes: Vec<Waiter>,
     /// Those that wait for the link, each with the mark that must be with the peer's host.
-    departing: VecDeque<(Due, u64)>,
-    /// The closes that wait for every send.
-    closes: Vec<Due>,
-    /// How many closes there are, here or still accessing.
-    closing: usize,
-}
-
-/// A flush whose accesses have been answered, and why the target refused one, if it did.
-pub(super) type Due = (Token, Option<Error>);
-
-/// The accesses between one flush and the one before it.
-#[derive(Default)]
-struct OutstandingRma {
-    unanswered: usize,
-    /// Why the target refused one that had already completed here.
-    refusal: Option<Error>,
+    departing: VecDeque<(Waiter, u64)>,
+    /// The closes by force, which wait only for their endpoints' buffers.
+    forced: Vec<Waiter>,
+    /// The endpoint of each close that is accessing, or waits for its sends.
+    closing: Vec<Option<u32>>,
+    /// Whether one has begun since [`take_new_close`](Self::take_new_close).
+    has_new_close: bool,
 }
 
 impl Flushes {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.accessing.is_empty() && self.departing.is_empty() && self.closing == 0
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.accessing.len() + self.departing.len() + self.closes.len()
+        self.len() == 0
     }
 
     #[inline]
-    pub(super) fn is_closing(&self) -> bool {
-        self.closing > 0
+    pub(super) fn len(&self) -> usize {
+        self.accessing.len() + self.closes.len() + self.departing.len() + self.forced.len()
     }
 
-    pub(super) fn push(&mut self, token: Token, flush: Flush) {
-        self.closing += usize::from(flush == Flush::Completed);
-        self.accessing.push_back((token, flush, std::mem::take(&mut self.later)));
+    #[inline]
+    pub(super) fn is_closing(&self, endpoint: Option<u32>) -> bool {
+        self.closing.contains(&endpoint)
+    }
+
+    #[inline]
+    pub(super) fn has_new_close(&self) -> bool {
+        self.has_new_close
+    }
+
+    pub(super) fn take_new_close(&mut self) {
+        self.has_new_close = false;
+    }
+
+    pub(super) fn push(&mut self, token: Token, endpoint: Option<u32>, flush: Flush) {
+        if flush == Flush::Completed {
+            self.closing.push(endpoint);
+            self.has_new_close = true;
+        }
+        let waiter = Waiter { token, endpoint, refusal: None };
+        self.accessing.push_back((waiter, flush, std::mem::take(&mut self.later)));
+    }
+
+    /// Adds one that waits only for the link to reach `mark`, its latest.
+    pub(super) fn push_departing(&mut self, token: Token, endpoint: Option<u32>, mark: u64) {
+        self.departing.push_back((Waiter { token, endpoint, refusal: None }, mark));
+    }
+
+    pub(super) fn push_forced(&mut self, token: Token, endpoint: u32) {
+        self.forced.push(Waiter { token, endpoint: Some(endpoint), refusal: None });
     }
 
     /// Books an access that the peer has heard of. Returns the number of the flush after it.
     pub(super) fn begin_access(&mut self) -> u32 {
-        self.later.unanswered += 1;
+        self.later += 1;
         self.first.wrapping_add(self.accessing.len() as u32)
     }
 
     pub(super) fn end_access(&mut self, flush: u32) {
-        self.outstanding(flush).unanswered -= 1;
+        let waiting = self.accessing.get_mut(flush.wrapping_sub(self.first) as usize);
+        *waiting.map_or(&mut self.later, |(_, _, accesses)| accesses) -= 1;
     }
 
-    /// Has a flush that still waits for an access fail with `refusal`.
-    pub(super) fn blame(&mut self, flush: u32, refusal: Error) {
-        self.outstanding(flush).refusal = Some(refusal);
+    /// The flush with this number, if it is waiting and covers `endpoint`.
+    pub(super) fn covering(&mut self, flush: u32, endpoint: u32) -> Option<&mut Waiter> {
+        let (waiter, ..) = self.accessing.get_mut(flush.wrapping_sub(self.first) as usize)?;
+        waiter.endpoint.is_none_or(|its| its == endpoint).then_some(waiter)
     }
 
-    /// Has those whose accesses have all been answered wait for the link to reach `mark`.
-    pub(super) fn depart(&mut self, mark: u64) {
-        while let Some((token, flush, rma)) = self.accessing.pop_front_if(|it| it.2.unanswered == 0)
-        {
+    /// Has those that wait for no more accesses or sends wait for the link to reach `mark`.
+    pub(super) fn depart(&mut self, mark: u64, has_undelivered: impl Fn(Option<u32>) -> bool) {
+        while let Some((waiter, flush, _)) = self.accessing.pop_front_if(|it| it.2 == 0) {
             self.first = self.first.wrapping_add(1);
             match flush {
-                Flush::Departed => self.departing.push_back(((token, rma.refusal), mark)),
-                Flush::Completed => self.closes.push((token, rma.refusal)),
+                Flush::Departed => self.departing.push_back((waiter, mark)),
+                Flush::Completed => self.closes.push(waiter),
             }
+        }
+        for close in self.closes.extract_if(.., |close| !has_undelivered(close.endpoint)) {
+            if let Some(index) = self.closing.iter().position(|&it| it == close.endpoint) {
+                self.closing.swap_remove(index);
+            }
+            self.departing.push_back((close, mark));
         }
     }
 
@@ -99,28 +131,18 @@ impl Flushes {
         self.departing.front().map(|&(_, mark)| mark)
     }
 
-    pub(super) fn pop_departed(&mut self) -> Option<Due> {
-        self.departing.pop_front().map(|(due, _)| due)
+    pub(super) fn pop_departed(&mut self) -> Option<Waiter> {
+        self.departing.pop_front().map(|(waiter, _)| waiter)
     }
 
-    pub(super) fn has_closes_waiting(&self) -> bool {
-        !self.closes.is_empty()
-    }
-
-    pub(super) fn take_closes(&mut self) -> Vec<Due> {
-        self.closing -= self.closes.len();
-        std::mem::take(&mut self.closes)
+    /// Takes the closes by force of the endpoints that are `is_idle`.
+    pub(super) fn take_forced(&mut self, is_idle: impl Fn(u32) -> bool) -> Vec<Waiter> {
+        self.forced.extract_if(.., |close| close.endpoint.is_none_or(&is_idle)).collect()
     }
 
     /// Takes them all, once no access is outstanding.
-    pub(super) fn take_all(&mut self) -> Vec<Due> {
-        self.depart(0);
-        let closes = self.take_closes();
-        self.departing.drain(..).map(|(due, _)| due).chain(closes).collect()
-    }
-
-    fn outstanding(&mut self, flush: u32) -> &mut OutstandingRma {
-        let waiting = self.accessing.get_mut(flush.wrapping_sub(self.first) as usize);
-        waiting.map_or(&mut self.later, |(_, _, rma)| rma)
+    pub(super) fn take_all(&mut self) -> Vec<Waiter> {
+        self.depart(0, |_| false);
+        self.departing.drain(..).map(|(waiter, _)| waiter).chain(self.forced.drain(..)).collect()
     }
 }

@@ -10,6 +10,8 @@ use super::credit::{HEADER_LIMIT, weight};
 pub(crate) struct Booking {
     /// The bytes of an operation that our user started toward the peer.
     outgoing: Option<usize>,
+    /// The endpoint on which our user started it.
+    endpoint: Option<u32>,
     /// What it counts toward the header limit, once the peer has heard of it.
     weight: u8,
     /// The flush that waits for it, if it is an access.
@@ -34,7 +36,13 @@ impl Ledger {
         self.operations += 1;
         self.undelivered += usize::from(outgoing.is_some());
         self.outgoing_bytes += outgoing.unwrap_or(0);
-        Booking { outgoing, weight: 0, flush: None, is_delivered: outgoing.is_none() }
+        Booking {
+            outgoing,
+            endpoint: None,
+            weight: 0,
+            flush: None,
+            is_delivered: outgoing.is_none(),
+        }
     }
 
     /// Books that the peer has heard of it, and keeps `header_bytes` of the user's for it.
@@ -92,6 +100,25 @@ impl Ledger {
 }
 
 impl Booking {
+    #[inline]
+    pub(crate) fn endpoint(&self) -> Option<u32> {
+        self.endpoint
+    }
+
+    #[inline]
+    pub(super) fn of(self, endpoint: u32) -> Self {
+        Self { endpoint: Some(endpoint), ..self }
+    }
+
+    pub(super) fn disown(&mut self) {
+        self.endpoint = None;
+    }
+
+    #[inline]
+    pub(super) fn is_delivered(&self) -> bool {
+        self.is_delivered
+    }
+
     pub(super) fn flush(&self) -> Option<u32> {
         self.flush
     }

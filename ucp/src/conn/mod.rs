@@ -8,6 +8,7 @@ mod connection;
 mod connections;
 mod credit;
 mod delivery;
+mod endpoints;
 mod flush;
 mod ledger;
 mod send_queue;

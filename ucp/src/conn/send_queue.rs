@@ -23,7 +23,10 @@ pub(crate) enum Lane {
 pub(super) enum Queued {
     /// An operation's id. One that has ended meanwhile is skipped.
     Operation(u64),
-    Flush(Token, Flush),
+    /// With its endpoint, unless it covers them all.
+    Flush(Token, Option<u32>, Flush),
+    /// The kind and word of a frame with no body, which must keep its place among the messages.
+    Notice(u8, u64),
     /// What follows waits for the accesses before it.
     Fence,
     /// What follows waits until the peer has read what we sent it on other links.
@@ -85,10 +88,6 @@ impl SendQueue {
     #[inline]
     pub(super) fn has_control(&self) -> bool {
         !self.control.is_empty()
-    }
-
-    pub(super) fn has_unwritten(&self) -> bool {
-        !self.unwritten.is_empty()
     }
 
     /// How many completions wait for a frame to leave.

@@ -55,6 +55,31 @@ impl<T> IndexMut<LinkId> for ByLink<T> {
     }
 }
 
+/// Some links, each listed once. One that has been removed may stay listed.
+#[derive(Default)]
+pub(super) struct LinkSet {
+    links: Vec<LinkId>,
+    is_listed: ByLink<()>,
+}
+
+impl LinkSet {
+    #[inline]
+    pub(super) fn insert(&mut self, link: LinkId) {
+        if self.is_listed.get(link).is_none() {
+            self.is_listed.insert(link, ());
+            self.links.push(link);
+        }
+    }
+
+    /// Empties it.
+    pub(super) fn take(&mut self) -> Vec<LinkId> {
+        for &link in &self.links {
+            self.is_listed.remove(link);
+        }
+        std::mem::take(&mut self.links)
+    }
+}
+
 /// What sort of operation an id names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {

@@ -76,8 +76,8 @@ impl Protocols {
         match label {
             _ if is_withdrawn => {}
             Label::Tag(tag) => tags.on_message((inbox, rndv, conns), tag, incoming),
-            Label::Active { id, flags, header } => {
-                am::on_message((inbox, rndv, conns, events), (id, flags, header), incoming)
+            Label::Active { id, flags, origin, header } => {
+                am::on_message((inbox, rndv, conns, events), (id, flags, origin, header), incoming)
             }
             Label::Put { key, offset } => {
                 target::on_put(regions, (rndv, conns), (key, offset), incoming)
@@ -102,7 +102,8 @@ impl Protocols {
             | Control::Ping
             | Control::Pong
             | Control::CloseRequest
-            | Control::CloseAck => conns[link].on_control(&control),
+            | Control::CloseAck(_)
+            | Control::Reopen => conns[link].on_control(&control),
             _ => {
                 let withdrawn = rndv.on_control(conns, link, control)?;
                 if let Some(message) = withdrawn.and_then(|place| tags.remove(place)) {

@@ -17,7 +17,7 @@ impl Engine {
     #[inline(always)]
     pub fn try_send(
         &mut self,
-        EndpointId(link): EndpointId,
+        EndpointId { link, .. }: EndpointId,
         tag: u64,
         region: Region,
         token: Token,
@@ -40,7 +40,7 @@ impl Engine {
 
     /// Whether a [`try_send`](Self::try_send) to `peer` is never left pending.
     #[inline(always)]
-    pub fn sends_at_once(&self, EndpointId(link): EndpointId) -> bool {
+    pub fn sends_at_once(&self, EndpointId { link, .. }: EndpointId) -> bool {
         self.protocols.conns.get(link).is_some_and(|conn| !conn.caps().defers_sends)
     }
 

@@ -143,7 +143,8 @@ impl Engine {
     }
 
     pub(crate) fn marks(&self) -> Marks {
-        Marks(self.peers().into_iter().map(|EndpointId(link)| (link, self.io.mark(link))).collect())
+        let links = self.protocols.conns.live_links().into_iter();
+        Marks(links.map(|link| (link, self.io.mark(link))).collect())
     }
 
     /// Whether all before `marks` is with the peers' hosts, on the links that still work.
@@ -151,7 +152,7 @@ impl Engine {
         self.note_activity();
         marks.iter().all(|&(link, mark)| {
             // Another link may have taken the number, and been given less.
-            self.status(EndpointId(link)).is_err()
+            !self.is_live(link)
                 || self.protocols.conns[link]
                     .is_delivered_until(&self.io, mark.min(self.io.mark(link)))
         })
@@ -171,6 +172,11 @@ impl Engine {
     ///
     /// All endpoints to one worker share a link, so all our messages to it stay in order.
     pub fn connect(&mut self, address: &Address) -> Result<EndpointId> {
+        self.connect_as(address, EndpointId::COMMON)
+    }
+
+    /// As [`connect`](Self::connect), for the endpoint with this [number](EndpointId::number).
+    pub fn connect_as(&mut self, address: &Address, number: u32) -> Result<EndpointId> {
         self.check()?;
         self.io.disarm();
         // The peer may have called first, and its link serves both ways.
@@ -183,33 +189,34 @@ impl Engine {
                 link
             }
         };
-        Ok(self.protocols.conns[link].add_endpoint())
+        let endpoint = self.protocols.conns[link].add_endpoint(number);
+        Ok(self.reopened(endpoint))
     }
 
     /// An endpoint for replying to the sender of a claimed message.
     pub fn sender_of(&mut self, claim: ClaimId) -> Result<EndpointId> {
         self.check()?;
         let link = self.protocols.inbox.link_of(claim).ok_or_else(inbox::no_such_claim)?;
-        self.protocols.conns.reply_by(link)
+        self.protocols.conns.reply_by(link).map(|endpoint| self.reopened(endpoint))
     }
 
     /// An endpoint for replying to `sender`, by a link that it still has to us.
     pub fn link_from(&mut self, sender: WorkerId) -> Result<EndpointId> {
         self.check()?;
-        self.protocols.conns.reply_to(sender)
+        self.protocols.conns.reply_to(sender).map(|endpoint| self.reopened(endpoint))
     }
 
     /// Counts one more use of an endpoint, which needs a [`release`](Self::release) of its own.
-    pub fn retain(&mut self, EndpointId(link): EndpointId) {
+    pub fn retain(&mut self, EndpointId { link, number }: EndpointId) {
         if self.protocols.conns.get(link).is_some() {
-            self.protocols.conns[link].add_endpoint();
+            self.protocols.conns[link].add_endpoint(number);
         }
     }
 
     /// Gives up an endpoint. Operations go on, and the link closes once neither side needs it.
-    pub fn release(&mut self, EndpointId(link): EndpointId) {
+    pub fn release(&mut self, EndpointId { link, number }: EndpointId) {
         if self.connection(link).is_ok() {
-            self.protocols.conns[link].remove_endpoint();
+            self.protocols.conns[link].remove_endpoint(number);
             // The request to close goes now, as our user may never make progress again.
             self.protocols.attend(&mut self.io, link);
             self.io.flush();
@@ -218,45 +225,83 @@ impl Engine {
     }
 
     /// The worker at the other end, and what carries frames to it.
-    pub fn describe(&self, EndpointId(link): EndpointId) -> Option<(WorkerId, Transport)> {
+    pub fn describe(&self, EndpointId { link, .. }: EndpointId) -> Option<(WorkerId, Transport)> {
         self.protocols.conns.get(link).map(|conn| (conn.remote(), conn.transport()))
     }
 
     /// Why the link has failed, if it has.
-    pub fn status(&self, EndpointId(link): EndpointId) -> Result<()> {
+    pub fn status(&self, EndpointId { link, .. }: EndpointId) -> Result<()> {
         self.connection(link)?.check()
-    }
-
-    /// The links that work. These ids keep no link open, so use them at once: only flushes may come
-    /// between.
-    pub fn peers(&self) -> Vec<EndpointId> {
-        let live = self.protocols.conns.iter().filter(|it| it.is_live() && self.origin.is_here());
-        live.map(|conn| EndpointId(conn.link())).collect()
     }
 
     /// The route that `buffer` would take to a plain allocation of `target` memory at the peer,
     /// if the peer's settings are like ours.
     pub fn route(&self, peer: EndpointId, buffer: &Buffer, target: MemoryType) -> Result<Route> {
         self.status(peer)?;
-        Ok(self.protocols.rndv.route(&self.protocols.conns[peer.0], buffer, target))
+        Ok(self.protocols.rndv.route(&self.protocols.conns[peer.link], buffer, target))
     }
 
     /// Holds back every later message and access until the earlier accesses have been applied.
-    pub fn fence(&mut self, EndpointId(link): EndpointId) {
+    pub fn fence(&mut self, EndpointId { link, .. }: EndpointId) {
         if self.connection(link).is_ok_and(Connection::needs_fence) {
             self.protocols.conns[link].fence();
         }
     }
 
+    /// Does so on every link. It visits only those that have had an operation since the last time.
+    pub fn fence_all(&mut self) {
+        if self.origin.is_here() {
+            self.protocols.conns.fence_all();
+        }
+    }
+
     /// Starts a flush. If the link fails, it completes once every buffer is back, and fails only if
     /// something that we sent did not reach the peer.
-    pub fn flush(&mut self, EndpointId(link): EndpointId, flush: Flush, token: Token) -> Started {
-        match self.connection(link).map(Connection::is_live) {
-            Ok(true) => self.protocols.initiators[link].confirm_puts(&mut self.protocols.conns),
-            Ok(false) => {}
-            Err(error) => return self.refuse(error),
+    pub fn flush(&mut self, peer: EndpointId, flush: Flush, token: Token) -> Started {
+        if let Err(error) = self.connection(peer.link) {
+            return self.refuse(error);
         }
-        self.protocols.conns[link].flush(token, flush);
+        self.flush_link(peer.link, Some(peer.number), flush, token);
+        Started::Pending(Handle::default())
+    }
+
+    /// Starts a flush of every endpoint, which visits only the links that have anything outstanding.
+    /// A link that has already failed is left out, unless it `reports_losses`: then once.
+    pub fn flush_all(&mut self, reports_losses: bool, token: Token) -> Started {
+        if let Err(error) = self.check() {
+            return self.refuse(error);
+        }
+        let Protocols { conns, initiators, events, .. } = &mut self.protocols;
+        let links = conns.unflushed(|conn| match conn.is_live() {
+            true => !initiators[conn.link()].has_unconfirmed_puts() && conn.is_flushed(&self.io),
+            false => !reports_losses || conn.is_flushed(&self.io),
+        });
+        let outcome = Outcome::without_message(conns.local(), None);
+        if links.is_empty() {
+            return Started::Done(outcome);
+        }
+        let part = events.split(token, outcome.envelope, links.len());
+        for link in links {
+            self.flush_link(link, None, Flush::Departed, part);
+        }
+        Started::Pending(Handle::default())
+    }
+
+    /// Cancels the operations of one endpoint, and completes once their buffers are back. If it is
+    /// the last to its worker, it also [ends the link](Self::abort).
+    pub fn close_by_force(&mut self, peer: EndpointId, token: Token) -> Started {
+        let (link, remote) = match self.connection(peer.link) {
+            Ok(conn) => (peer.link, conn.remote()),
+            Err(error) => return self.refuse(error),
+        };
+        let Protocols { conns, initiators, rndv, .. } = &mut self.protocols;
+        if conns.references_to(remote) == 1 {
+            self.abort(peer);
+        } else if conns[link].has_operations_of(peer.number) {
+            rndv.stop_endpoint(conns, peer, &closed_by_force());
+            initiators[link].stop_endpoint(conns, peer.number, &closed_by_force());
+        }
+        self.protocols.conns[link].await_buffers(token, peer.number);
         self.send_now(link);
         Started::Pending(Handle::default())
     }
@@ -269,18 +314,48 @@ impl Engine {
             // name the other side would wait for ever.
             self.io.accept(&mut self.protocols);
             let conns = &self.protocols.conns;
-            conns.links_to(conns[peer.0].remote()).to_vec().into_iter().for_each(|it| self.cut(it));
+            for link in conns.links_to(conns[peer.link].remote()).to_vec() {
+                self.cut(link);
+            }
         }
+    }
+
+    /// Ends every link so.
+    pub fn abort_all(&mut self) {
+        for link in self.protocols.conns.live_links() {
+            self.cut(link);
+        }
+    }
+
+    fn flush_link(&mut self, link: LinkId, endpoint: Option<u32>, flush: Flush, token: Token) {
+        let Protocols { conns, initiators, .. } = &mut self.protocols;
+        if conns[link].is_live() {
+            initiators[link].confirm_puts(conns, endpoint);
+        }
+        conns[link].flush(&self.io, token, endpoint, flush);
+        self.send_now(link);
+    }
+
+    /// Tells the peer at once if a new endpoint has taken back our request to close its link.
+    fn reopened(&mut self, endpoint: EndpointId) -> EndpointId {
+        if !self.protocols.conns[endpoint.link].is_unblocked() {
+            self.send_now(endpoint.link);
+        }
+        endpoint
+    }
+
+    fn is_live(&self, link: LinkId) -> bool {
+        self.connection(link).is_ok_and(Connection::is_live)
     }
 
     /// The connection of an endpoint, even if it has failed.
     #[inline]
     fn connection(&self, link: LinkId) -> Result<&Connection> {
         self.check()?;
-        self.protocols
-            .conns
-            .get(link)
-            .ok_or_else(|| Error::invalid("the endpoint has been released"))
+        self.protocols.conns.get(link).ok_or_else(|| match link == EndpointId::LOST.link {
+            true => Error::new(ErrorKind::PeerLost, "the peer has gone"),
+            false => Error::invalid("the endpoint has been released"),
+        })
     }
 }
 
@@ -311,7 +386,7 @@ impl Engine {
         mode: SendMode,
         token: Token,
     ) -> Started {
-        self.start_send(peer, am::label(id, flags, header), payload, mode, token)
+        self.start_send(peer, am::label(id, flags, peer.number, header), payload, mode, token)
     }
 
     /// Starts writing `buffer` at `offset` of a region of the peer.
@@ -330,7 +405,8 @@ impl Engine {
         let label = key.access(offset, buffer.len());
         let label = label.map(|Access { key, offset, .. }| Label::Put { key, offset });
         if label.is_ok() && mode != SendMode::Synchronous && self.status(peer).is_ok() {
-            self.protocols.initiators[peer.0].note_unconfirmed_put();
+            let Protocols { initiators, conns, .. } = &mut self.protocols;
+            initiators[peer.link].note_unconfirmed_put(conns, peer.number);
         }
         self.start_send(peer, label, buffer, mode, token)
     }
@@ -367,14 +443,14 @@ impl Engine {
 
     fn start_send(
         &mut self,
-        peer @ EndpointId(link): EndpointId,
+        peer @ EndpointId { link, number }: EndpointId,
         label: Result<Label>,
         buffer: Buffer,
         mode: SendMode,
         token: Token,
     ) -> Started {
         let message = match label.and_then(|label| self.status(peer).map(|()| label)) {
-            Ok(label) => Outgoing { label, buffer, mode, token: Some(token) },
+            Ok(label) => Outgoing { label, buffer, mode, owner: Some((number, token)) },
             Err(error) => return self.refuse(error),
         };
         if let Some(started) = self.send_at_once(link, &message, token) {
@@ -416,7 +492,7 @@ impl Engine {
 
     fn start_request(
         &mut self,
-        peer @ EndpointId(link): EndpointId,
+        peer @ EndpointId { link, number }: EndpointId,
         request: Result<Request>,
         buffer: Buffer,
         token: Token,
@@ -424,7 +500,7 @@ impl Engine {
         match request.and_then(|request| self.status(peer).map(|()| request)) {
             Ok(request) => {
                 let Protocols { initiators, conns, .. } = &mut self.protocols;
-                let id = initiators[link].add(conns, request, buffer, Some(token));
+                let id = initiators[link].add(conns, number, request, buffer, Some(token));
                 self.take_turn(link, id)
             }
             Err(error) => self.refuse(error),
@@ -589,4 +665,8 @@ impl Engine {
             _ => Withdrawal::TooLate,
         }
     }
+}
+
+fn closed_by_force() -> Error {
+    Error::new(ErrorKind::Cancelled, "the endpoint was closed by force")
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tagwire_ucs::{Error, ErrorKind};
 use tagwire_uct::LinkId;
 
-use super::{EndpointId, Engine, Event};
+use super::{Engine, Event, closed_by_force};
 use crate::conn::{Connection, Wait};
 
 /// How soon a sleeper looks again at what no descriptor reports, such as the GPU.
@@ -101,15 +101,17 @@ impl Engine {
         self.io.stop_listening();
         // We wait to deliver our receipts only on links with no unfinished send. On the others they
         // could be queued behind bytes that the peer never reads.
-        let mut answered = self.peers();
-        answered.retain(|&EndpointId(link)| !self.protocols.conns[link].has_undelivered());
+        let mut answered = self.protocols.conns.live_links();
+        answered.retain(|&link| !self.protocols.conns[link].has_undelivered());
         self.protocols.stop_all(&Error::new(ErrorKind::Cancelled, "the worker was shut down"));
 
-        self.wait_until_delivered(self.peers(), Duration::MAX, |engine, link| {
-            engine.protocols.conns[link].completed_mark()
-        });
+        self.wait_until_delivered(
+            self.protocols.conns.live_links(),
+            Duration::MAX,
+            |engine, link| engine.protocols.conns[link].completed_mark(),
+        );
         self.wait_until_delivered(answered, GRACE, |engine, link| engine.io.mark(link));
-        self.peers().into_iter().for_each(|EndpointId(link)| self.cut(link));
+        self.abort_all();
         let is_in_flight =
             |engine: &mut Self| engine.protocols.conns.iter().any(Connection::has_operations);
         self.wait_while(GRACE, is_in_flight);
@@ -131,10 +133,9 @@ impl Engine {
 
     /// Ends `link` by force.
     pub(super) fn cut(&mut self, link: LinkId) {
-        if self.status(EndpointId(link)).is_ok() {
+        if self.is_live(link) {
             self.io.end(link);
-            let cause = Error::new(ErrorKind::Cancelled, "the endpoint was closed by force");
-            self.protocols.fail_link(link, cause, false);
+            self.protocols.fail_link(link, closed_by_force(), false);
             self.protocols.fail_orphaned_receives();
             self.send_now(link);
         }
@@ -182,18 +183,18 @@ impl Engine {
         worked
     }
 
-    /// Waits for at most `limit`, until each of `peers` has ended or has all before its `mark`.
+    /// Waits for at most `limit`, until each of `links` has ended or has all before its `mark`.
     fn wait_until_delivered(
         &mut self,
-        peers: Vec<EndpointId>,
+        links: Vec<LinkId>,
         limit: Duration,
         mark: impl Fn(&Self, LinkId) -> u64,
     ) {
-        let live = peers.into_iter().filter(|&peer| self.status(peer).is_ok());
-        let mut marks: Vec<_> = live.map(|EndpointId(link)| (link, mark(self, link))).collect();
+        let live = links.into_iter().filter(|&link| self.is_live(link));
+        let mut marks: Vec<_> = live.map(|link| (link, mark(self, link))).collect();
         self.wait_while(limit, |engine| {
             marks.retain(|&(link, mark)| {
-                engine.status(EndpointId(link)).is_ok()
+                engine.is_live(link)
                     && !engine.protocols.conns[link].is_delivered_until(&engine.io, mark)
             });
             !marks.is_empty()

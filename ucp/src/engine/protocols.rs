@@ -61,7 +61,7 @@ impl Protocols {
 
     /// Ends every receive, send and request, and leaves the links as they are.
     pub(super) fn stop_all(&mut self, cause: &Error) {
-        self.tags.fail_all((&self.conns, &mut self.events), |_| true, cause);
+        self.tags.fail_all((&self.conns, &mut self.events), None, cause);
         for link in self.conns.iter().map(|conn| conn.link()).collect::<Vec<_>>() {
             self.rndv.stop_all(&mut self.conns, link, cause);
             self.initiators[link].fail_all(&mut self.conns, cause);
@@ -72,8 +72,7 @@ impl Protocols {
     #[inline]
     pub(super) fn fail_orphaned_receives(&mut self) {
         while let Some((remote, cause)) = self.conns.next_lost() {
-            let is_orphaned = |pattern: crate::matcher::Match| pattern.sender() == Some(remote);
-            self.tags.fail_all((&self.conns, &mut self.events), is_orphaned, &cause);
+            self.tags.fail_all((&self.conns, &mut self.events), Some(remote), &cause);
         }
     }
 
@@ -92,7 +91,7 @@ impl Protocols {
         let mut worked = self.rndv.prepare_output(&mut self.conns, link);
         worked |= self.conns.begin_pump(io, link);
         for lane in [Lane::Replies, Lane::Ordered] {
-            while let Some(id) = self.conns.first_queued(link, lane)
+            while let Some(id) = self.conns.first_queued(io, link, lane)
                 && self.announce(io, link, id)
             {
                 self.conns[link].dequeue(lane);

@@ -7,6 +7,7 @@
 mod index;
 mod pattern;
 mod queue;
+mod senders;
 mod shapes;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use self::index::Index;
 use self::pattern::Shape;
 pub use self::pattern::{Match, Stamp};
 use self::queue::{Queue, Scan};
+use self::senders::Senders;
 use self::shapes::Shapes;
 
 /// How many shapes of pattern the messages are indexed by. Past it an index is rebuilt, which
@@ -46,11 +48,17 @@ pub struct Posted<R> {
     index: Index,
     /// Those of the receives that are indexed.
     shapes: Shapes,
+    senders: Senders,
 }
 
 impl<R: Copy> Default for Posted<R> {
     fn default() -> Self {
-        Self { queue: Queue::new(), index: Index::new(), shapes: Shapes::default() }
+        Self {
+            queue: Queue::new(),
+            index: Index::new(),
+            shapes: Shapes::default(),
+            senders: Senders::default(),
+        }
     }
 }
 
@@ -58,6 +66,7 @@ impl<R: Copy> Posted<R> {
     /// Adds a receive behind all others.
     #[inline(always)]
     pub fn push(&mut self, pattern: Match, receive: R) -> Place {
+        self.senders.note(pattern);
         Place { slot: self.queue.push(pattern, receive).0.into(), sequence: self.queue.latest() }
     }
 
@@ -87,6 +96,12 @@ impl<R: Copy> Posted<R> {
             .map(|(slot, _)| slot)
             .collect();
         slots.into_iter().map(|slot| self.remove(slot)).collect()
+    }
+
+    /// Removes every receive that names `sender`, oldest first.
+    pub fn cancel_naming(&mut self, sender: WorkerId) -> Vec<R> {
+        let places = self.senders.take(&self.queue, sender);
+        places.into_iter().filter_map(|place| self.cancel(place)).collect()
     }
 
     /// The sequence number of the latest receive that was added.

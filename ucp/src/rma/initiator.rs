@@ -4,7 +4,7 @@ use tagwire_ucs::memory::Span;
 use tagwire_ucs::{Error, Result};
 use tagwire_uct::{Interface, LinkId};
 
-use crate::completion::{Completion, Envelope, Outcome, Token, cancelled};
+use crate::completion::{Completion, EndpointId, Envelope, Outcome, Token, cancelled};
 use crate::conn::{Booking, Connections, Kind, Lane, Operations, Wait};
 use crate::datatype::Buffer;
 use crate::inbox::Incoming;
@@ -15,8 +15,8 @@ use crate::wire::{self, Access, Control, Reason, Request};
 pub(crate) struct Initiator {
     link: LinkId,
     requests: Operations<Pending>,
-    /// Whether the target may not yet have applied every put that has completed here.
-    has_unconfirmed_puts: bool,
+    /// The endpoint whose puts have completed here, and may not yet have been applied.
+    unconfirmed_puts: Option<u32>,
     /// The refusal of such a put, which the next flush reports.
     refused_put: Option<Error>,
 }
@@ -35,18 +35,19 @@ struct Pending {
 impl Initiator {
     pub(crate) fn new(link: LinkId) -> Self {
         let requests = Operations::new(Kind::Request);
-        Self { link, requests, has_unconfirmed_puts: false, refused_put: None }
+        Self { link, requests, unconfirmed_puts: None, refused_put: None }
     }
 
     /// Books a get or an atomic, which the caller must queue or [ask](Self::ask). Returns its id.
     pub(crate) fn add(
         &mut self,
         conns: &mut Connections,
+        endpoint: u32,
         request: Request,
         buffer: Buffer,
         token: Option<Token>,
     ) -> u64 {
-        let booking = conns[self.link].book_outgoing(buffer.len());
+        let booking = conns.book_outgoing(EndpointId::new(self.link, endpoint), buffer.len());
         let pending = Pending { request, buffer, token, booking, is_asked: false };
         self.requests.insert(conns.next_serial(), |_| pending)
     }
@@ -77,19 +78,24 @@ impl Initiator {
         pending.is_asked
     }
 
-    /// Notes a put that may complete before the target has applied it.
-    pub(crate) fn note_unconfirmed_put(&mut self) {
-        self.has_unconfirmed_puts = true;
+    /// Notes a put of `endpoint` that may complete before the target has applied it.
+    pub(crate) fn note_unconfirmed_put(&mut self, conns: &mut Connections, endpoint: u32) {
+        if self.unconfirmed_puts != Some(endpoint) {
+            // A refusal names no put, so an echo goes between those of different endpoints.
+            self.confirm_puts(conns, None);
+            self.unconfirmed_puts = Some(endpoint);
+            conns.note_unflushed(self.link);
+        }
     }
 
     pub(crate) fn has_unconfirmed_puts(&self) -> bool {
-        self.has_unconfirmed_puts
+        self.unconfirmed_puts.is_some()
     }
 
-    /// Has the next flush wait until those puts have been applied.
-    pub(crate) fn confirm_puts(&mut self, conns: &mut Connections) {
-        if std::mem::take(&mut self.has_unconfirmed_puts) {
-            let echo = self.add(conns, Request::Echo, Buffer::EMPTY, None);
+    /// Has the next flush wait until such puts `of` one endpoint, or of any, have been applied.
+    pub(crate) fn confirm_puts(&mut self, conns: &mut Connections, of: Option<u32>) {
+        if let Some(endpoint) = self.unconfirmed_puts.take_if(|it| of.is_none_or(|of| of == *it)) {
+            let echo = self.add(conns, endpoint, Request::Echo, Buffer::EMPTY, None);
             conns[self.link].enqueue(Lane::Ordered, echo);
         }
     }
@@ -180,6 +186,20 @@ impl Initiator {
             self.end(conns, id, Some(cancelled()));
         }
         is_unheard
+    }
+
+    /// Ends the requests of `endpoint`. An echo goes on, as it marks the end of that endpoint's puts.
+    pub(crate) fn stop_endpoint(&mut self, conns: &mut Connections, endpoint: u32, cause: &Error) {
+        for id in self.requests.ids() {
+            let Some(pending) = self.requests.get_mut(id) else { continue };
+            if pending.booking.endpoint() != Some(endpoint) {
+                continue;
+            }
+            match pending.request {
+                Request::Echo => conns[self.link].disown(&mut pending.booking),
+                _ => self.end(conns, id, Some(cause.clone())),
+            }
+        }
     }
 
     pub(crate) fn fail_all(&mut self, conns: &mut Connections, cause: &Error) {

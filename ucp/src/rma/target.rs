@@ -46,7 +46,7 @@ pub(crate) fn on_request(
             Ok(buffer) => {
                 let (label, mode) = (Label::Reply(id), SendMode::Standard);
                 let reply =
-                    rndv.add_send(conns, link, Outgoing { label, buffer, mode, token: None });
+                    rndv.add_send(conns, link, Outgoing { label, buffer, mode, owner: None });
                 return conns[link].enqueue(Lane::Replies, reply);
             }
             Err(error) => Err(error),

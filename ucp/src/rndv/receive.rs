@@ -458,6 +458,15 @@ impl Receives {
         }
     }
 
+    /// Ends the answers to the gets of `endpoint` with `cause`, and tells the peer.
+    pub(super) fn give_up_all(&mut self, cx: &mut Context<'_>, endpoint: u32, cause: &Error) {
+        for id in self.all.ids() {
+            if self.all.get_mut(id).is_some_and(|receive| receive.transfer.is_of(endpoint)) {
+                self.give_up(cx, id, cause.clone());
+            }
+        }
+    }
+
     #[inline]
     fn succeed(&mut self, cx: &mut Context<'_>, id: u64, path: Path, sends_receipt: bool) {
         let Some(Receive { transfer, message, .. }) = self.remove(cx, id) else { return };

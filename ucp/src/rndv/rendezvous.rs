@@ -12,7 +12,7 @@ use super::inbound::Holder;
 use super::select::{self, Access, End};
 use super::transfer::Paths;
 use super::{Outgoing, Route, Target};
-use crate::completion::{Withdrawal, cancelled};
+use crate::completion::{EndpointId, Withdrawal, cancelled};
 use crate::conn::{ByLink, Connection, Connections, Wait};
 use crate::datatype::Buffer;
 use crate::matcher::Place;
@@ -65,6 +65,13 @@ impl Rendezvous {
     /// Ends every transfer of `link`, and leaves the link as it is.
     pub(crate) fn stop_all(&mut self, conns: &mut Connections, link: LinkId, cause: &Error) {
         self.open(conns, link).fail_all(cause, false);
+    }
+
+    /// Ends every transfer of one endpoint, and leaves those of the others.
+    pub(crate) fn stop_endpoint(&mut self, conns: &mut Connections, of: EndpointId, cause: &Error) {
+        let Open { sends, receives, mut cx } = self.open(conns, of.link);
+        sends.give_up_all(&mut cx, of.number, cause);
+        receives.give_up_all(&mut cx, of.number, cause);
     }
 
     /// Frees what an ended link holds, once nothing is in flight. Its waiting messages stay.
@@ -305,13 +312,13 @@ impl Rendezvous {
         conns: &mut Connections,
         link: LinkId,
     ) -> bool {
-        let is_closing = conns[link].is_closing();
-        if !is_closing && !self.channels[link].has_output() {
+        let has_new_close = conns[link].has_new_close();
+        if !has_new_close && !self.channels[link].has_output() {
             return false;
         }
         let Open { sends, mut cx, .. } = self.open(conns, link);
-        if is_closing {
-            sends.hand_over_all(&mut cx);
+        if has_new_close {
+            sends.hand_over_closing(&mut cx);
         }
         sends.send_fragments(io, &mut cx)
     }

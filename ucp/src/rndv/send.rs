@@ -11,7 +11,7 @@ use super::fragments::Fragmenter;
 use super::select::{self, Departure, Protocol, SendMode};
 use super::staged::StagedSend;
 use super::transfer::{Context, Report, Step, Transfer};
-use crate::completion::{Envelope, Token, Withdrawal, cancelled};
+use crate::completion::{EndpointId, Envelope, Token, Withdrawal, cancelled};
 use crate::conn::{Connections, Kind, Operations, Wait};
 use crate::datatype::Buffer;
 use crate::report::{Direction, List, Stage, Subject, Survey};
@@ -25,8 +25,8 @@ pub(crate) struct Outgoing {
     pub(crate) label: Label,
     pub(crate) buffer: Buffer,
     pub(crate) mode: SendMode,
-    /// Absent if the engine sends it, to answer a get.
-    pub(crate) token: Option<Token>,
+    /// The number of our user's endpoint, and its token. Absent if the engine sends it, to answer a get.
+    pub(crate) owner: Option<(u32, Token)>,
 }
 
 pub(super) struct Sends {
@@ -34,8 +34,6 @@ pub(super) struct Sends {
     /// Those that have pieces to stage, and those that have fragments to send, each in order.
     staging: VecDeque<u64>,
     fragmenting: VecDeque<u64>,
-    /// Whether any that waits for its receive might not have been handed over.
-    may_hand_over: bool,
     /// How many are answers to the peer's gets.
     answers: usize,
 }
@@ -83,13 +81,7 @@ impl Outgoing {
 impl Sends {
     pub(super) fn new() -> Self {
         let (staging, fragmenting) = (VecDeque::new(), VecDeque::new());
-        Self {
-            all: Operations::new(Kind::Send),
-            staging,
-            fragmenting,
-            may_hand_over: false,
-            answers: 0,
-        }
+        Self { all: Operations::new(Kind::Send), staging, fragmenting, answers: 0 }
     }
 
     #[inline]
@@ -101,9 +93,14 @@ impl Sends {
     #[inline]
     pub(super) fn add(&mut self, cx: &mut Context<'_>, message: Outgoing) -> u64 {
         let envelope = message.envelope(cx.conns);
-        let Outgoing { label, buffer, mode, token } = message;
-        let booking =
-            if token.is_some() { cx.conn().book_outgoing(buffer.len()) } else { cx.conn().book() };
+        let Outgoing { label, buffer, mode, owner } = message;
+        let (booking, token) = match owner {
+            Some((endpoint, token)) => {
+                let endpoint = EndpointId::new(cx.link, endpoint);
+                (cx.conns.book_outgoing(endpoint, buffer.len()), Some(token))
+            }
+            None => (cx.conn().book(), None),
+        };
         self.answers += usize::from(token.is_none());
         let receipt = match label {
             Label::Put { .. } => Some(Receipt::Apply),
@@ -143,7 +140,8 @@ impl Sends {
                 return true;
             }
         }
-        let (conn, buffer) = (&cx.conns[cx.link], transfer.buffer());
+        let conn = &cx.conns[cx.link];
+        let (is_closing, buffer) = (conn.is_closing(transfer.booking()), transfer.buffer());
         let departure = Departure {
             mode: *mode,
             memory: buffer.memory_type(),
@@ -152,7 +150,7 @@ impl Sends {
             is_matched: label.may_wait(),
             has_credit: conn.has_credit(Connections::cost_of(label, buffer.len())),
             is_credit_refused: conn.is_credit_refused(),
-            is_closing: conn.is_closing(),
+            is_closing,
         };
         match select::protocol(conn.caps(), &departure) {
             Protocol::Eager => self.send_eager(io, cx, id),
@@ -228,7 +226,6 @@ impl Sends {
             return false;
         }
         let may_hand_over = label.may_wait();
-        self.may_hand_over |= may_hand_over;
         send.announced(cx, State::AwaitingCts { path, may_hand_over });
         true
     }
@@ -279,12 +276,16 @@ impl Sends {
         Ok(())
     }
 
-    /// Asks the peer to store every message that waits for its receive.
-    pub(super) fn hand_over_all(&mut self, cx: &mut Context<'_>) {
-        if std::mem::take(&mut self.may_hand_over) {
-            let mut ids = self.all.ids();
-            ids.sort_unstable();
-            ids.into_iter().for_each(|id| self.hand_over(cx, id));
+    /// Asks the peer to store every message that waits for its receive, and for which a close waits.
+    pub(super) fn hand_over_closing(&mut self, cx: &mut Context<'_>) {
+        cx.conn().take_new_close();
+        let mut ids = self.all.ids();
+        ids.sort_unstable();
+        for id in ids {
+            let conn = &cx.conns[cx.link];
+            if self.all.get_mut(id).is_some_and(|send| conn.is_closing(send.transfer.booking())) {
+                self.hand_over(cx, id);
+            }
         }
     }
 
@@ -432,6 +433,15 @@ impl Sends {
             Withdrawal::TooLate => {}
         }
         withdrawal
+    }
+
+    /// Ends every send of `endpoint` with `cause`, however far it has come, and tells the peer.
+    pub(super) fn give_up_all(&mut self, cx: &mut Context<'_>, endpoint: u32, cause: &Error) {
+        for id in self.all.ids() {
+            if self.all.get_mut(id).is_some_and(|send| send.transfer.is_of(endpoint)) {
+                self.give_up(cx, id, cause.clone());
+            }
+        }
     }
 
     /// Ends a send with `cause`, and tells nobody.

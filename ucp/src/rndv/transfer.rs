@@ -145,6 +145,11 @@ impl Transfer {
         self.token.is_some()
     }
 
+    /// Whether our user started it on `endpoint`.
+    pub(super) fn is_of(&self, endpoint: u32) -> bool {
+        self.booking.endpoint() == Some(endpoint)
+    }
+
     /// What a report says of it.
     pub(super) fn finding(
         &self,

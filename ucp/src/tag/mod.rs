@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use slab::Slab;
 use tagwire_ucs::memory::{Region, Span};
 use tagwire_ucs::{Error, Result};
-use tagwire_uct::LinkId;
+use tagwire_uct::{LinkId, WorkerId};
 
 use crate::completion::{
     Completion, Envelope, Event, Events, Handle, Outcome, Quick, Started, Token,
@@ -189,14 +189,18 @@ impl Tags {
         true
     }
 
-    /// Fails every posted receive whose pattern is `doomed`.
+    /// Fails every posted receive, or those that name one `sender`.
     pub(crate) fn fail_all(
         &mut self,
         (conns, events): (&Connections, &mut Events),
-        doomed: impl Fn(Match) -> bool,
+        sender: Option<WorkerId>,
         cause: &Error,
     ) {
-        for receive in self.posted.cancel_all(doomed) {
+        let doomed = match sender {
+            Some(sender) => self.posted.cancel_naming(sender),
+            None => self.posted.cancel_all(|_| true),
+        };
+        for receive in doomed {
             self.buffer_of(receive);
             let outcome = Outcome::without_message(conns.local(), Some(cause.clone()));
             events.push(Event::Done(receive.token, outcome));

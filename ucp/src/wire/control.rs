@@ -51,8 +51,10 @@ pub(crate) enum Control {
     Pong,
     /// I have no endpoint on this link.
     CloseRequest,
-    /// I have read your `CloseRequest`, and start nothing more on this link.
-    CloseAck,
+    /// I have read your `CloseRequest` of this number, and start nothing more on this link.
+    CloseAck(u64),
+    /// I take my `CloseRequest` back.
+    Reopen,
 }
 
 /// Clear to send: the receiver's answer to an RTS.
@@ -164,7 +166,8 @@ impl Control {
             Self::Ping => (ADVISORY + 1, 2),
             Self::Pong => (ADVISORY + 1, 3),
             Self::CloseRequest => (ADVISORY + 1, 4),
-            Self::CloseAck => (ADVISORY + 1, 5),
+            Self::Reopen => (ADVISORY + 1, 5),
+            Self::CloseAck(request) => (ADVISORY + 2, request),
         }
     }
 
@@ -201,13 +204,14 @@ impl Control {
             19 => Self::Store(word),
             30 => Self::NoDeviceArea,
             ADVISORY => Self::Credit(word),
+            _ if kind == ADVISORY + 2 => Self::CloseAck(word),
             _ if kind == ADVISORY + 1 => [
                 Self::NoCredit,
                 Self::YourTurn,
                 Self::Ping,
                 Self::Pong,
                 Self::CloseRequest,
-                Self::CloseAck,
+                Self::Reopen,
             ]
             .into_iter()
             .nth(word.try_into().ok()?)?,

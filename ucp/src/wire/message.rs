@@ -20,8 +20,8 @@ const FOLLOWING: u8 = 6;
 pub(crate) enum Label {
     /// Match it.
     Tag(u64),
-    /// Give it to a handler.
-    Active { id: u16, flags: u8, header: Vec<u8> },
+    /// Give it to a handler. `origin` is the number of the endpoint that sent it.
+    Active { id: u16, flags: u8, origin: u32, header: Vec<u8> },
     /// Write it to a registered region.
     Put { key: u64, offset: u64 },
     /// It answers the receiver's get of this number.
@@ -71,9 +71,10 @@ impl Label {
         out.push(kind);
         put(out, first);
         match self {
-            Self::Active { id, flags, header } => {
+            Self::Active { id, flags, origin, header } => {
                 put(out, *id);
                 out.push(*flags);
+                put(out, *origin);
                 out.extend_from_slice(header);
             }
             Self::Put { offset, .. } => put(out, *offset),
@@ -85,13 +86,13 @@ impl Label {
         Some(match (body.read::<u8>()?, body.read::<u64>()?) {
             (0, tag) => Self::Tag(tag),
             (1, length) => {
-                let (id, flags) = (body.read()?, body.read()?);
+                let (id, flags, origin) = (body.read()?, body.read()?, body.read()?);
                 let length = usize::try_from(length)
                     .ok()
                     .filter(|&length| length <= body.len().min(MAX_ACTIVE_HEADER))?;
                 let header = body.take(length).to_vec();
                 *body = body.skip(length);
-                Self::Active { id, flags, header }
+                Self::Active { id, flags, origin, header }
             }
             (2, key) => Self::Put { key, offset: body.read()? },
             (3, id) => Self::Reply(id),

@@ -30,7 +30,7 @@ fn locators() -> [Locator; 4] {
 
 #[test]
 fn messages() {
-    let active = Label::Active { id: 513, flags: 3, header: vec![1, 2, 3] };
+    let active = Label::Active { id: 513, flags: 3, origin: 4, header: vec![1, 2, 3] };
     for label in [Label::Tag(!0), active, Label::Put { key: 1, offset: 2 }, Label::Reply(9)] {
         let rts = |locator| Rts { length: 1 << 40, memory: MemoryType::Rocm, locator, grant: 77 };
         let remote = locators().map(Some).into_iter().chain([None]).map(rts).map(Body::Rts);
@@ -88,7 +88,8 @@ fn controls() {
         Ping,
         Pong,
         CloseRequest,
-        CloseAck,
+        CloseAck(11),
+        Reopen,
     ];
     for control in answers.into_iter().chain(others) {
         let mut body = Vec::new();

@@ -29,9 +29,8 @@ pub use self::pack::{Pack, Unpack};
 pub use self::request::{Done, Failed, Request};
 pub use self::scope::{Pending, Scope};
 use self::state::{Kept, Launch, State};
-use self::wait::Borrowed;
 use crate::buffer::{Lease, filling, reading};
-use crate::engine::{ClaimId, Engine, Flush};
+use crate::engine::{ClaimId, Engine};
 use crate::report::Call;
 use crate::{
     Address, Envelope, Match, OwnedBuffer, Pod, RecvBuffer, Report, Result, SendBuffer, Statistics,
@@ -179,17 +178,7 @@ impl<M: Mode> Worker<M> {
 
     /// [Flushes](Endpoint::flush) every link that works. It reports the first failure, after all are done.
     pub fn flush(&self) -> Result<()> {
-        let flushes: Vec<_> = self.enter(|state| {
-            let peers = state.engine().peers().into_iter();
-            peers
-                .map(|peer| Borrowed {
-                    worker: self,
-                    launch: state
-                        .launch(|engine, token| engine.flush(peer, Flush::Departed, token)),
-                })
-                .collect()
-        });
-        flushes.into_iter().try_for_each(|flush| flush.wait().map(drop))
+        self.complete(|engine, token| engine.flush_all(false, token)).map(drop)
     }
 
     /// Prepares for transfers in the GPU context that holds `buffer`.

@@ -3,8 +3,9 @@
 use std::cell::RefCell;
 use std::marker::PhantomData;
 
+use super::wait::Borrowed;
 use super::wait::call_for;
-use super::{Borrowed, Launch, State};
+use super::{Launch, State};
 use crate::engine::{Buffer, SendMode, Token};
 use crate::{
     Endpoint, Envelope, Error, Local, Match, Mode, RecvBuffer, Result, SendBuffer, Worker,

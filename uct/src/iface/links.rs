@@ -1,8 +1,11 @@
 //! The link table, and which links need polling, flushing or ending.
 
+use std::time::Instant;
+
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
+use super::awake::{Alertness, Awake};
 use super::placeholder::Placeholder;
 use super::poller::Poller;
 use crate::events::Event;
@@ -11,13 +14,16 @@ use crate::transport::{Fault, Link};
 use crate::{Frame, LinkId, Sent, Sink, WorkerId};
 
 /// Every link of a worker. Each goes from opening to open to ended, and only an open one is in
-/// `active`, `unflushed` or `hot`.
+/// `awake`, `active`, `unflushed` or `hot`.
 ///
 /// The [inline link](InlineLink) shows by itself that it has input. All others are *dynamic*, and are
 /// read only when an event, their last read or being `hot` says so.
 #[derive(Default)]
 pub(super) struct Links {
     entries: Slab<Entry>,
+    awake: Awake,
+    /// Whether a link has begun to doze since we last prepared to sleep.
+    has_new_dozer: bool,
     /// The links that were lately busy, which every progress call polls.
     active: Vec<LinkId>,
     /// Dynamic links that were sent to since the last flush, or still hold bytes.
@@ -29,8 +35,8 @@ pub(super) struct Links {
     by_remote: FxHashMap<WorkerId, Vec<LinkId>>,
     /// How many links are dynamic or still opening, and so depend on epoll.
     dynamic: usize,
-    /// The quiet link that was last polled.
-    turn: usize,
+    /// How many need [checks](Link::needs_checks).
+    checked: usize,
     scratch: Vec<u8>,
 }
 
@@ -41,6 +47,7 @@ struct Entry {
     /// Its transport's place in the list.
     transport: u8,
     phase: Phase,
+    alertness: Alertness,
     is_active: bool,
     /// Whether it has brought anything since the last clock tick.
     was_busy: bool,
@@ -71,7 +78,7 @@ impl Links {
     }
 
     /// Every number that may name a link.
-    pub(super) fn ids(&self) -> impl Iterator<Item = LinkId> + use<> {
+    fn ids(&self) -> impl Iterator<Item = LinkId> + use<> {
         (0..self.entries.capacity() as u32).map(LinkId::from_index)
     }
 
@@ -118,6 +125,7 @@ impl Links {
             remote,
             transport,
             phase: Phase::Opening,
+            alertness: Alertness::Awake,
             is_active: false,
             was_busy: false,
             may_read: false,
@@ -137,8 +145,10 @@ impl Links {
         (entry.phase, entry.needs_checks) = (Phase::Open, link.needs_checks());
         entry.link = AnyLink::new(link);
         entry.may_read = entry.is_dynamic();
-        entry.note_busy(id, &mut self.active);
+        entry.note_busy(id, &mut self.active, &mut self.awake);
         self.dynamic -= usize::from(!entry.is_dynamic());
+        self.checked += usize::from(entry.needs_checks);
+        self.awake.insert(id);
         self.faults.retain(|&(other, _)| other != id);
     }
 
@@ -148,6 +158,8 @@ impl Links {
         self.dynamic -= usize::from(entry.phase == Phase::Opening || entry.is_dynamic());
         if entry.phase == Phase::Open {
             entry.link = Placeholder::closing(&mut *entry.link, poller.link_watcher(id));
+            self.checked -= usize::from(entry.needs_checks);
+            self.awake.remove(id, std::mem::replace(&mut entry.alertness, Alertness::Awake));
             (entry.is_active, entry.may_read, entry.needs_checks) = (false, false, false);
             self.active.retain(|&other| other != id);
             self.unflushed.retain(|&other| other != id);
@@ -170,7 +182,7 @@ impl Links {
 
 /// Sending on dynamic links.
 impl Links {
-    #[inline(never)]
+    #[inline]
     pub(super) fn send(&mut self, id: LinkId, head: &[u8], frame: Frame<'_>) -> Sent {
         let Some(entry) = self.entries.get_mut(id.index()).filter(|it| it.phase == Phase::Open)
         else {
@@ -209,16 +221,26 @@ impl Links {
         self.active.get(index).copied()
     }
 
-    #[inline]
-    pub(super) fn quiet_count(&self) -> usize {
-        self.entries.len() - self.active.len()
+    /// The link at `index` among those that are not dormant.
+    pub(super) fn awake(&self, index: usize) -> Option<LinkId> {
+        self.awake.links().get(index).copied()
     }
 
-    /// The next number in a round of all links.
+    /// How many of those are not busy.
     #[inline]
-    pub(super) fn next_in_turn(&mut self) -> LinkId {
-        self.turn = if self.turn + 1 < self.entries.capacity() { self.turn + 1 } else { 0 };
-        LinkId::from_index(self.turn as u32)
+    pub(super) fn quiet_count(&self) -> usize {
+        self.awake.links().len().saturating_sub(self.active.len())
+    }
+
+    /// The next in a round of them.
+    #[inline]
+    pub(super) fn next_in_turn(&mut self) -> Option<LinkId> {
+        self.awake.next_in_turn()
+    }
+
+    #[inline]
+    pub(super) fn has_dormant(&self) -> bool {
+        self.awake.has_dormant()
     }
 
     #[inline(always)]
@@ -256,7 +278,7 @@ impl Links {
         poller: &Poller,
     ) {
         let entry = &mut self.entries[id.index()];
-        entry.note_busy(id, &mut self.active);
+        entry.note_busy(id, &mut self.active, &mut self.awake);
         if let Some(link) = entry.link.inline_mut()
             && let Err(error) = link.read::<CELLS>(id, sink)
         {
@@ -273,7 +295,7 @@ impl Links {
                 entry.may_read = received.may_have_more;
                 if received.is_any {
                     self.hot = Some(id);
-                    entry.note_busy(id, &mut self.active);
+                    entry.note_busy(id, &mut self.active, &mut self.awake);
                 }
                 received.is_any
             }
@@ -284,14 +306,28 @@ impl Links {
         }
     }
 
-    /// Stops polling, on every call, the links that have brought nothing since this was last done.
-    pub(super) fn park_quiet(&mut self) {
+    /// Stops polling, on every call, the links that have brought nothing since this was last done,
+    /// and stops polling at all those that are then too many.
+    pub(super) fn park_quiet(&mut self, now: Instant) {
         self.active.retain(|id| {
             let entry = &mut self.entries[id.index()];
             entry.is_active = std::mem::take(&mut entry.was_busy) || entry.may_read;
             entry.is_active
         });
         self.hot.take_if(|id| !self.entries[id.index()].is_active);
+        self.awake.thin_out(self.active.len(), |id| {
+            let entry = &mut self.entries[id.index()];
+            if entry.is_active || entry.link.inline().is_some_and(InlineLink::is_ready) {
+                return None;
+            }
+            let is_newly_armed = entry.link.arm();
+            if is_newly_armed {
+                // Its second look is yet to come, even if it has dozed before.
+                (entry.alertness, self.has_new_dozer) = (Alertness::Awake, true);
+            }
+            entry.alertness = entry.alertness.next(now);
+            Some(entry.alertness)
+        });
     }
 
     /// Nothing after a bad frame may be delivered, nor anything before it twice.
@@ -307,11 +343,14 @@ impl Links {
     /// Returns whether the event alone is progress. The link should be polled next.
     pub(super) fn on_event(&mut self, id: LinkId, event: Event) -> bool {
         let Some(entry) = self.entries.get_mut(id.index()) else { return false };
+        // Rousing disarms it, which only counting as progress makes good.
+        let was_resting = entry.rouse(id, &mut self.awake);
         entry.may_read = entry.is_dynamic();
-        entry.link.on_event(event).unwrap_or_else(|fault| {
+        let worked = entry.link.on_event(event).unwrap_or_else(|fault| {
             self.faults.push((id, fault));
             true
-        })
+        });
+        worked || was_resting
     }
 
     pub(super) fn on_shared_event(&mut self, transport: u8, key: u64) {
@@ -322,14 +361,26 @@ impl Links {
         }
     }
 
-    /// Returns whether any link made a new request.
+    /// Makes a link awake. Returns whether it was not.
+    pub(super) fn rouse(&mut self, id: LinkId) -> bool {
+        self.entries.get_mut(id.index()).is_some_and(|entry| entry.rouse(id, &mut self.awake))
+    }
+
+    /// Returns whether any link made a new request. A dormant one is armed already.
     pub(super) fn arm(&mut self) -> bool {
-        self.entries.iter_mut().fold(false, |is_any, (_, entry)| is_any | entry.link.arm())
+        let mut is_any = std::mem::take(&mut self.has_new_dozer);
+        for id in self.awake.links() {
+            is_any |= self.entries[id.index()].link.arm();
+        }
+        is_any
     }
 
     pub(super) fn disarm(&mut self) {
-        for (_, entry) in &mut self.entries {
-            entry.link.disarm();
+        for id in self.awake.links() {
+            let entry = &mut self.entries[id.index()];
+            if entry.alertness == Alertness::Awake {
+                entry.link.disarm();
+            }
         }
     }
 }
@@ -337,7 +388,7 @@ impl Links {
 /// Faults.
 impl Links {
     pub(super) fn needs_checks(&self) -> bool {
-        self.entries.iter().any(|(_, entry)| entry.needs_checks)
+        self.checked > 0
     }
 
     /// Checks the peers of the links that need it.
@@ -387,11 +438,26 @@ impl Entry {
     }
 
     #[inline(always)]
-    fn note_busy(&mut self, id: LinkId, active: &mut Vec<LinkId>) {
+    fn note_busy(&mut self, id: LinkId, active: &mut Vec<LinkId>, awake: &mut Awake) {
         self.was_busy = true;
         if !self.is_active {
-            self.is_active = true;
-            active.push(id);
+            self.activate(id, active, awake);
         }
+    }
+
+    #[cold]
+    fn activate(&mut self, id: LinkId, active: &mut Vec<LinkId>, awake: &mut Awake) {
+        self.is_active = true;
+        active.push(id);
+        self.rouse(id, awake);
+    }
+
+    fn rouse(&mut self, id: LinkId, awake: &mut Awake) -> bool {
+        let was_resting = self.alertness != Alertness::Awake;
+        if was_resting {
+            self.link.disarm();
+            awake.rouse(id, &mut self.alertness);
+        }
+        was_resting
     }
 }

@@ -3,6 +3,7 @@
 //! Nothing here names a transport. This file has the entry points, `progress` the polling loop, and
 //! each other file one type that owns its state.
 
+mod awake;
 mod links;
 mod pace;
 mod placeholder;
@@ -96,9 +97,16 @@ impl Interface {
     #[inline(always)]
     pub fn send(&mut self, id: LinkId, head: &[u8], frame: Frame<'_>) -> Sent {
         match self.links.inline_mut(id) {
-            Some(link) => link.write(head, frame, self.reply_prefetch.take_is_reply()),
+            Some(link) => {
+                let sent = link.write(head, frame, self.reply_prefetch.take_is_reply());
+                if sent == Sent::Full {
+                    std::hint::cold_path();
+                    self.rouse(id);
+                }
+                sent
+            }
             // A copy made here keeps the frame in registers on the other arm.
-            None => self.links.send(
+            None => self.send_dynamic(
                 id,
                 head,
                 Frame { kind: frame.kind, word: frame.word, body: frame.body.take(usize::MAX) },
@@ -196,6 +204,20 @@ impl Interface {
     /// Makes the descriptor readable after `delay` at the latest.
     pub fn wake_within(&mut self, delay: Duration) {
         self.poller.wake_by(self.now() + delay);
+    }
+
+    #[inline(never)]
+    fn send_dynamic(&mut self, id: LinkId, head: &[u8], frame: Frame<'_>) -> Sent {
+        self.rouse(id);
+        self.links.send(id, head, frame)
+    }
+
+    /// Has a dormant link polled again, as what it was armed for leaves out its sends. That disarms
+    /// it, so nobody may stay asleep.
+    fn rouse(&mut self, id: LinkId) {
+        if self.links.rouse(id) {
+            self.disarm();
+        }
     }
 
     /// Has the next progress call act on what a transport reported while there was no sink to tell.

@@ -2,7 +2,7 @@
 //!
 //! A *look* reads the clock and polls a few quiet links. Quiet rings are polled in turn, and not
 //! announced by their doorbell, because ringing costs the writer a system call and the reader could
-//! hear it only through another.
+//! hear it only through another. That is left to the [dormant](super::awake) ones.
 
 use std::time::{Duration, Instant};
 
@@ -21,6 +21,8 @@ pub(super) struct Pace {
     stride: u32,
     calls_left: u32,
     idle_looks: u32,
+    /// All looks since epoll was last asked, idle or not.
+    looks: u32,
     is_spinning: bool,
     /// The clock tick of the last look everywhere.
     tick: Duration,
@@ -43,6 +45,7 @@ impl Pace {
             stride: 0,
             calls_left: 0,
             idle_looks: 0,
+            looks: 0,
             is_spinning: false,
             tick: Duration::MAX,
             check_interval,
@@ -107,10 +110,16 @@ impl Pace {
         self.stride = (self.stride * 2 + 1).min(longest);
         self.calls_left = self.stride;
         self.idle_looks += 1;
-        if self.idle_looks < if needs_events { IDLE_LOOKS_FOR_INPUT } else { IDLE_LOOKS } {
+        self.looks = self.looks.saturating_add(1);
+        let is_due = match needs_events {
+            // A busy ring puts it off, but must not starve the links that depend on it.
+            true => self.idle_looks >= IDLE_LOOKS_FOR_INPUT || self.looks >= IDLE_LOOKS,
+            false => self.idle_looks >= IDLE_LOOKS,
+        };
+        if !is_due {
             return Look::QuietLinks;
         }
-        self.idle_looks = 0;
+        (self.idle_looks, self.looks) = (0, 0);
         Look::Events
     }
 

@@ -96,14 +96,14 @@ impl Interface {
     fn look_around(&mut self, sink: &mut impl Sink) -> bool {
         let tick = self.poller.clock().tick();
         let needs_events = self.links.has_dynamic() || self.transports.timers().check_handshakes;
+        let needs_events = needs_events || self.links.has_dormant();
         match self.pace.look(tick, self.sleep.is_armed(), self.links.has_hot(), needs_events) {
             Look::Everywhere => self.look_everywhere(tick, sink),
             Look::Events => self.handle_events(sink),
             Look::QuietLinks => {
                 let mut worked = false;
                 for _ in 0..self.links.quiet_count().min(QUIET_LINKS) {
-                    let id = self.links.next_in_turn();
-                    worked |= self.poll(id, sink);
+                    worked |= self.links.next_in_turn().is_some_and(|id| self.poll(id, sink));
                 }
                 worked
             }
@@ -116,11 +116,13 @@ impl Interface {
         let now = self.now();
         self.sleep.note_look(now);
         let mut worked = self.apply_reports(sink) | self.handle_events(sink);
-        for id in self.links.ids() {
+        let mut index = 0;
+        while let Some(id) = self.links.awake(index) {
             worked |= self.poll(id, sink);
+            index += 1;
         }
         if self.pace.begin_tick(tick) {
-            self.links.park_quiet();
+            self.links.park_quiet(now);
             self.transports.retry(&self.poller);
         }
         if self.needs_checks() && self.pace.take_check(now) {

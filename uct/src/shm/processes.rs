@@ -41,7 +41,9 @@ impl Processes {
         if let Some(pidfd) = process.pidfd() {
             watcher.watch_shared(&pidfd, pid as u64)?;
         }
-        self.0.retain(|_, process| process.strong_count() > 0);
+        if self.0.len() == self.0.capacity() {
+            self.0.retain(|_, process| process.strong_count() > 0);
+        }
         self.0.insert(pid, Arc::downgrade(&process));
         Ok(Some(process))
     }

@@ -149,7 +149,7 @@ unsafe fn put(
         (
             Worker::enter_through(ep)?,
             Data::new(start, count, options)?,
-            &options.through(borrow(ep)?.key),
+            &options.through(borrow(ep)?.peer()),
         )
     };
     if data.buffer.is_empty() {
@@ -173,7 +173,7 @@ unsafe fn get(
         (
             Worker::enter_through(ep)?,
             Data::new(start, count, &options.as_destination())?,
-            &options.through(borrow(ep)?.key),
+            &options.through(borrow(ep)?.peer()),
         )
     };
     if data.buffer.is_empty() {

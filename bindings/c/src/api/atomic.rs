@@ -119,9 +119,9 @@ unsafe fn start(
     let (key, offset) =
         key.locate(address, UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE)?;
     // SAFETY: the C contract.
-    let ((worker, peer), endpoint) = unsafe { (Worker::enter_through(ep)?, borrow(ep)?.key) };
+    let (worker, peer) = unsafe { Worker::enter_through(ep) }?;
     worker.operations.transfer(
-        &options.through(endpoint),
+        &options.through(peer),
         Data { buffer: Buffer::from(reply), staged: None },
         |engine, old, token| engine.atomic(peer, key, (offset, width), operation, old, token),
     )

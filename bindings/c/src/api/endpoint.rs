@@ -94,22 +94,22 @@ pub unsafe extern "C" fn ucp_ep_destroy(ep: ucp_ep_h) {
 pub unsafe extern "C" fn ucp_ep_query(ep: ucp_ep_h, attr: *mut ucp_ep_attr_t) -> ucs_status_t {
     // SAFETY: the C contract.
     to_status(|| unsafe {
-        let endpoint = borrow(ep)?;
+        let ((worker, peer), endpoint) = (Worker::enter_through(ep)?, borrow(ep)?);
+        let transport = worker.operations.engine().describe(peer).map(|(_, transport)| transport);
         if has!(attr, UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR | UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR) {
             return Err(Failure(UCS_ERR_NOT_CONNECTED));
         }
         answer!(attr {
             UCP_EP_ATTR_FIELD_NAME => name: name_field(&endpoint.name()),
-            UCP_EP_ATTR_FIELD_USER_DATA => user_data: endpoint.profile.user_data.unwrap_or_default(),
+            UCP_EP_ATTR_FIELD_USER_DATA => user_data: endpoint.user_data(),
         });
         if has!(attr, UCP_EP_ATTR_FIELD_TRANSPORTS) {
             let room = &mut (*attr).transports;
-            room.num_entries = room.num_entries.min(1);
-            if room.num_entries == 1 {
-                let device =
-                    if endpoint.transport == Transport::Tcp { c"network" } else { c"memory" };
+            room.num_entries = room.num_entries.min(transport.is_some().into());
+            if let (1, Some(transport)) = (room.num_entries, transport) {
+                let device = if transport == Transport::Tcp { c"network" } else { c"memory" };
                 // An older client's entry may end before its last fields.
-                let fields = [ucx_name(endpoint.transport).as_ptr(), device.as_ptr()];
+                let fields = [ucx_name(transport).as_ptr(), device.as_ptr()];
                 let count = fields.len().min(room.entry_size / size_of_val(&fields[0]));
                 given(room.entries)?.cast::<*const c_char>().copy_from(fields.as_ptr(), count);
             }
@@ -123,15 +123,18 @@ pub unsafe extern "C" fn ucp_ep_query(ep: ucp_ep_h, attr: *mut ucp_ep_attr_t) ->
 pub unsafe extern "C" fn ucp_ep_print_info(ep: ucp_ep_h, stream: *mut FILE) {
     // SAFETY: the C contract.
     to_nothing(|| unsafe {
-        let endpoint = borrow(ep)?;
-        let (name, remote, transport) = (endpoint.name(), endpoint.key.remote, endpoint.transport);
-        print(stream, &format!("# UCP endpoint {name}: to worker {remote} over {transport}\n"))
+        let ((worker, peer), name) = (Worker::enter_through(ep)?, borrow(ep)?.name());
+        let route = match worker.operations.engine().describe(peer) {
+            Some((remote, transport)) => format!("to worker {remote} over {transport}"),
+            None => "its peer has gone".into(),
+        };
+        print(stream, &format!("# UCP endpoint {name}: {route}\n"))
     })
 }
 
 unsafe fn close(ep: ucp_ep_h, options: &Options) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
-    let (worker, key) = unsafe { (Worker::of(ep)?.enter()?, borrow(ep)?.key) };
+    let (worker, peer) = unsafe { Worker::enter_through(ep) }?;
     let is_forced = options.flags & UCP_EP_CLOSE_FLAG_FORCE != 0;
-    worker.endpoints.close(&worker.operations, key, is_forced, options)
+    worker.endpoints.close(&worker.operations, peer, is_forced, options)
 }

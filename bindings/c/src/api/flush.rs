@@ -88,6 +88,6 @@ pub unsafe extern "C" fn ucp_worker_fence(worker: ucp_worker_h) -> ucs_status_t 
 
 unsafe fn flush_endpoint(ep: ucp_ep_h, options: &Options) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
-    let (worker, key) = unsafe { (Worker::of(ep)?, borrow(ep)?.key) };
-    worker.enter()?.operations.flush(Scope::Endpoint(key), options)
+    let (worker, peer) = unsafe { Worker::enter_through(ep) }?;
+    worker.operations.flush(Scope::Endpoint(peer), options)
 }

@@ -1,6 +1,7 @@
 //! Endpoints: making and closing them, and telling them of a lost peer.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 
@@ -12,15 +13,13 @@ use super::operations::Operations;
 use crate::abi::*;
 use crate::boundary::{Failure, Handle, INVALID, Result, explain};
 use crate::options::Options;
-use crate::request::EndpointKey;
 
-/// What an endpoint handle points to. All endpoints to one peer share a link.
+/// What an endpoint handle points to.
 pub(crate) struct Endpoint {
     worker: ucp_worker_h,
-    pub(crate) peer: EndpointId,
-    pub(crate) key: EndpointKey,
-    pub(crate) transport: Transport,
-    pub(crate) profile: Profile,
+    peer: Cell<EndpointId>,
+    /// Absent if we made it, for the replies to active messages.
+    profile: Option<Box<Profile>>,
 }
 
 impl Handle for ucp_ep {
@@ -36,16 +35,25 @@ pub(crate) struct Profile {
     pub(crate) name: Option<String>,
 }
 
-/// A worker's open endpoints.
+/// A worker's endpoints.
 #[derive(Default)]
 pub(crate) struct Endpoints(RefCell<Table>);
 
-/// Owns the endpoints. They are raw pointers because the client holds them too.
 #[derive(Default)]
 struct Table {
-    by_remote: FxHashMap<WorkerId, Vec<NonNull<Endpoint>>>,
-    made: [u64; Transport::ALL.len()],
+    /// By worker and number. The last part is `None` only as the bound of a range.
+    open: BTreeMap<(WorkerId, u32, Option<EndpointId>), Owned>,
+    /// The reply endpoints of peers that have gone. The client may still use their handles.
+    lost: Vec<Owned>,
+    /// How many the client has made from each worker's address. As in UCX, its nth to a worker is
+    /// paired with that worker's nth to us.
+    numbers: FxHashMap<WorkerId, u32>,
+    /// How many are no longer open, by transport.
+    ended: [u64; Transport::ALL.len()],
 }
+
+/// An endpoint on the heap. It is no `Box`, because the client has its address too.
+struct Owned(NonNull<Endpoint>);
 
 impl Endpoint {
     #[inline(always)]
@@ -53,13 +61,19 @@ impl Endpoint {
         self.worker
     }
 
-    fn handle(&self) -> ucp_ep_h {
-        ptr::from_ref(self).cast_mut().cast()
+    /// It may change, so ask only inside the worker.
+    #[inline(always)]
+    pub(crate) fn peer(&self) -> EndpointId {
+        self.peer.get()
+    }
+
+    pub(crate) fn user_data(&self) -> *mut c_void {
+        self.profile.as_ref().and_then(|profile| profile.user_data).unwrap_or_default()
     }
 
     pub(crate) fn name(&self) -> String {
-        let EndpointKey { remote, serial } = self.key;
-        self.profile.name.clone().unwrap_or_else(|| format!("{remote}-{serial}"))
+        let given = self.profile.as_ref().and_then(|profile| profile.name.clone());
+        given.unwrap_or_else(|| format!("{:p}", ptr::from_ref(self)))
     }
 }
 
@@ -70,27 +84,37 @@ impl Endpoints {
         address: &Address,
         profile: Profile,
     ) -> Result<ucp_ep_h> {
-        let peer = operations.engine().connect(address).map_err(explain)?;
-        self.insert(operations, peer, profile)
+        let made = self.0.borrow().numbers.get(&address.id()).copied().unwrap_or(0);
+        let number = made % u32::MAX + 1;
+        let peer = operations.engine().connect_as(address, number).map_err(explain)?;
+        self.0.borrow_mut().numbers.insert(address.id(), number);
+        self.insert(operations, peer, Some(profile))
     }
 
-    /// Closes an endpoint. Force cuts the link only if no other endpoint of ours is using it.
     pub(crate) fn close(
         &self,
         operations: &Operations,
-        key: EndpointKey,
+        peer: EndpointId,
         is_forced: bool,
         options: &Options,
     ) -> Result<ucs_status_ptr_t> {
+        if peer == EndpointId::LOST {
+            return operations.skip(options);
+        }
         let request = operations.next_request(options)?;
-        let peer = self.0.borrow_mut().remove(key).ok_or(INVALID)?.peer;
-        let is_shared = self.0.borrow().to(key.remote).any(|other| other.peer == peer);
-        Ok(operations.close_endpoint(request, (key, peer), is_forced, is_shared, options))
+        self.0.borrow_mut().remove(&operations.engine(), peer).ok_or(INVALID)?;
+        Ok(operations.close_endpoint(request, peer, is_forced, options))
     }
 
     /// How many endpoints there have been, by transport.
-    pub(super) fn made(&self) -> [u64; Transport::ALL.len()] {
-        self.0.borrow().made
+    pub(super) fn made(&self, engine: &Engine) -> [u64; Transport::ALL.len()] {
+        let table = self.0.borrow();
+        let mut made = table.ended;
+        for (_, transport) in table.open.values().filter_map(|it| engine.describe(it.get().peer()))
+        {
+            made[transport as usize] += 1;
+        }
+        made
     }
 
     /// Makes an endpoint to the sender of an active message, unless we have one that works.
@@ -100,88 +124,113 @@ impl Endpoints {
         sender: WorkerId,
         claim: ClaimId,
     ) {
-        let works = |it: &Endpoint| operations.engine().status(it.peer).is_ok();
-        if self.0.borrow().to(sender).any(works) {
+        let works = |peer| operations.engine().status(peer).is_ok();
+        if self.0.borrow().from(sender, 0).any(|it| works(it.get().peer())) {
             return;
         }
         let Ok(peer) = operations.engine().sender_of(claim) else { return };
-        let is_known = self.0.borrow().to(sender).any(|it| it.peer == peer);
-        if is_known || self.insert(operations, peer, Profile::default()).is_err() {
+        if !works(peer) || self.insert(operations, peer, None).is_err() {
             operations.engine().release(peer);
         }
     }
 
-    /// The oldest endpoint to `remote` that works, or else the oldest.
-    pub(super) fn best_to(&self, engine: &Engine, remote: WorkerId) -> Option<ucp_ep_h> {
-        let table = self.0.borrow();
-        table.to(remote).min_by_key(|it| engine.status(it.peer).is_err()).map(Endpoint::handle)
+    /// The endpoint for replying to the endpoint `origin` of `sender`: the one that is paired with
+    /// it, or else any that works, or else one that fails.
+    pub(super) fn reply_to(
+        &self,
+        operations: &Operations,
+        sender: WorkerId,
+        origin: u32,
+    ) -> ucp_ep_h {
+        let (mut table, engine) = (self.0.borrow_mut(), operations.engine());
+        let paired =
+            table.from(sender, origin).next().filter(|it| it.get().peer().number() == origin);
+        let mut candidates = paired.into_iter().chain(table.from(sender, 0));
+        let working = candidates.find(|it| engine.status(it.get().peer()).is_ok());
+        drop(candidates);
+        let any =
+            working.or(paired).or_else(|| table.from(sender, 0).next()).or(table.lost.first());
+        any.map(Owned::handle).unwrap_or_else(|| {
+            table.lost.push(Owned::new(operations.worker(), EndpointId::LOST, None));
+            table.lost[0].handle()
+        })
     }
 
-    /// Calls the error handler of each endpoint on the link. A handler may close or make any
-    /// endpoint, so the search starts again after each call.
+    /// Calls the error handler of an endpoint. If we made the endpoint, lets go of its link instead.
     #[cold]
     pub(super) fn on_peer_lost(&self, operations: &Operations, peer: EndpointId, failure: Failure) {
-        let next = || {
-            let engine = operations.engine();
-            let (remote, _) = engine.describe(peer).filter(|_| engine.status(peer).is_err())?;
-            let table = self.0.borrow();
-            let mut lost = table.to(remote).filter(|endpoint| endpoint.peer == peer);
-            lost.find_map(|it| Some((it.handle(), it.profile.on_error.take()?)))
+        let (mut table, engine) = (self.0.borrow_mut(), operations.engine());
+        // Since the event was queued, a callback may have closed it and made another in its place.
+        let Some((remote, _)) = engine.describe(peer).filter(|_| engine.status(peer).is_err())
+        else {
+            return;
         };
-        while let Some((endpoint, handler)) = next() {
-            if let Some(call) = handler.cb {
-                // SAFETY: the C contract.
-                unsafe { call(handler.arg, endpoint, failure.0) }
-            }
+        let Some(owned) = table.open.get(&(remote, peer.number(), Some(peer))) else { return };
+        let Some(profile) = &owned.get().profile else {
+            owned.get().peer.set(EndpointId::LOST);
+            let removed = table.remove(&engine, peer);
+            table.lost.extend(removed);
+            drop(engine);
+            operations.release_endpoint(peer);
+            return;
+        };
+        let (handle, handler) = (owned.handle(), profile.on_error.take());
+        drop((table, engine));
+        if let Some(ucp_err_handler_t { cb: Some(call), arg }) = handler {
+            // SAFETY: the C contract.
+            unsafe { call(arg, handle, failure.0) }
         }
     }
 
     /// Makes an endpoint that takes over a reference to `peer`.
-    fn insert(
+    pub(crate) fn insert(
         &self,
         operations: &Operations,
         peer: EndpointId,
-        profile: Profile,
+        profile: Option<Profile>,
     ) -> Result<ucp_ep_h> {
-        let (remote, transport) = operations.engine().describe(peer).ok_or(INVALID)?;
-        let mut table = self.0.borrow_mut();
-        let key = EndpointKey { remote, serial: table.made.iter().sum() };
-        let endpoint = Endpoint { worker: operations.worker(), peer, key, transport, profile };
-        let endpoint = NonNull::from(Box::leak(Box::new(endpoint)));
-        operations.add_endpoint(key, peer);
-        table.made[transport as usize] += 1;
-        table.by_remote.entry(remote).or_default().push(endpoint);
-        Ok(endpoint.as_ptr().cast())
+        let (remote, _) = operations.engine().describe(peer).ok_or(INVALID)?;
+        let owned = Owned::new(operations.worker(), peer, profile);
+        let handle = owned.handle();
+        self.0.borrow_mut().open.insert((remote, peer.number(), Some(peer)), owned);
+        Ok(handle)
     }
 }
 
 impl Table {
-    fn to(&self, remote: WorkerId) -> impl Iterator<Item = &Endpoint> {
-        // SAFETY: an endpoint lives as long as it is listed.
-        self.by_remote
-            .get(&remote)
-            .into_iter()
-            .flatten()
-            .map(|endpoint| unsafe { endpoint.as_ref() })
+    /// The open endpoints to `remote`, from the one with `number` on.
+    fn from(&self, remote: WorkerId, number: u32) -> impl Iterator<Item = &Owned> {
+        let later = self.open.range((remote, number, None)..);
+        later.take_while(move |((its, ..), _)| *its == remote).map(|(_, owned)| owned)
     }
 
-    fn remove(&mut self, key: EndpointKey) -> Option<Box<Endpoint>> {
-        let index = self.to(key.remote).position(|endpoint| endpoint.key == key)?;
-        let siblings = self.by_remote.get_mut(&key.remote)?;
-        let removed = siblings.remove(index);
-        if siblings.is_empty() {
-            self.by_remote.remove(&key.remote);
-        }
-        // SAFETY: `Endpoints::insert` leaked it, and it is listed no longer.
-        Some(unsafe { Box::from_raw(removed.as_ptr()) })
+    fn remove(&mut self, engine: &Engine, peer: EndpointId) -> Option<Owned> {
+        let (remote, transport) = engine.describe(peer)?;
+        let removed = self.open.remove(&(remote, peer.number(), Some(peer)))?;
+        self.ended[transport as usize] += 1;
+        Some(removed)
     }
 }
 
-impl Drop for Table {
+impl Owned {
+    fn new(worker: ucp_worker_h, peer: EndpointId, profile: Option<Profile>) -> Self {
+        let endpoint = Endpoint { worker, peer: Cell::new(peer), profile: profile.map(Box::new) };
+        Self(NonNull::from(Box::leak(Box::new(endpoint))))
+    }
+
+    fn get(&self) -> &Endpoint {
+        // SAFETY: it lives until this is dropped, and nobody has a mutable reference.
+        unsafe { self.0.as_ref() }
+    }
+
+    fn handle(&self) -> ucp_ep_h {
+        self.0.as_ptr().cast()
+    }
+}
+
+impl Drop for Owned {
     fn drop(&mut self) {
-        for endpoint in self.by_remote.drain().flat_map(|(_, siblings)| siblings) {
-            // SAFETY: as in `remove`.
-            drop(unsafe { Box::from_raw(endpoint.as_ptr()) });
-        }
+        // SAFETY: `new` leaked it, and by the C contract the client has done with its handle.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
     }
 }

@@ -120,7 +120,7 @@ impl Worker {
         endpoint: ucp_ep_h,
     ) -> Result<(Entered<'a>, EndpointId)> {
         // SAFETY: the caller's promise.
-        unsafe { Ok((Self::of(endpoint)?.enter()?, borrow(endpoint)?.peer)) }
+        unsafe { Ok((Self::of(endpoint)?.enter()?, borrow(endpoint)?.peer())) }
     }
 
     /// It fails in a forked child, where the lock may belong to a thread of the parent.

@@ -13,7 +13,7 @@ const REPORT_FILE: &str = "TAGWIRE_REPORT_FILE";
 /// The endpoints made by transport and the messages by path, as `name=count` where not zero.
 pub(super) fn line(state: &State) -> String {
     let engine = state.operations.engine();
-    let (statistics, made) = (engine.statistics(), state.endpoints.made());
+    let (statistics, made) = (engine.statistics(), state.endpoints.made(&engine));
     let endpoints = Transport::ALL.map(|it| ("endpoints", it.name(), made[it as usize]));
     let sent = Path::ALL.map(|path| ("sent", path.name(), statistics.sent(path)));
     let received = Path::ALL.map(|path| ("received", path.name(), statistics.received(path)));

@@ -5,6 +5,7 @@ mod crowds;
 mod ends;
 mod floods;
 mod guest;
+mod idle_peers;
 mod inquiries;
 mod listeners;
 mod long_waits;
@@ -20,6 +21,7 @@ fn main() {
     tagwire_tests::run(
         [
             crowds::cases(),
+            idle_peers::cases(),
             listeners::cases(),
             ends::cases(),
             floods::cases(),

@@ -205,7 +205,7 @@ impl Body<'_> {
         self.bytes.push(label);
         match label {
             0 => self.number(),
-            1 => self.word(4).below(1).below(1).noise(1 + 4),
+            1 => self.word(4).below(1).below(1).noise(1 + 4 + 4),
             2 => self.word(key).number(),
             _ => self.word(get),
         };

@@ -139,16 +139,16 @@ impl AmState {
         &self,
         operations: &Operations,
         endpoints: &Endpoints,
-        Arrival { id, flags, header, envelope, claim }: Arrival,
+        Arrival { id, flags, origin, header, envelope, claim }: Arrival,
     ) -> Option<PendingAm> {
         let has = |flag| u32::from(flags) & flag != 0;
-        let wants_reply = has(UCP_AM_SEND_FLAG_REPLY);
-        if wants_reply {
+        let reply_to = has(UCP_AM_SEND_FLAG_REPLY).then_some(origin);
+        if reply_to.is_some() {
             endpoints.keep_reply_endpoint(operations, envelope.sender, claim);
         }
         let payload =
             Payload::new(&mut operations.engine(), claim, envelope, self.payload_alignment);
-        let mut message = PendingAm { id, header, payload, wants_reply, fetch: None };
+        let mut message = PendingAm { id, header, payload, reply_to, fetch: None };
         let is_older = matches!(self.handlers.borrow().get(&id), Some(Handler::Older(..)));
         if !message.payload.is_here()
             && (is_older || has(UCP_AM_SEND_FLAG_EAGER))
@@ -185,10 +185,9 @@ impl AmState {
         let handler = self.handlers.borrow().get(&message.id).copied();
         let (header, is_here) = (&message.header, message.payload.is_here());
         let (data, length) = message.payload.parts();
-        let reply_ep = message
-            .wants_reply
-            .then(|| endpoints.best_to(&operations.engine(), message.payload.sender()))
-            .flatten();
+        let sender = message.payload.sender();
+        let reply_ep =
+            message.reply_to.map(|origin| endpoints.reply_to(operations, sender, origin));
         let recv_attr =
             if is_here { UCP_AM_RECV_ATTR_FLAG_DATA } else { UCP_AM_RECV_ATTR_FLAG_RNDV }
                 | reply_ep.map_or(0, |_| UCP_AM_RECV_ATTR_FIELD_REPLY_EP);

@@ -34,7 +34,8 @@ pub(super) struct PendingAm {
     pub(super) id: u16,
     pub(super) header: Vec<u8>,
     pub(super) payload: Payload,
-    pub(super) wants_reply: bool,
+    /// The number of the sender's endpoint, if it asks for a reply.
+    pub(super) reply_to: Option<u32>,
     /// The receive that is filling the payload.
     pub(super) fetch: Option<Request>,
 }

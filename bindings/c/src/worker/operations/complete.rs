@@ -71,8 +71,7 @@ impl Operations {
         None
     }
 
-    /// Takes the request's [`OnComplete`] step, if it has one. The status that it gives is
-    /// `UCS_INPROGRESS` if the request goes on.
+    /// Takes the request's [`OnComplete`] step, if it has one.
     pub(super) fn run_action(
         &self,
         request: Request,
@@ -86,19 +85,9 @@ impl Operations {
                 staged.unpack(length).map_or_else(|it| first_failure(status, it.0), |()| status)
             }
             Some(OnComplete::Unpack(_)) | None => status,
-            Some(OnComplete::Flush { scope, remaining, status: earlier }) => {
-                let status = first_failure(earlier, status);
-                if remaining <= 1 {
-                    self.flushes.end(&self.engine(), scope, status)
-                } else {
-                    let rest = OnComplete::Flush { scope, remaining: remaining - 1, status };
-                    self.completions.set_action(request, rest);
-                    UCS_INPROGRESS
-                }
-            }
-            Some(OnComplete::Close { endpoint, peer, is_forced }) => {
-                self.engine().release(peer);
-                let unreported = self.flushes.remove(endpoint);
+            Some(OnComplete::Flush(scope)) => self.flushes.end(scope, status),
+            Some(OnComplete::Close { peer, is_forced }) => {
+                let unreported = self.release_endpoint(peer);
                 if is_forced { UCS_OK } else { first_failure(status, unreported) }
             }
             Some(OnComplete::Deliver(sender)) => return (status, Some(Fetched(sender))),
@@ -120,9 +109,7 @@ impl Operations {
         info: ucp_tag_recv_info_t,
     ) -> Option<Fetched> {
         let (status, fetched) = self.run_action(request, status, info.length);
-        if status != UCS_INPROGRESS {
-            self.complete(request, status, info);
-        }
+        self.complete(request, status, info);
         fetched
     }
 

@@ -8,18 +8,17 @@ use tagwire::WorkerId;
 use tagwire::engine::{EndpointId, Outcome, Token};
 
 use super::flushes::Scope;
-use crate::abi::*;
 use crate::generic::Staged;
-use crate::request::{EndpointKey, Request};
+use crate::request::Request;
 
 /// A step to take when an operation ends, before its request completes.
 pub(crate) enum OnComplete {
     /// Unpack a generic datatype.
     Unpack(Box<Staged>),
-    /// Wait for the other flushes that share the request.
-    Flush { scope: Scope, remaining: usize, status: ucs_status_t },
+    /// Report the failures that were kept for a flush.
+    Flush(Scope),
     /// Let go of a closed endpoint's link. What a forced close cancels is no failure.
-    Close { endpoint: EndpointKey, peer: EndpointId, is_forced: bool },
+    Close { peer: EndpointId, is_forced: bool },
     /// Report that the payload of one of this sender's active messages has arrived.
     Deliver(WorkerId),
 }

@@ -1,6 +1,6 @@
 //! The engine, and the requests by which a client follows the operations in it.
 //!
-//! This file has the operations on whole links: flush, fence and close. `start.rs` starts an
+//! This file has the operations on whole endpoints: flush, fence and close. `start.rs` starts an
 //! operation, and `complete.rs` ends it.
 
 mod complete;
@@ -11,7 +11,7 @@ mod start;
 use std::ptr;
 
 use tagwire::WorkerId;
-use tagwire::engine::{EndpointId, Flush, Handle, Started};
+use tagwire::engine::{EndpointId, Flush};
 use tagwire::progress::{Attended, EngineGuard};
 use tagwire_ucs::sys::fork::Origin;
 
@@ -21,10 +21,10 @@ pub(super) use self::completions::OnComplete;
 use self::flushes::Flushes;
 pub(crate) use self::flushes::Scope;
 use crate::abi::*;
-use crate::boundary::{Result, check, first_failure};
+use crate::boundary::Result;
 use crate::options::Options;
 use crate::pool::{ClientArea, Pool};
-use crate::request::{EndpointKey, Request};
+use crate::request::Request;
 
 pub(crate) struct Operations {
     /// First, as it points into the buffers that `completions` keeps.
@@ -90,61 +90,38 @@ impl Operations {
         self.completions.drop_actions();
     }
 
-    /// Flushes every link in `scope` under one request.
     pub(crate) fn flush(&self, scope: Scope, options: &Options) -> Result<ucs_status_ptr_t> {
-        self.engine().check()?;
         let request = self.next_request(options)?;
-        let (mut remaining, mut status) = (0, UCS_OK);
-        for peer in self.flushes.links(scope) {
-            match self.engine().flush(peer, Flush::Departed, request.token()) {
-                Started::Pending(_) => remaining += 1,
-                Started::Done(outcome) => status = first_failure(status, summarise(outcome).0),
-            }
-        }
-        if remaining == 0 {
-            check(self.flushes.end(&self.engine(), scope, status))?;
-            return self.skip(options);
-        }
-        let action = OnComplete::Flush { scope, remaining, status };
-        Ok(self.follow(request, *options, Started::Pending(Handle::default()), Some(action)))
+        let started = match scope {
+            Scope::Endpoint(peer) => self.engine().flush(peer, Flush::Departed, request.token()),
+            Scope::Worker => self.engine().flush_all(true, request.token()),
+        };
+        Ok(self.follow(request, *options, started, Some(OnComplete::Flush(scope))))
     }
 
     /// Has each peer see our later operations after our earlier ones.
     pub(crate) fn fence(&self) {
-        for peer in self.flushes.links(Scope::Worker) {
-            self.engine().fence(peer);
-        }
-    }
-
-    /// Has flushes cover a new endpoint.
-    pub(super) fn add_endpoint(&self, endpoint: EndpointKey, peer: EndpointId) {
-        self.flushes.add(endpoint, peer);
+        self.engine().fence_all();
     }
 
     /// Starts the close of an endpoint under `request`, which is the [next](Self::next_request).
-    /// Force cuts the link, unless another endpoint of ours shares it.
     pub(super) fn close_endpoint(
         &self,
         request: Request,
-        (endpoint, peer): (EndpointKey, EndpointId),
+        peer: EndpointId,
         is_forced: bool,
-        is_shared: bool,
         options: &Options,
     ) -> ucs_status_ptr_t {
-        if is_forced {
-            // The operations that it cancels must not fail a flush of the worker.
-            self.flushes.remove(endpoint);
-        }
-        let started = if is_forced && is_shared {
-            self.done()
-        } else {
-            let mut engine = self.engine();
-            if is_forced {
-                engine.abort(peer);
-            }
-            engine.flush(peer, Flush::Completed, request.token())
+        let started = match is_forced {
+            true => self.engine().close_by_force(peer, request.token()),
+            false => self.engine().flush(peer, Flush::Completed, request.token()),
         };
-        let action = OnComplete::Close { endpoint, peer, is_forced };
-        self.follow(request, *options, started, Some(action))
+        self.follow(request, *options, started, Some(OnComplete::Close { peer, is_forced }))
+    }
+
+    /// Lets go of an endpoint. Gives the failure that no flush has reported, if there is one.
+    pub(super) fn release_endpoint(&self, peer: EndpointId) -> ucs_status_t {
+        self.engine().release(peer);
+        self.flushes.end(Scope::Endpoint(peer), UCS_OK)
     }
 }

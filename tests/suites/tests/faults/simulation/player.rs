@@ -86,9 +86,7 @@ impl Player {
     }
 
     pub(super) fn abort(&mut self) {
-        for peer in self.engine.peers() {
-            self.engine.abort(peer);
-        }
+        self.engine.abort_all();
     }
 
     pub(super) fn step(&mut self) {

@@ -1,0 +1,38 @@
+//! Operations that the engine carries out in several parts, under tokens of its own.
+
+use slab::Slab;
+
+use super::{Completion, Envelope, Outcome, Token};
+
+/// The top bits of the engine's tokens. No address or index has them.
+const PART: Token = 0b100 << (Token::BITS - 3);
+const KEY: Token = Token::MAX >> 3;
+
+#[derive(Default)]
+pub(super) struct Parts {
+    /// Each operation's completion so far, and how many of its parts are not over.
+    wholes: Slab<(Completion, usize)>,
+}
+
+/// Whether `token` is one of the engine's.
+#[inline(always)]
+pub(super) fn is_part(token: Token) -> bool {
+    token >> (Token::BITS - 2) == 0b10
+}
+
+impl Parts {
+    /// The token for each of the `count` parts of the operation `token`.
+    pub(super) fn split(&mut self, token: Token, envelope: Envelope, count: usize) -> Token {
+        let outcome = Outcome { envelope, error: None };
+        PART | self.wholes.insert((Completion { token, outcome }, count))
+    }
+
+    /// Takes the end of a part. Gives the end of the whole, with the first failure, after the last.
+    pub(super) fn end(&mut self, part: Completion) -> Option<Completion> {
+        let key = part.token & KEY;
+        let (whole, remaining) = self.wholes.get_mut(key)?;
+        whole.outcome.error = whole.outcome.error.take().or(part.outcome.error);
+        *remaining -= 1;
+        (*remaining == 0).then(|| self.wholes.remove(key).0)
+    }
+}
