@@ -146,7 +146,8 @@ impl Peers {
     /// Whether more can come from `rank`. It is an error if that rank is known to have died.
     pub(crate) fn is_running(&self, rank: usize) -> Result<bool> {
         let probe = |endpoint| self.worker.try_probe(tag::NOTHING.from(endpoint));
-        match (self.endpoint(rank).and_then(probe), self.all[rank].standing.get()) {
+        let probed = self.endpoint(rank).and_then(probe).inspect_err(|_| self.catch_up());
+        match (probed, self.all[rank].standing.get()) {
             (_, Standing::Failed) => Err(lost(format!("rank {rank} has failed"))),
             (_, Standing::Finished) => Ok(false),
             (Ok(_), _) => Ok(true),
@@ -160,6 +161,8 @@ impl Peers {
     /// Names `rank` in an error of an operation with it.
     #[cold]
     pub(crate) fn explain(&self, rank: usize, error: Error) -> Error {
+        // The helper thread may have seen the link end, and left the `Goodbye` before it for us.
+        self.catch_up();
         match self.all[rank].standing.get() {
             _ if !is_loss(&error) => error,
             Standing::Finished => lost(format!("rank {rank} has already finished")),

@@ -15,12 +15,13 @@ roles!(
     calls_that_disagree,
     ranks_that_finish_early,
     own_sends_outlast_the_other_ranks,
+    a_rank_finishes_while_another_is_away,
     a_rank_is_killed,
     the_helper_reports_the_first_failure,
 );
 
 pub(crate) fn trials() -> Vec<Trial> {
-    let mut trials = on_every_link("faults", &ROLES[..3], 5);
+    let mut trials = on_every_link("faults", &ROLES[..4], 5);
     for links in ["all", "self,tcp"] {
         trials.push(case(format!("faults::a_rank_is_killed::{links}"), move || {
             // The shell hides the death from the launcher, which would end the others.
@@ -93,6 +94,20 @@ fn calls_that_disagree(world: &World) -> Result<()> {
 fn assert_lost<T>(outcome: Result<T, impl Into<Error>>, text: &str) {
     let error: Error = outcome.err().expect("an error").into();
     assert!(error.kind() == ErrorKind::PeerLost && error.to_string().contains(text), "{error:?}");
+}
+
+/// A small send makes no progress, so it is the helper thread that sees the link end.
+fn a_rank_finishes_while_another_is_away(world: &World) -> Result<()> {
+    world.barrier()?;
+    if world.rank() == 0 {
+        let send_after_pause = || {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+            world.send(1, 0, &[0u8])
+        };
+        let failure = std::iter::repeat_with(send_after_pause).find(Result::is_err);
+        assert_lost(failure.unwrap(), "rank 1 has already finished");
+    }
+    Ok(())
 }
 
 fn ranks_that_finish_early(world: &World) -> Result<()> {
