@@ -1,4 +1,4 @@
-//! The soak test: random traffic among processes that are killed at random.
+//! The soak test: random traffic among processes that go away for a while, or are killed, at random.
 //!
 //! It runs in rounds. In each, every member sends to all others while some are killed. Then the
 //! survivors tell each other how much they sent, and each waits until it has it all, whole, once

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::mpsc::{Receiver, TryRecvError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use tagwire::{Address, Context, Endpoint, Match, Request, Worker, WorkerId};
@@ -14,6 +14,7 @@ use crate::inbox::Inbox;
 use crate::message::{self, LANES, TALLY};
 
 const SENDS_IN_FLIGHT: usize = 64;
+const LONGEST_ABSENCE: Duration = Duration::from_millis(50);
 
 struct Member {
     worker: Worker,
@@ -21,6 +22,7 @@ struct Member {
     sends: Vec<(WorkerId, Request<Vec<u8>>)>,
     inbox: Inbox,
     random: Rng,
+    next_absence: Instant,
 }
 
 struct Peer {
@@ -40,6 +42,7 @@ pub(crate) fn run(random: Rng) {
         sends: Vec::new(),
         inbox: Inbox::default(),
         random,
+        next_absence: Instant::now(),
     };
     while let Some(addresses) = member.until_told(&orders, |_| false) {
         member.meet(addresses.split(' ').map(|text| text.parse().unwrap()).collect());
@@ -63,11 +66,35 @@ impl Member {
             match orders.try_recv() {
                 Err(TryRecvError::Empty) => {
                     let worked = work(self);
+                    self.maybe_go_away();
                     self.step(worked);
                 }
                 order => return order.ok(),
             }
         }
+    }
+
+    /// Now and then computes or sleeps, and leaves what is in flight to the helper thread.
+    fn maybe_go_away(&mut self) {
+        if Instant::now() < self.next_absence {
+            return;
+        }
+        let end = Instant::now() + self.random_pause();
+        match self.random.u8(..3) {
+            0 => std::thread::sleep(end - Instant::now()),
+            1 => while Instant::now() < end {},
+            // These calls enter the worker, and make no progress.
+            _ => {
+                while Instant::now() < end {
+                    self.worker.id();
+                }
+            }
+        }
+        self.next_absence = end + 2 * self.random_pause();
+    }
+
+    fn random_pause(&mut self) -> Duration {
+        LONGEST_ABSENCE.mul_f64(self.random.f64())
     }
 
     fn meet(&mut self, addresses: Vec<Address>) {
@@ -112,6 +139,7 @@ impl Member {
         }
         let mut tallies = Vec::new();
         while !(waiting.is_empty() && tallies.is_empty() && self.sends.is_empty()) {
+            self.maybe_go_away();
             self.step(false);
             for (id, tally) in waiting.extract_if(.., |(_, tally)| tally.is_complete()) {
                 match tally.wait() {
