@@ -30,7 +30,7 @@ pub mod zcopy;
 
 pub use address::{Address, WIRE_VERSION, WorkerId, random};
 pub use frame::{Frame, LinkId, Sent};
-pub use iface::Interface;
+pub use iface::{Heartbeat, Interface};
 pub use path::Path;
 pub use same_host::{Segment, Side};
 pub use transport::{Caps, LinkInfo, Sink};

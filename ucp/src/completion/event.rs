@@ -199,8 +199,6 @@ pub enum Event {
     Arrived(Box<Arrival>),
     /// This endpoint's peer has failed. What it had sent came before this.
     PeerLost(EndpointId, Error),
-    /// Something happened while the caller was away. What it last saw may be out of date.
-    Progressed,
 }
 
 /// An active message. Its payload must be taken, received or discarded.

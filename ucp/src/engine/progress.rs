@@ -4,9 +4,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use tagwire_ucs::{Error, ErrorKind};
-use tagwire_uct::LinkId;
+use tagwire_uct::{Heartbeat, LinkId};
 
-use super::{Engine, Event, closed_by_force};
+use super::{Engine, closed_by_force};
 use crate::conn::{Connection, Wait};
 
 /// How soon a sleeper looks again at what no descriptor reports, such as the GPU.
@@ -65,12 +65,18 @@ impl Engine {
     }
 
     /// Undoes that caller's arming, as the owner is back. If it `has_worked`, the owner's next
-    /// progress says so, or the owner could go to sleep on a probe that is out of date.
+    /// progress or arming says so, whatever calls come first. Otherwise the owner, or another thread
+    /// that shares the engine, could sleep on a probe that is out of date.
     pub(crate) fn resume_attended(&mut self, has_worked: bool) {
         self.io.disarm();
-        if has_worked && !self.has_events() {
-            self.protocols.events.push(Event::Progressed);
+        if has_worked {
+            self.io.report_work();
         }
+    }
+
+    /// Shows another thread whether anyone is making progress.
+    pub(crate) fn heartbeat(&self) -> Heartbeat {
+        self.io.heartbeat()
     }
 
     /// Whether whoever sleeps on the descriptor may go on sleeping.

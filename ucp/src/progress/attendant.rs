@@ -3,27 +3,29 @@
 //! While the owner keeps calling, the job only looks at the lock's mark, once a [`TICK`]. Once it
 //! has the engine it needs no timer: it works while there is work, and otherwise arms the engine and
 //! sleeps on its descriptor. The owner's return starts the ticks again.
+//!
+//! An owner can also keep calling and never make progress, as when it only starts sends or asks
+//! whether a request is complete. The job then makes it wait for a turn now and then.
+//!
+//! [`Vigil`] decides all the timing.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use tagwire_ucs::biased::{Guest, Owner, Presence, Turn};
+use tagwire_ucs::biased::{Guest, Owner, Turn};
 use tagwire_ucs::gpu::blocking;
 use tagwire_ucs::helper::{Next, Task};
 use tagwire_ucs::sys::{clock, exit, fork};
 use tagwire_ucs::{Error, Result};
+use tagwire_uct::Heartbeat;
 
 use super::inquiry::Listener;
 use super::roster::Listing;
+use super::vigil::{ABSENCE, Reading, Step, TICK, Vigil};
 use crate::engine::Engine;
 
-/// How often the job looks for the owner. All processes tick at once, so that ranks which wait for
-/// each other lose that time together.
-const TICK: Duration = Duration::from_millis(2);
-/// An owner that was outside at a tick has left if it does not come in for this long.
-const ABSENCE: Duration = Duration::from_micros(200);
 /// How long an owner that armed the engine has to wake by itself, once the descriptor is readable.
 const WAKING: Duration = Duration::from_millis(1);
 /// The longest turn, after which other jobs get theirs.
@@ -71,7 +73,8 @@ pub struct Notice(Arc<EventFd>);
 struct Job {
     guest: Guest<Served>,
     notice: Arc<EventFd>,
-    is_confirming_absence: bool,
+    heartbeat: Heartbeat,
+    vigil: Vigil,
 }
 
 impl Attendant {
@@ -79,12 +82,15 @@ impl Attendant {
         let notice = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
             .map(Arc::new)
             .map_err(|error| Error::system("make an event descriptor", error))?;
-        let descriptor = owner.enter(|_| {}).engine.as_fd().try_clone_to_owned();
+        let inside = owner.enter(|_| {});
+        let (worker, heartbeat) = (inside.engine.address().id(), inside.engine.heartbeat());
+        let descriptor = inside.engine.as_fd().try_clone_to_owned();
         let descriptor = descriptor.map_err(|error| Error::system("copy a descriptor", error))?;
-        let worker = owner.enter(|_| {}).engine.address().id();
+        drop(inside);
         let guest = owner.invite();
         let listing = Listing::new(guest.clone());
-        let mut job = Job { guest, notice: notice.clone(), is_confirming_absence: false };
+        let vigil = Vigil::new(read(&heartbeat));
+        let mut job = Job { guest, notice: notice.clone(), heartbeat, vigil };
         let task = Task::new(descriptor, next_tick(), move || job.run())?;
         Ok(Self { task, notice, _listing: listing, _listener: Listener::share(worker) })
     }
@@ -119,41 +125,60 @@ impl AsFd for Notice {
 
 impl Job {
     fn run(&mut self) -> Next {
-        let was_confirming = std::mem::take(&mut self.is_confirming_absence);
-        match self.guest.look() {
-            Presence::Left if !was_confirming => {
-                self.is_confirming_absence = true;
-                Next::After(ABSENCE)
+        match self.vigil.after_look(self.guest.look(), read(&self.heartbeat)) {
+            Step::Wait(next) => next,
+            Step::Turn => {
+                let (next, worked) = self.take_turn(false);
+                self.vigil.after_turn(next, worked, read(&self.heartbeat))
             }
-            Presence::Left | Presence::Inside => next_tick(),
-            Presence::Absent => {
-                let step = || self.guest.take(|| false).map_or_else(next_tick, |it| self.step(it));
-                // A copy submitted during a blocking GPU call would wait for the program's kernels.
-                let step = || blocking::turn(step).unwrap_or_else(next_tick);
-                exit::unless_exiting(|| fork::without_fork(step)).unwrap_or(Next::End)
+            Step::ForcedTurn => {
+                let (next, worked) = self.take_turn(true);
+                self.vigil.after_forced_turn(worked, read(&self.heartbeat));
+                next
             }
         }
     }
 
-    fn step(&self, mut turn: Turn<'_, Served>) -> Next {
+    /// Returns when to run next, and whether there was work. A turn that `is_forced` waits for the
+    /// owner's call to end, and does not give way to its next.
+    fn take_turn(&self, is_forced: bool) -> (Next, bool) {
+        let (began, mut worked) = (Instant::now(), false);
+        let step = || {
+            let Some(mut turn) = self.guest.take(|| is_forced && began.elapsed() < ABSENCE) else {
+                return next_tick();
+            };
+            let next = self.step(&mut turn, is_forced);
+            worked = matches!(turn.stage, Stage::Serving { idle_turns: 0 });
+            next
+        };
+        // A copy submitted during a blocking GPU call would wait for the program's kernels.
+        let step = || blocking::turn(step).unwrap_or_else(next_tick);
+        let next = exit::unless_exiting(|| fork::without_fork(step)).unwrap_or(Next::End);
+        (next, worked)
+    }
+
+    fn step(&self, turn: &mut Turn<'_, Served>, is_forced: bool) -> Next {
         let idle_turns = match turn.stage {
-            Stage::Fresh if turn.engine.is_armed() => {
+            Stage::Serving { idle_turns } => idle_turns,
+            Stage::Fresh if !turn.engine.is_armed() => 0,
+            Stage::Fresh if !is_forced => {
                 turn.stage = Stage::OwnerArmed;
                 return Next::Readable;
             }
-            Stage::OwnerArmed => {
+            Stage::OwnerArmed if !is_forced => {
                 turn.stage = Stage::OwnerWaking;
                 return Next::After(WAKING);
             }
-            Stage::OwnerWaking => {
-                // An eventfd that is read after each write cannot be full.
-                turn.has_given_notice = self.notice.write(1).is_ok();
+            Stage::Fresh | Stage::OwnerArmed | Stage::OwnerWaking => {
+                if self.notice.write(1).is_err() {
+                    // A filter refuses the call. Without the notice, a sleeper would never wake.
+                    return next_tick();
+                }
+                turn.has_given_notice = true;
                 0
             }
-            Stage::Fresh => 0,
-            Stage::Serving { idle_turns } => idle_turns,
         };
-        let (worked, is_armed) = serve(&mut turn);
+        let (worked, is_armed) = serve(turn, is_forced);
         let idle_turns = if worked { 0 } else { idle_turns.saturating_add(1) };
         turn.stage = Stage::Serving { idle_turns };
         turn.has_worked |= worked;
@@ -168,9 +193,9 @@ impl Job {
 }
 
 /// Makes progress for one turn. Returns whether anything happened, and whether the engine is armed.
-fn serve(turn: &mut Turn<'_, Served>) -> (bool, bool) {
+fn serve(turn: &mut Turn<'_, Served>, is_forced: bool) -> (bool, bool) {
     let (began, mut last_work) = (Instant::now(), None);
-    while !turn.is_wanted() {
+    while is_forced || !turn.is_wanted() {
         let now = Instant::now();
         let is_lingering = last_work.is_some_and(|at| now - at < LINGER);
         if now - began > TURN {
@@ -182,6 +207,11 @@ fn serve(turn: &mut Turn<'_, Served>) -> (bool, bool) {
         }
     }
     (last_work.is_some(), false)
+}
+
+fn read(heartbeat: &Heartbeat) -> Reading {
+    let (now, until_tick) = (Instant::now(), clock::until_next(TICK));
+    Reading { now, until_tick, beat: heartbeat.count(), cpu_time: clock::process_time }
 }
 
 fn next_tick() -> Next {

@@ -14,6 +14,7 @@ mod backoff;
 mod inquiry;
 mod roster;
 mod sleepers;
+mod vigil;
 
 pub use self::attendant::Notice;
 pub use self::attended::{Attended, EngineGuard};

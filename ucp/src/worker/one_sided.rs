@@ -13,7 +13,7 @@ use crate::{
 
 /// Memory that peers with its [key](Self::key) can read and write, through any worker of its context.
 ///
-/// Their operations are applied while such a worker makes progress. So the window offers only
+/// Their operations are applied at any moment, also while you compute. So the window offers only
 /// copies and atomics, and dropping it is final: nothing touches the memory afterwards, and its
 /// key opens nothing.
 pub struct Window {

@@ -18,6 +18,9 @@ pub(super) type Job = Box<dyn FnMut() -> Next + Send>;
 const TIMER: Token = Token(0);
 /// How often a job runs instead, if its descriptor cannot be watched.
 const UNWATCHED: Duration = Duration::from_millis(2);
+/// A timer that is late by no more than this is not set again. That saves a system call where two
+/// threads ask for the same tick.
+const SLACK: Duration = Duration::from_micros(50);
 
 /// When a job runs next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +29,8 @@ pub enum Next {
     After(Duration),
     /// Once its descriptor is readable, which it may be already.
     Readable,
+    /// The same, or after this delay if that is sooner.
+    ReadableOr(Duration),
     /// At its descriptor's next event.
     NewEvent,
     /// Never.
@@ -134,6 +139,7 @@ impl Jobs {
                 self.unwatch(id);
                 delay
             }
+            Next::ReadableOr(delay) if self.watch(id, true) => delay,
             _ if self.watch(id, next == Next::Readable) => return None,
             _ => UNWATCHED,
         };
@@ -176,7 +182,9 @@ impl Jobs {
     }
 
     fn wake_by(&mut self, deadline: Instant) {
-        if self.alarm == Alarm::Never || matches!(self.alarm, Alarm::At(due) if due > deadline) {
+        if self.alarm == Alarm::Never
+            || matches!(self.alarm, Alarm::At(due) if due > deadline + SLACK)
+        {
             // The clock showed that it can be set when it was made.
             let _ = self.clock.set_alarm(deadline);
             self.alarm = Alarm::At(deadline);

@@ -74,6 +74,11 @@ pub fn until_next(period: Duration) -> Duration {
     period - Duration::from_nanos((now.as_nanos() % period.as_nanos()) as u64)
 }
 
+/// The processor time that all of this process's threads have used.
+pub fn process_time() -> Duration {
+    ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
+}
+
 /// The time since boot, as of the kernel's last tick: up to 10 ms stale, and read without a system call.
 #[inline]
 pub fn coarse() -> Duration {

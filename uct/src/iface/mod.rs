@@ -21,6 +21,7 @@ use tagwire_ucs::config::Config;
 use tagwire_ucs::sys::clock::{Clock, SystemClock};
 
 use self::links::Links;
+pub use self::pace::Heartbeat;
 use self::pace::Pace;
 use self::poller::Poller;
 use self::reply_prefetch::ReplyPrefetch;
@@ -189,6 +190,16 @@ impl Interface {
         if self.sleep.is_armed() {
             self.sleep.disarm(&mut self.links);
         }
+    }
+
+    /// Has the next progress call say that something happened, for a caller that has missed it.
+    pub fn report_work(&mut self) {
+        self.pace.report_work();
+    }
+
+    /// Shows another thread whether anyone is making progress.
+    pub fn heartbeat(&self) -> Heartbeat {
+        self.pace.heartbeat()
     }
 
     /// The time, by the clock that this interface's timers use.

@@ -4,6 +4,8 @@
 //! announced by their doorbell, because ringing costs the writer a system call and the reader could
 //! hear it only through another. That is left to the [dormant](super::awake) ones.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// The most progress calls between looks. An idle call takes a few nanoseconds, unless it makes a
@@ -14,6 +16,17 @@ const STRIDE_WITH_HOT_LINK: u32 = 8;
 /// deaths, and when they also bring frames or handshakes.
 const IDLE_LOOKS: u32 = 64;
 const IDLE_LOOKS_FOR_INPUT: u32 = 4;
+
+/// A count that grows with each clock tick in which an interface makes progress.
+#[derive(Clone, Default)]
+pub struct Heartbeat(Arc<AtomicU32>);
+
+impl Heartbeat {
+    /// Any thread may read it. It wraps around.
+    pub fn count(&self) -> u32 {
+        self.0.load(Relaxed)
+    }
+}
 
 /// When each kind of polling is next due.
 pub(super) struct Pace {
@@ -28,6 +41,8 @@ pub(super) struct Pace {
     tick: Duration,
     check_interval: Duration,
     next_check: Instant,
+    heartbeat: Heartbeat,
+    has_unreported_work: bool,
 }
 
 /// What one look should poll.
@@ -50,6 +65,8 @@ impl Pace {
             tick: Duration::MAX,
             check_interval,
             next_check: now,
+            heartbeat: Heartbeat::default(),
+            has_unreported_work: false,
         }
     }
 
@@ -85,6 +102,20 @@ impl Pace {
     pub(super) fn restart(&mut self) {
         self.hurry();
         self.tick = Duration::MAX;
+    }
+
+    /// Has the next call look everywhere, and say that something happened.
+    pub(super) fn report_work(&mut self) {
+        self.has_unreported_work = true;
+        self.restart();
+    }
+
+    pub(super) fn take_unreported_work(&mut self) -> bool {
+        std::mem::take(&mut self.has_unreported_work)
+    }
+
+    pub(super) fn heartbeat(&self) -> Heartbeat {
+        self.heartbeat.clone()
     }
 
     /// Keeps the system call for epoll away from a busy ring.
@@ -125,7 +156,10 @@ impl Pace {
 
     /// Returns whether `tick` is a new one.
     pub(super) fn begin_tick(&mut self, tick: Duration) -> bool {
-        std::mem::replace(&mut self.tick, tick) != tick
+        let is_new = std::mem::replace(&mut self.tick, tick) != tick;
+        // Only one thread at a time writes it.
+        self.heartbeat.0.store(self.heartbeat.count().wrapping_add(is_new.into()), Relaxed);
+        is_new
     }
 
     /// Returns whether it is time to look for silent peers, and if so sets the next time.

@@ -115,7 +115,8 @@ impl Interface {
     fn look_everywhere(&mut self, tick: Duration, sink: &mut impl Sink) -> bool {
         let now = self.now();
         self.sleep.note_look(now);
-        let mut worked = self.apply_reports(sink) | self.handle_events(sink);
+        let mut worked = self.pace.take_unreported_work();
+        worked |= self.apply_reports(sink) | self.handle_events(sink);
         let mut index = 0;
         while let Some(id) = self.links.awake(index) {
             worked |= self.poll(id, sink);

@@ -1,4 +1,4 @@
-//! Put and get. The target serves them during its progress.
+//! Put and get. The target serves them during its progress, or its helper thread's.
 
 use std::ffi::c_void;
 

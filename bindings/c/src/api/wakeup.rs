@@ -40,7 +40,7 @@ pub unsafe extern "C" fn ucp_worker_signal(worker: ucp_worker_h) -> ucs_status_t
     })
 }
 
-/// Returns at once, as it may: a peer's put changes memory only during our progress.
+/// Returns at once, as it may. The client's loop then sees a put as soon as it is applied.
 #[unsafe(no_mangle)]
 pub extern "C" fn ucp_worker_wait_mem(_worker: ucp_worker_h, _address: *mut c_void) {
     std::hint::spin_loop();

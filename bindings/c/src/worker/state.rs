@@ -78,7 +78,7 @@ impl State {
             Some(Event::PeerLost(peer, cause)) => {
                 endpoints.on_peer_lost(operations, peer, cause.into());
             }
-            Some(Event::Progressed) | None => {}
+            None => {}
         }
     }
 

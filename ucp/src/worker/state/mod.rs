@@ -293,7 +293,7 @@ impl<M: Mode> State<'_, M> {
                 self.finish(token, envelope, error)
             }
             Some(Event::Arrived(arrival)) => self.own.handlers.push(arrival),
-            Some(Event::PeerLost(..) | Event::Progressed) | None => {}
+            Some(Event::PeerLost(..)) | None => {}
         }
     }
 

@@ -277,7 +277,6 @@ impl Player {
                     self.endings.push(format!("operation {token}: {outcome:?}"));
                     self.operations[token].end(outcome)
                 }
-                Event::Progressed => unreachable!("the engine is never unattended"),
                 Event::Arrived(arrival) => {
                     assert_eq!(arrival.header, header(arrival.id.into()));
                     self.receive_claimed(arrival.claim, ACTIVE, arrival.envelope.length);
