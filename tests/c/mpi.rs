@@ -50,7 +50,7 @@ pub(crate) fn cases() -> Vec<Case> {
             }
         }
     }
-    for program in ["send_first", "unreceived"] {
+    for program in ["send_first", "unreceived", "win_sync"] {
         for (tls, transport) in [("all", "shm"), ("tcp", "tcp")] {
             let body = move |_: &_| drop(check_program(program, tls, transport));
             let case = Case::new(format!("openmpi::{program}::{transport}"), body);

@@ -34,6 +34,10 @@ pub(crate) fn cases() -> Vec<Case> {
     runs.extend(
         OPTIONS.map(|(name, flags)| (format!("tag_lat::{name}"), format!("tag_lat {flags}"))),
     );
+    // The target of these makes no progress.
+    runs.extend(
+        ["ucp_put_bw", "ucp_get"].map(|test| (format!("{test}::one_sided"), format!("{test} -o"))),
+    );
     let case = |(name, arguments): (String, String)| {
         Case::new(format!("ucx_perftest::{name}"), move |_| check(&arguments))
             .needs("ucx", || client("openmpi/bin/ucx_perftest").exists())

@@ -24,7 +24,12 @@ pub(crate) fn cases() -> Vec<Case> {
             if name.starts_with("cuda") {
                 case = case.needs("cuda", || memory::availability(MemoryType::Cuda).is_ok());
             }
-            cases.extend(case.over(&[Link::ShmCma, Link::Tcp]));
+            let is_on_all = file.ends_with("absence.c");
+            cases.extend(case.over(if is_on_all {
+                &Link::APART
+            } else {
+                &[Link::ShmCma, Link::Tcp]
+            }));
         }
     }
     cases

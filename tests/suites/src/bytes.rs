@@ -44,3 +44,10 @@ pub fn assert_same(found: &[u8], expected: &[u8], what: impl Debug) {
         panic!("byte {place} is {}, not {}, in {what:?}", found[place], expected[place]);
     }
 }
+
+/// How much of this process is in memory.
+pub fn resident_bytes() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
+}

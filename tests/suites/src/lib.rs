@@ -30,7 +30,7 @@ mod runner;
 pub mod sandbox;
 mod variant;
 
-pub use bytes::{assert_holds, assert_same, pattern, read, write};
+pub use bytes::{assert_holds, assert_same, pattern, read, resident_bytes, write};
 pub use case::Case;
 pub use rank::{Rank, in_forked_child};
 pub use runner::{is_required, run};

@@ -1,6 +1,7 @@
 //! The Rust API, call by call, on each link.
 
 mod abandoning;
+mod absence;
 mod active;
 mod calls;
 mod closing;
@@ -36,6 +37,7 @@ fn main() {
         threads::cases(),
         active::cases(),
         one_sided::cases(),
+        absence::cases(),
     ];
     tagwire_tests::run(suites.concat());
 }

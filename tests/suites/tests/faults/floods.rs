@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tagwire::{Done, Match, Path};
-use tagwire_tests::{Case, Link, Rank, assert_same, cases, pattern};
+use tagwire_tests::{Case, Link, Rank, assert_same, cases, pattern, resident_bytes};
 
 use crate::common::{
     MANUAL, alone, apart, assert_next, context_with, drive, finish, greet, warnings_of, workers,
@@ -141,10 +141,4 @@ fn a_stopped_receiver_with_a_full_window_is_not_dead(rank: &Rank) {
     rank.barrier();
     send.wait().unwrap();
     peer.send(2, &pattern(2, 8)).unwrap();
-}
-
-fn resident_bytes() -> usize {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
 }

@@ -110,6 +110,7 @@ const DEFAULT: &[Row] = &[
     #[cfg(target_arch = "x86_64")]
     ("poll", Call(SYS_poll), [FULL_SPEED; 3]),
     ("eventfd2", Call(SYS_eventfd2), [FULL_SPEED; 3]),
+    ("membarrier", Call(SYS_membarrier), [FULL_SPEED; 3]),
     ("sched_yield", Call(SYS_sched_yield), [FULL_SPEED; 3]),
     ("clone", NO_THREADS, [FULL_SPEED; 3]),
     ("rt_sigprocmask", Call(SYS_rt_sigprocmask), [FULL_SPEED; 3]),
