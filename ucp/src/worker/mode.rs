@@ -1,6 +1,5 @@
 //! The two ways to hold a worker's state: without a lock, and with one.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
@@ -36,7 +35,7 @@ pub trait Holder: Sized + 'static {
         Self: Mode;
 
     /// `action` runs none of the user's code, so it never enters again.
-    fn with<R>(cell: &Self::Cell, action: impl FnOnce(&mut Kept<Self>) -> R) -> R
+    fn with<R>(cell: &Self::Cell, action: impl FnOnce(&Kept<Self>) -> R) -> R
     where
         Self: Mode;
 
@@ -45,16 +44,16 @@ pub trait Holder: Sized + 'static {
 
 impl Holder for Local {
     const IS_SHARED: bool = false;
-    type Cell = Rc<RefCell<Kept<Self>>>;
+    type Cell = Rc<Kept<Self>>;
     type Handler = dyn FnMut(ActiveMessage<Self>);
 
     fn hold(state: Kept<Self>) -> Self::Cell {
-        Rc::new(RefCell::new(state))
+        Rc::new(state)
     }
 
     #[inline(always)]
-    fn with<R>(cell: &Self::Cell, action: impl FnOnce(&mut Kept<Self>) -> R) -> R {
-        action(&mut cell.borrow_mut())
+    fn with<R>(cell: &Self::Cell, action: impl FnOnce(&Kept<Self>) -> R) -> R {
+        action(cell)
     }
 
     fn is_same(cell: &Self::Cell, other: &Self::Cell) -> bool {
@@ -80,8 +79,8 @@ impl Holder for Shared {
     }
 
     #[inline(always)]
-    fn with<R>(cell: &Self::Cell, action: impl FnOnce(&mut Kept<Self>) -> R) -> R {
-        action(&mut tagwire_ucs::lock(&cell.state))
+    fn with<R>(cell: &Self::Cell, action: impl FnOnce(&Kept<Self>) -> R) -> R {
+        action(&tagwire_ucs::lock(&cell.state))
     }
 
     fn is_same(cell: &Self::Cell, other: &Self::Cell) -> bool {

@@ -98,7 +98,7 @@ impl<'scope, 'env, M: Mode> Scope<'scope, 'env, M> {
     }
 
     /// Starts a [receive](Worker::recv).
-    #[inline]
+    #[inline(always)]
     pub fn irecv<B: RecvBuffer + ?Sized>(
         &self,
         pattern: impl Into<Match>,
@@ -214,14 +214,21 @@ impl<M: Mode> Operations<'_, M> {
         }
         let (mut finished, mut failures_seen) = (0, None);
         self.worker.wait_to_get((&mut *all, |all| call_for(all)), |all, state| {
+            let state = &mut state.copy();
             let may_have_failed = failures_seen.replace(state.failures()) != Some(state.failures());
-            for (index, launch) in all.iter_mut().enumerate().skip(finished) {
-                match state.conclude(launch) {
-                    Some(Ok(_)) => finished += usize::from(index == finished),
-                    Some(Err(error)) => return Some(Err(error)),
-                    None if may_have_failed => {}
-                    None => break,
+            let (mut rest, mut count) = (all[finished..].iter_mut(), finished);
+            while let Some(result) = rest.next().and_then(|launch| state.conclude(launch)) {
+                if let Err(error) = result {
+                    return Some(Err(error));
                 }
+                count += 1;
+            }
+            finished = count;
+            // A failure behind an operation that is not over ends the wait too.
+            if may_have_failed
+                && let Some(error) = rest.find_map(|launch| state.conclude(launch)?.err())
+            {
+                return Some(Err(error));
             }
             (finished == all.len()).then(|| {
                 all.clear();

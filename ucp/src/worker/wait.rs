@@ -165,7 +165,12 @@ impl<M: Mode> Worker<M> {
     ) -> bool {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let mut backoff = Backoff::default();
-        match poll_until_idle(deadline, &mut backoff, |should_work| turn(awaited, should_work)) {
+        match poll_until_idle(
+            deadline,
+            &mut backoff,
+            #[inline(always)]
+            |should_work| turn(awaited, should_work),
+        ) {
             Some(is_done) => is_done,
             None => self.wait_sleeping(deadline, backoff, (awaited, &describe), &mut turn),
         }

@@ -3,6 +3,7 @@
 mod slots;
 mod start;
 
+use std::cell::UnsafeCell;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::task::Waker;
 
@@ -16,7 +17,8 @@ use crate::{Error, ErrorKind, Result};
 /// What a worker keeps.
 pub struct Kept<M: Mode> {
     engine: Attended,
-    own: Own<M>,
+    /// Guarded by the engine's mark, which makes a `RefCell`'s flag needless.
+    own: UnsafeCell<Own<M>>,
 }
 
 /// A worker's state, for a thread that has [entered](Kept::enter) it.
@@ -82,18 +84,21 @@ impl<M: Mode> Kept<M> {
             failures: 0,
             handlers: Handlers::default(),
         };
-        Ok(Self { engine, own })
+        Ok(Self { engine, own: own.into() })
     }
 
     /// Runs `action`, and gives what must be done after the unlock.
     #[inline(always)]
     pub(super) fn enter<R>(
-        &mut self,
+        &self,
         action: impl FnOnce(&mut State<M>) -> R,
     ) -> (R, Option<Box<AfterUnlock>>) {
-        let own = &mut self.own;
-        let mut engine = self.engine.enter_with(|engine| State { engine, own }.take_events());
-        let mut state = State { engine: &mut engine, own };
+        // SAFETY: it is called only inside the engine, and a second entry would panic. The first
+        // result is gone before the second is made.
+        let own = || unsafe { &mut *self.own.get() };
+        let mut engine =
+            self.engine.enter_with(move |engine| State { engine, own: own() }.take_events());
+        let mut state = State { engine: &mut engine, own: own() };
         (action(&mut state), state.prepare_unlock())
     }
 }
@@ -127,9 +132,9 @@ impl<M: Mode> State<'_, M> {
         let worked = self.engine.progress();
         if worked {
             if self.own.sleepers.exist() {
-                self.wake();
+                self.copy().wake();
             }
-            self.take_events();
+            self.copy().take_events();
         }
         worked
     }
@@ -168,7 +173,7 @@ impl<M: Mode> State<'_, M> {
         let slot = &mut self.own.slots[token];
         let SlotState::Done(envelope) = slot.state else {
             let forked = self.engine.check().err()?;
-            *launch = Launch::Done(self.no_message());
+            *launch = Launch::Done(self.copy().no_message());
             return Some(Err(forked));
         };
         let error = slot.error.take();
@@ -256,10 +261,10 @@ impl<M: Mode> State<'_, M> {
     fn prepare_unlock(&mut self) -> Option<Box<AfterUnlock>> {
         let had_events = self.engine.has_events();
         if had_events {
-            self.take_events();
+            self.copy().take_events();
         }
         if self.own.sleepers.exist() && (had_events || !self.engine.is_armed()) {
-            self.wake();
+            self.copy().wake();
         }
         if self.own.after_unlock.is_some() { self.own.after_unlock.take() } else { None }
     }
@@ -273,6 +278,13 @@ impl<M: Mode> State<'_, M> {
         {
             self.after_unlock().wakers.push(waker);
         }
+    }
+
+    /// The same references, in a place of their own. Passing this to a call that is not inlined, or
+    /// taking it inside one, keeps the other side's in registers.
+    #[inline(always)]
+    pub(super) fn copy(&mut self) -> State<'_, M> {
+        State { engine: self.engine, own: self.own }
     }
 
     #[inline(never)]
@@ -342,7 +354,7 @@ impl<M: Mode> Drop for Kept<M> {
     fn drop(&mut self) {
         if !self.engine.enter().shut_down() {
             // Leak the buffers of dropped requests: a stalled peer may still be copying to them.
-            std::mem::forget(std::mem::take(&mut self.own.slots));
+            std::mem::forget(std::mem::take(&mut self.own.get_mut().slots));
         }
     }
 }

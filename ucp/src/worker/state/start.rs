@@ -45,13 +45,13 @@ impl<M: Mode> State<'_, M> {
         &mut self,
         start: impl FnOnce(&mut Engine, Token) -> Started,
     ) -> Launch {
-        Launch::Pending(self.start_in_slot(start))
+        Launch::Pending(self.copy().start_in_slot(start))
     }
 
     /// An operation that failed before it could start.
     #[inline(always)]
     pub(in crate::worker) fn failed(&mut self, error: Error) -> Launch {
-        let envelope = self.no_message();
+        let envelope = self.copy().no_message();
         self.launch(|_, _| Started::Done(Outcome { envelope, error: Some(error) }))
     }
 
