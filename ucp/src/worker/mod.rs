@@ -259,7 +259,10 @@ impl<M: Mode> Worker<M> {
         pattern: Match,
         mut look: impl FnMut(&mut Engine) -> Result<Option<T>>,
     ) -> Result<T> {
-        let found = self.enter(|state| look(state.engine())).transpose();
+        let found =
+            self.enter(
+                |state| if state.owes_handlers() { None } else { look(state.engine()).transpose() },
+            );
         found.unwrap_or_else(|| {
             self.wait_to_get((&mut (), |_| Call::Probe(pattern)), |_, state| {
                 look(state.engine()).transpose()

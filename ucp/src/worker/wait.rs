@@ -88,7 +88,8 @@ impl<M: Mode> Worker<M> {
         )
     }
 
-    /// As [`outcome`](Self::outcome), with no progress if the operation is over already.
+    /// As [`outcome`](Self::outcome), with no progress if the operation is over already and no
+    /// handler is due.
     #[inline(always)]
     pub(super) fn conclude(&self, launch: &mut Launch) -> Result<Envelope> {
         #[inline(never)]
@@ -97,7 +98,7 @@ impl<M: Mode> Worker<M> {
         }
         self.enter(
             #[inline(always)]
-            |state| state.conclude(launch),
+            |state| if state.owes_handlers() { None } else { state.conclude(launch) },
         )
         .unwrap_or_else(|| waiting(self, launch))
     }

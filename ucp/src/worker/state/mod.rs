@@ -115,6 +115,13 @@ impl<M: Mode> State<'_, M> {
         &mut self.own.handlers
     }
 
+    /// Whether active messages wait for their handlers. The helper thread may have taken them in with
+    /// later tagged messages, whose receives must then make progress so as not to overtake them.
+    #[inline(always)]
+    pub(super) fn owes_handlers(&self) -> bool {
+        self.own.handlers.has_arrivals()
+    }
+
     /// How many operations have failed, so that a scope knows when to look at its own.
     #[inline(always)]
     pub(super) fn failures(&self) -> u64 {

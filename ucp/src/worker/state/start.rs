@@ -31,10 +31,13 @@ impl<M: Mode> State<'_, M> {
 
     #[inline(always)]
     pub(in crate::worker) fn recv(&mut self, pattern: Match, buffer: Buffer) -> Launch {
+        let may_end_now = !self.owes_handlers();
         self.launch_fast(
             buffer,
             #[inline(always)]
-            |engine, region, token| engine.try_recv(pattern, region, token),
+            |engine, region, token| {
+                if may_end_now { engine.try_recv(pattern, region, token) } else { None }
+            },
             move |engine, buffer, token| engine.recv(pattern, buffer, token),
         )
     }

@@ -18,6 +18,7 @@ use crate::LENGTHS;
 pub(super) fn cases() -> Vec<Case> {
     crate::over_all_links(cases![
         a_handler_waits_for_its_owners_call,
+        a_receive_does_not_overtake_an_earlier_handler,
         a_task_that_serves_needs_no_receive,
         the_next_progress_reports_what_the_helper_did,
         a_sleeper_whose_wake_up_is_taken_gets_notice,
@@ -42,6 +43,32 @@ fn a_handler_waits_for_its_owners_call(rank: &Rank) {
     assert!(reported.try_recv().is_err());
     assert!(peer.worker().progress());
     assert_eq!(reported.try_recv(), Ok(thread::current().id()));
+}
+
+fn a_receive_does_not_overtake_an_earlier_handler(rank: &Rank) {
+    let (worker, peer) = rank.pair();
+    let (report, reported) = mpsc::channel();
+    worker.on_message(1, move |_| report.send(()).unwrap());
+    for way in 0..4 {
+        if rank.index() == 1 {
+            rank.barrier();
+            peer.send_active(1, &[], "").unwrap();
+            peer.send(2, "").unwrap();
+            peer.send_sync(3, "").unwrap();
+            rank.barrier();
+            continue;
+        }
+        let posted = worker.irecv(3, Vec::<u8>::new());
+        rank.barrier();
+        rank.barrier();
+        match way {
+            0 => drop(posted.wait().unwrap()),
+            1 => _ = worker.recv(2, &mut [0u8; 0]).unwrap(),
+            2 => drop(worker.irecv(2, Vec::<u8>::new()).wait().unwrap()),
+            _ => _ = worker.probe(2).unwrap(),
+        }
+        assert_eq!(reported.try_recv(), Ok(()), "way {way}");
+    }
 }
 
 /// Another task holds up the executor now and then, for long enough that the helper takes over.
