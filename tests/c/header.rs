@@ -38,7 +38,7 @@ fn is_current(_: &Rank) {
 
 fn only_ucp_names_are_exported(_: &Rank) {
     let others: Vec<_> = exported().into_iter().filter(|name| !name.starts_with("ucp_")).collect();
-    assert_eq!(others, ["ucs_status_string"]);
+    assert_eq!(others, ["ucs_log_dispatch", "ucs_status_string"]);
     let dynamic = run(Command::new("readelf").arg("-d").arg(library()));
     assert!(dynamic.contains("[libucp.so.0]"), "no SONAME in {dynamic}");
 }

@@ -5,11 +5,13 @@ use tagwire_tests::Case;
 use crate::tools::{client, counters, isolated, run};
 
 const ITERATIONS: u64 = 200;
-const MESSAGES: [&str; 9] = [
+const MESSAGES: [&str; 11] = [
     "tag_lat",
     "tag_bw",
     "tag_sync_lat",
     "tag_sync_bw",
+    "stream_lat",
+    "stream_bw",
     "ucp_am_lat",
     "ucp_am_bw",
     "ucp_put_lat",

@@ -14,6 +14,7 @@ pages! {
     guide: "docs/guide.md",
     memory_types: "docs/memory-types.md",
     mpi: "docs/mpi.md",
+    servers: "docs/servers.md",
     sycl: "docs/sycl.md",
     troubleshooting: "docs/troubleshooting.md",
 }

@@ -28,6 +28,8 @@
 //! | Go on meanwhile with borrowed buffers | [`Worker::scope`] |
 //! | Pass a raw pointer, a sub-range, a list, or wait for a GPU stream | [`buffer`] |
 //! | Use one worker from many threads | [`Context::shared_worker`] |
+//! | Serve, or connect, by host and port | [`Worker::listen`], [`Worker::connect_to`] |
+//! | Read and write ordered bytes | [`Stream`] |
 //! | Run a handler at the peer | [`Worker::on_message`] |
 //! | Read and write a peer's memory | [`Window`] |
 //! | Learn which path a message takes | [`Endpoint::route`], [`Worker::statistics`] |
@@ -59,6 +61,8 @@ mod rma;
 #[forbid(unsafe_code)]
 mod rndv;
 #[forbid(unsafe_code)]
+mod stream;
+#[forbid(unsafe_code)]
 mod tag;
 #[forbid(unsafe_code)]
 mod wire;
@@ -83,8 +87,9 @@ pub use wire::AtomicOp;
 #[doc(hidden)]
 pub use worker::LongWait;
 pub use worker::{
-    ActiveMessage, AtomicWord, Claimed, Context, Done, Endpoint, Failed, Local, Mode, Pack,
-    Pending, Request, Scope, Shared, SharedWorker, Unpack, Window, Worker,
+    ActiveMessage, AtomicWord, Claimed, ConnectionRequest, Context, Done, Endpoint, Failed,
+    Listener, Local, Mode, Pack, Pending, Request, Scope, Shared, SharedWorker, Stream, Unpack,
+    Window, Worker,
 };
 
 /// Parts that the project's own benchmarks and fuzzers reach. They may change at any time.

@@ -29,13 +29,19 @@ pub enum ErrorKind {
     Cancelled,
     /// No allowed transport reaches the peer.
     Unreachable,
-    /// The peer exited or closed by force, or the link to it was lost.
+    /// Nothing listens on that port.
+    Refused,
+    /// Something else already listens on that port.
+    InUse,
+    /// The peer has ended its stream, and all its bytes have been read.
+    EndOfStream,
+    /// The peer exited, closed its connection or closed by force, or the link to it was lost.
     PeerLost,
     /// The peer sent what no Tagwire of this wire version would.
     Protocol,
-    /// The peer refused a one-sided access.
+    /// The peer refused a one-sided access, or the two ends of a connection have different secrets.
     AccessDenied,
-    /// The peer refused the message.
+    /// The peer refused the message, or the connection.
     Rejected {
         /// The reason that the peer's program gave.
         code: i8,
@@ -81,6 +87,7 @@ impl Error {
             Some(libc::EMFILE) => (ErrorKind::Limit, "; raise RLIMIT_NOFILE with `ulimit -n`"),
             Some(libc::ENFILE) => (ErrorKind::Limit, "; raise the fs.file-max sysctl"),
             Some(libc::ENOMEM | libc::ENOBUFS) => (ErrorKind::Limit, ""),
+            Some(libc::EADDRINUSE) => (ErrorKind::InUse, ""),
             _ => (ErrorKind::System, ""),
         };
         Self::new(kind, format!("cannot {action}: {cause}{remedy}"))
@@ -105,3 +112,26 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// The nearest [`io::ErrorKind`]. The original stays inside, for [`io::Error::downcast`].
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::InvalidInput => io::ErrorKind::InvalidInput,
+            ErrorKind::Truncated { .. } | ErrorKind::Protocol => io::ErrorKind::InvalidData,
+            // Not `Interrupted`, which callers retry for ever.
+            ErrorKind::Cancelled => io::ErrorKind::ConnectionAborted,
+            ErrorKind::Unreachable => io::ErrorKind::HostUnreachable,
+            ErrorKind::Refused | ErrorKind::Rejected { .. } => io::ErrorKind::ConnectionRefused,
+            ErrorKind::InUse => io::ErrorKind::AddrInUse,
+            ErrorKind::EndOfStream => io::ErrorKind::UnexpectedEof,
+            ErrorKind::PeerLost => io::ErrorKind::ConnectionReset,
+            ErrorKind::AccessDenied => io::ErrorKind::PermissionDenied,
+            ErrorKind::WouldBlock => io::ErrorKind::WouldBlock,
+            ErrorKind::Limit => io::ErrorKind::QuotaExceeded,
+            ErrorKind::Unsupported => io::ErrorKind::Unsupported,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}

@@ -37,6 +37,9 @@ impl Shm {
 pub struct WorkerId(NonZeroU64);
 
 impl WorkerId {
+    pub(crate) const FIRST: Self = Self(NonZeroU64::MIN);
+    pub(crate) const LAST: Self = Self(NonZeroU64::MAX);
+
     /// The identity with these bits, unless they are zero.
     pub const fn from_bits(bits: u64) -> Option<Self> {
         match NonZeroU64::new(bits) {
@@ -52,7 +55,11 @@ impl WorkerId {
     }
 
     pub(crate) fn random() -> Result<Self> {
-        Ok(Self(NonZeroU64::MIN | u64::from_le_bytes(random()?)))
+        random().map(Self::from_noise)
+    }
+
+    pub(crate) fn from_noise(bytes: [u8; 8]) -> Self {
+        Self(NonZeroU64::MIN | u64::from_le_bytes(bytes))
     }
 }
 
@@ -161,7 +168,11 @@ impl Address {
 
     /// The worker `id` with a fresh secret, listening nowhere.
     pub(crate) fn new(id: WorkerId) -> Result<Self> {
-        Ok(Self { id, secret: random()?, shm: Shm::Off, sockets: Vec::new() })
+        Ok(Self::with_secret(id, random()?))
+    }
+
+    pub(crate) fn with_secret(id: WorkerId, secret: Secret) -> Self {
+        Self { id, secret, shm: Shm::Off, sockets: Vec::new() }
     }
 }
 

@@ -9,12 +9,14 @@
 //! |---|---|
 //! | `iface` | One worker's link table, polling and sleep. It names no transport |
 //! | `registry` | The list of transports |
+//! | [`cm`] | Listeners, and links that are made by host and port |
 //! | [`shm`], [`tcp`] | One transport each |
 //! | [`transport`], [`events`] | The contract that a transport keeps |
 //! | [`zcopy`], then [`gpu_copy`] | Moving bytes outside frames |
 //! | `same_host` | The memory that two processes share, and the process at the other end |
 
 mod address;
+pub mod cm;
 pub mod events;
 mod frame;
 pub mod gpu_copy;

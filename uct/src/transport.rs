@@ -12,6 +12,7 @@ use std::{fmt, io};
 use tagwire_ucs::memory::Region;
 use tagwire_ucs::{Error, ErrorKind, Result, config};
 
+use crate::cm::{ListenerId, Sockets};
 use crate::events::{Event, LinkWatcher, Watcher};
 use crate::gpu_copy::Staging;
 use crate::zcopy::ZeroCopy;
@@ -163,6 +164,12 @@ pub trait Sink {
     /// A peer has connected to us.
     fn opened(&mut self, link: LinkId, info: LinkInfo);
 
+    /// A [dialled](crate::Interface::dial) link has been accepted. This replaces what was known of it.
+    fn connected(&mut self, _link: LinkId, _info: LinkInfo, _sockets: Sockets) {}
+
+    /// A listener has a new [request](crate::Interface::take_request).
+    fn called(&mut self, _listener: ListenerId) {}
+
     /// A frame, or a piece of a bulk frame, has arrived.
     fn frame(&mut self, link: LinkId, frame: Frame<'_>) -> Result<()>;
 
@@ -275,7 +282,7 @@ impl Fault {
             Error::new(ErrorKind::PeerLost, format!("lost worker {remote}: {why}"))
         };
         match self {
-            Self::Closed => lost(&"it exited, or closed the link by force"),
+            Self::Closed => lost(&"it exited, or closed the link"),
             Self::Broken(error) => lost(&error),
             Self::Unreachable(why) => {
                 Error::new(ErrorKind::Unreachable, format!("cannot reach worker {remote}: {why}"))
@@ -324,6 +331,21 @@ impl<'a> Context<'a> {
         self.reports.push_back(Report::Failed(id, fault));
     }
 
+    /// As [`opened`](Self::opened), for a link whose transport was not known at its start.
+    pub(crate) fn connected(
+        &mut self,
+        id: LinkId,
+        info: LinkInfo,
+        sockets: Sockets,
+        link: Box<dyn Link>,
+    ) {
+        self.reports.push_back(Report::Connected(id, Box::new((info, sockets)), link));
+    }
+
+    pub(crate) fn called(&mut self, listener: ListenerId) {
+        self.reports.push_back(Report::Called(listener));
+    }
+
     pub(crate) fn new(
         address: &'a mut Address,
         (registry, transport): (&'a mio::Registry, u8),
@@ -339,4 +361,6 @@ pub(crate) enum Report {
     Accepted(u8, Box<LinkInfo>, Box<dyn Link>),
     Opened(LinkId, Box<dyn Link>),
     Failed(LinkId, Fault),
+    Connected(LinkId, Box<(LinkInfo, Sockets)>, Box<dyn Link>),
+    Called(ListenerId),
 }

@@ -41,7 +41,11 @@ fn status_of(error: &Error) -> ucs_status_t {
         ErrorKind::Truncated { .. } => UCS_ERR_MESSAGE_TRUNCATED,
         ErrorKind::Cancelled => UCS_ERR_CANCELED,
         ErrorKind::Unreachable => UCS_ERR_UNREACHABLE,
-        ErrorKind::PeerLost | ErrorKind::Protocol => UCS_ERR_CONNECTION_RESET,
+        ErrorKind::Refused => UCS_ERR_NOT_CONNECTED,
+        ErrorKind::InUse => UCS_ERR_BUSY,
+        ErrorKind::PeerLost | ErrorKind::Protocol | ErrorKind::EndOfStream => {
+            UCS_ERR_CONNECTION_RESET
+        }
         ErrorKind::AccessDenied => UCS_ERR_INVALID_ADDR,
         // The code is a peer's word, and must not pass for a success or a request.
         ErrorKind::Rejected { code } if (UCS_ERR_LAST..UCS_OK).contains(&code) => code,

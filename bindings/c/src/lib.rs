@@ -27,4 +27,5 @@ mod options;
 mod pool;
 mod request;
 mod settings;
+mod sockaddr;
 mod worker;

@@ -17,7 +17,7 @@ use crate::request::{Callback, Details, Request};
 pub(crate) enum Kind {
     Send,
     Receive,
-    /// The receive of an active message's payload.
+    /// The receive of an active message's payload, or from a stream: their callbacks are alike.
     Payload,
 }
 

@@ -72,6 +72,7 @@ pub(crate) enum Callback {
     Receive(ucp_tag_recv_nbx_callback_t),
     ReceiveNb(ucp_tag_recv_callback_t),
     Payload(ucp_am_recv_data_nbx_callback_t),
+    StreamNb(ucp_stream_recv_callback_t),
 }
 
 impl Request {
@@ -180,6 +181,7 @@ impl Request {
                 Callback::Receive(Some(call)) => call(request, status, &info, user_data),
                 Callback::ReceiveNb(Some(call)) => call(request, status, &mut info),
                 Callback::Payload(Some(call)) => call(request, status, info.length, user_data),
+                Callback::StreamNb(Some(call)) => call(request, status, info.length),
                 _ => {}
             }
         }

@@ -1,7 +1,9 @@
 //! UCX's settings, as far as they have a meaning here, under Tagwire's own.
 
+use std::collections::BTreeMap;
+
 use nix::net::if_::if_nametoindex;
-use tagwire::config::Transports;
+use tagwire::config::{Transports, parse_size};
 use tagwire::{Config, Error, Result, Transport};
 use tagwire_uct::tcp::local_addresses;
 
@@ -28,6 +30,8 @@ pub(crate) struct Settings {
     transports: String,
     net_devices: String,
     own: Vec<(String, String)>,
+    /// UCX's other settings, without `UCX_`. They have no effect, but clients read them back.
+    others: BTreeMap<String, String>,
 }
 
 impl Handle for ucp_config {
@@ -44,10 +48,14 @@ impl Settings {
             let from_env = names.find_map(|name| std::env::var(name).ok());
             from_env.or_else(|| value_in(file, &plain)).unwrap_or_default()
         };
-        Self { transports: read("TLS"), net_devices: read("NET_DEVICES"), own: Vec::new() }
+        let others = std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.to_str()?.strip_prefix("UCX_")?.to_owned(), value.into_string().ok()?))
+        });
+        let others = others.filter(|(name, _)| name != "TLS" && name != "NET_DEVICES").collect();
+        Self { transports: read("TLS"), net_devices: read("NET_DEVICES"), own: Vec::new(), others }
     }
 
-    /// UCX's other settings tune what we do not have, so they are accepted and ignored.
+    /// UCX's other settings tune what we do not have, so they are only kept.
     pub(crate) fn set(&mut self, name: &str, value: String) -> Result<()> {
         match name.trim().to_ascii_uppercase().as_str() {
             "TLS" => self.transports = value,
@@ -56,9 +64,28 @@ impl Settings {
                 Config::default().set(name, &value)?;
                 self.own.push((name.to_owned(), value));
             }
-            _ => {}
+            name => {
+                if name.ends_with("SEG_SIZE")
+                    && !["auto", "inf"].contains(&&*value.trim().to_lowercase())
+                {
+                    parse_size(&value)
+                        .map_err(|error| Error::invalid(format!("UCX_{name}: {error}")))?;
+                }
+                self.others.insert(name.to_owned(), value);
+            }
         }
         Ok(())
+    }
+
+    /// UCX's settings as they were given, one `UCX_NAME=value` on each line.
+    pub(crate) fn ucx_lines(&self) -> String {
+        let lists = [("TLS", &*self.transports), ("NET_DEVICES", &*self.net_devices)];
+        let lists =
+            lists.map(|(name, list)| (name, if list.trim().is_empty() { "all" } else { list }));
+        let others = self.others.iter().map(|(name, value)| (&**name, &**value));
+        let line =
+            |(name, value): (&str, &str)| format!("UCX_{name}={}\n", value.replace('\n', " "));
+        lists.into_iter().chain(others).map(line).collect()
     }
 
     /// UCX's settings, overridden by the `TAGWIRE_*` variables and those by the client's.

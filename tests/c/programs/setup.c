@@ -132,17 +132,24 @@ TEST(an_address_delimits_itself_and_may_be_overread) {
 }
 
 TEST(what_is_unsupported_says_so_in_its_own_way) {
-    ucs_status_t (*listen)(void *, void *, void *) = dlsym(RTLD_DEFAULT, "ucp_listener_create");
-    void *(*stream)(void *, void *, size_t, void *) = dlsym(RTLD_DEFAULT, "ucp_stream_send_nbx");
-    ssize_t (*poll)(void *, void *, size_t, unsigned) = dlsym(RTLD_DEFAULT, "ucp_stream_worker_poll");
+    ucs_status_t (*add)(void *, uint32_t, uint64_t, void *) = dlsym(RTLD_DEFAULT, "ucp_atomic_add32");
+    void *(*modify)(void *, void *) = dlsym(RTLD_DEFAULT, "ucp_ep_modify_nb");
     start();
-    REFUSED(listen(sender, NULL, NULL), UCS_ERR_UNSUPPORTED, "ucp_listener_create is unsupported");
-    REFUSED(poll(sender, NULL, 0, 0), UCS_ERR_UNSUPPORTED, "ucp_stream_worker_poll");
-    REFUSED((intptr_t)stream(ep, "a", 1, PLAIN), UCS_ERR_UNSUPPORTED, "ucp_stream_send_nbx");
-    EQUAL(stream(ep, "a", 1, PLAIN), UCS_ERR_UNSUPPORTED);
+    REFUSED(add(ep, 0, 0, NULL), UCS_ERR_UNSUPPORTED, "ucp_atomic_add32 is unsupported");
+    REFUSED((intptr_t)modify(ep, NULL), UCS_ERR_UNSUPPORTED, "ucp_ep_modify_nb");
+    EQUAL(modify(ep, NULL), UCS_ERR_UNSUPPORTED);
     EQUAL(warning_count(), 1);
-    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_SOCK_ADDR};
-    REFUSED(ucp_ep_create(sender, &params, &ep), UCS_ERR_UNSUPPORTED, "`sockaddr`");
+}
+
+TEST(ucx_settings_read_back_as_they_were_given) {
+    unsetenv("UCX_TLS");
+    setenv("UCX_SEG_SIZE", "2M", 1);
+    CHECK(is_set(NULL, NULL, "UCX_TLS=all\n") && is_set(NULL, NULL, "UCX_SEG_SIZE=2M\n"));
+    ucp_config_t *config;
+    OK(ucp_config_read(NULL, NULL, &config));
+    OK(ucp_config_modify(config, "SEG_SIZE", "3M"));
+    REFUSED(ucp_config_modify(config, "SEG_SIZE", "invalid-size"), UCS_ERR_INVALID_PARAM, "UCX_SEG_SIZE");
+    ucp_config_release(config);
 }
 
 TEST(statuses_have_the_names_that_clients_match) {

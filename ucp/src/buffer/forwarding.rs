@@ -27,6 +27,8 @@ forward! { SendBuffer, source, &Self:
     [T: Pod] Vec<T> => T, |this| this.as_slice();
     [] str => u8, |this| this.as_bytes();
     [] String => u8, |this| this.as_bytes();
+    [T: Pod] Box<[T]> => T, |this| **this;
+    [] Box<str> => u8, |this| this.as_bytes();
     [B: SendBuffer + ?Sized] &B => B::Element, |this| **this;
     [B: SendBuffer + ?Sized] &mut B => B::Element, |this| **this;
     [B: SendBuffer + ?Sized] Arc<B> => B::Element, |this| **this;
@@ -35,5 +37,17 @@ forward! { SendBuffer, source, &Self:
 forward! { RecvBuffer, destination, &mut Self:
     [T: Pod, const N: usize] [T; N] => T, |this| this.as_mut_slice();
     [T: Pod] Vec<T> => T, |this| this.as_mut_slice();
+    [T: Pod] Box<[T]> => T, |this| **this;
     [B: RecvBuffer + ?Sized] &mut B => B::Element, |this| **this;
+}
+
+#[cfg(feature = "bytes")]
+forward! { SendBuffer, source, &Self:
+    [] bytes::Bytes => u8, |this| **this;
+    [] bytes::BytesMut => u8, |this| **this;
+}
+
+#[cfg(feature = "bytes")]
+forward! { RecvBuffer, destination, &mut Self:
+    [] bytes::BytesMut => u8, |this| **this;
 }

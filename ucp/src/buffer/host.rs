@@ -36,6 +36,16 @@ unsafe impl<T: Pod + Send> OwnedBuffer for Vec<T> {}
 // SAFETY: as above.
 unsafe impl OwnedBuffer for String {}
 // SAFETY: as above.
+unsafe impl<T: Pod + Send> OwnedBuffer for Box<[T]> {}
+// SAFETY: as above.
+unsafe impl OwnedBuffer for Box<str> {}
+#[cfg(feature = "bytes")]
+// SAFETY: it only points to its bytes, which are static or on the heap.
+unsafe impl OwnedBuffer for bytes::Bytes {}
+#[cfg(feature = "bytes")]
+// SAFETY: as above.
+unsafe impl OwnedBuffer for bytes::BytesMut {}
+// SAFETY: as above.
 unsafe impl<B: ?Sized + Send + Sync + 'static> OwnedBuffer for Arc<B> {}
 // SAFETY: what it refers to never moves or dies.
 unsafe impl<B: ?Sized + Sync> OwnedBuffer for &'static B {}

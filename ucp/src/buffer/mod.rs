@@ -2,7 +2,8 @@
 //!
 //! | Buffer | Memory |
 //! |---|---|
-//! | Slices, arrays and `Vec`s of [`Pod`] values; `str` and `String` to send | Host |
+//! | Slices, arrays, `Vec`s and boxed slices of [`Pod`] values; `Arc<[T]>`, `str` and `String` to send | Host |
+//! | With the feature `bytes`: `BytesMut`, and `Bytes` to send | Host |
 //! | [`Allocation`], and its [`Chunk`]s | Any type |
 //! | cudarc's `CudaSlice`, `CudaView` and `CudaViewMut` | CUDA, after the work queued on their stream |
 //! | [`RawBuffer`] | Any type, detected from the pointer |

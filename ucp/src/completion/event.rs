@@ -1,6 +1,7 @@
 //! What the engine tells its caller, and the names by which they refer to things.
 
 use tagwire_ucs::{Error, ErrorKind};
+use tagwire_uct::cm::ListenerId;
 use tagwire_uct::{LinkId, WorkerId};
 
 use crate::matcher::{Place, Stamp};
@@ -101,6 +102,9 @@ impl Handle {
     /// Set in place of a slot of the matcher, beside the number of a link. The default has no
     /// sequence number, and names nothing.
     const OUTGOING: u64 = 1 << 63;
+    /// The same, alone; and beside the key of a stream.
+    const WAITING: u64 = 1 << 62;
+    const READING: u64 = 1 << 61;
 
     /// Whether it names a receive that had no message when it started.
     pub fn is_receive(self) -> bool {
@@ -116,11 +120,23 @@ impl Handle {
         Self(Place { slot: Self::OUTGOING | link.index() as u64, sequence: id })
     }
 
+    pub(crate) fn waiting(id: u64) -> Self {
+        Self(Place { slot: Self::WAITING, sequence: id })
+    }
+
+    pub(crate) fn reading(stream: usize, id: u64) -> Self {
+        Self(Place { slot: Self::READING | stream as u64, sequence: id })
+    }
+
     pub(crate) fn operation(self) -> Operation {
         match self.0 {
             Place { sequence: 0, .. } => Operation::Committed,
             Place { slot, sequence } if slot & Self::OUTGOING != 0 => {
                 Operation::Outgoing(LinkId::from_index(slot as u32), sequence)
+            }
+            Place { slot: Self::WAITING, sequence } => Operation::Waiting(sequence),
+            Place { slot, sequence } if slot & Self::READING != 0 => {
+                Operation::Reading(slot as u32 as usize, sequence)
             }
             place => Operation::Posted(place),
         }
@@ -135,6 +151,10 @@ pub(crate) enum Operation {
     Posted(Place),
     /// A send or a one-sided request, by its link and its id there.
     Outgoing(LinkId, u64),
+    /// One of the [waits](super::Waits).
+    Waiting(u64),
+    /// A read, by its stream's key and its id.
+    Reading(usize, u64),
 }
 
 /// What came of [withdrawing](crate::engine::Engine::withdraw) an operation.
@@ -199,6 +219,8 @@ pub enum Event {
     Arrived(Box<Arrival>),
     /// This endpoint's peer has failed. What it had sent came before this.
     PeerLost(EndpointId, Error),
+    /// A listener has a new [request](crate::engine::Engine::take_request).
+    Called(ListenerId),
 }
 
 /// An active message. Its payload must be taken, received or discarded.

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use tagwire_ucs::Error;
 use tagwire_uct::WorkerId;
 
 use super::parts::{Parts, is_part};
@@ -63,6 +64,12 @@ impl Events {
     /// `envelope`, when all have been [completed](Self::complete).
     pub(crate) fn split(&mut self, token: Token, envelope: Envelope, count: usize) -> Token {
         self.parts.split(token, envelope, count)
+    }
+
+    /// A [landing](super::landing) that has ended: its stream's key, and why it failed.
+    #[inline]
+    pub(crate) fn pop_landed(&mut self) -> Option<(usize, Option<Error>)> {
+        self.parts.pop_landed()
     }
 
     #[inline(never)]

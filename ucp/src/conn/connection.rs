@@ -2,6 +2,7 @@
 
 use tagwire_ucs::config::Transport;
 use tagwire_ucs::{Error, Result};
+use tagwire_uct::cm::Sockets;
 use tagwire_uct::{Caps, Interface, LinkId, WorkerId};
 
 use super::close::Closing;
@@ -14,7 +15,7 @@ use super::send_queue::{DeferredCompletion, Queued, SendQueue};
 use super::{Booking, Flush, Lane};
 use crate::completion::{Completion, EndpointId, Event, Events, Outcome, Token};
 use crate::report::{Backlog, Peer};
-use crate::wire::Control;
+use crate::wire::{Control, END_OF_STREAM};
 
 /// The state of one link that all protocols share. Whoever changes it has had it
 /// [marked dirty](super::Connections), so whatever is queued here is sent by the next progress.
@@ -30,6 +31,10 @@ pub(crate) struct Connection {
     flushes: Flushes,
     pings: Pings,
     closing: Closing,
+    /// Present if it was made through a listener, and so joins one pair of endpoints alone.
+    sockets: Option<Box<Sockets>>,
+    /// Whether we have dialled, and have yet to be accepted.
+    awaits_accept: bool,
     /// Whether our messages to this worker have gone by this link, so that later ones must too.
     is_route: bool,
     /// The ping whose answer shows that the peer has read our last message on this link.
@@ -86,6 +91,8 @@ impl Connection {
             flushes: Flushes::default(),
             pings: Pings::default(),
             closing: Closing::new(is_ours),
+            sockets: None,
+            awaits_accept: false,
             is_route: false,
             last_ping: 0,
             endpoints: Endpoints::default(),
@@ -113,6 +120,31 @@ impl Connection {
     #[inline(always)]
     pub(crate) fn caps(&self) -> &Caps {
         &self.caps
+    }
+
+    /// The ends of its TCP connection, if it was made through a listener.
+    pub(crate) fn sockets(&self) -> Option<Sockets> {
+        self.sockets.as_deref().copied()
+    }
+
+    /// Whether it was made so, and ends with either of its two endpoints.
+    #[inline]
+    pub(crate) fn is_paired(&self) -> bool {
+        self.sockets.is_some()
+    }
+
+    pub(crate) fn awaits_accept(&self) -> bool {
+        self.awaits_accept
+    }
+
+    pub(crate) fn pair(&mut self, sockets: Sockets, awaits_accept: bool) {
+        (self.sockets, self.awaits_accept) = (Some(Box::new(sockets)), awaits_accept);
+    }
+
+    /// Notes that our call has been accepted, and what carries the link.
+    pub(crate) fn on_accepted(&mut self, sockets: Sockets, transport: Transport, caps: Caps) {
+        self.pair(sockets, false);
+        (self.transport, self.caps) = (transport, caps);
     }
 
     #[inline(always)]
@@ -159,7 +191,7 @@ impl Connection {
     pub(super) fn fail(&mut self, cause: Error, is_news: bool, has_lost: bool, pool: &mut Pool) {
         self.failure = Some(Failure {
             cause,
-            has_lost_frames: has_lost,
+            has_lost_frames: has_lost || self.awaits_accept,
             has_lost_operations: self.ledger.has_undelivered(),
             is_settled: false,
             is_news,
@@ -274,9 +306,13 @@ impl Connection {
         if let Some(endpoint) = of {
             self.endpoints.update(endpoint, |counts| counts.flushes += 1);
         }
+        let last = self.queue.lane(Lane::Ordered).back();
+        let must_queue = self.is_paired() || matches!(last, Some(Queued::Notice(END_OF_STREAM, _)));
         if !self.is_live() {
             self.flushes.push(token, of, flush);
-        } else if counts.is_some_and(|counts| counts.operations + counts.flushes == 0) {
+        } else if !must_queue
+            && counts.is_some_and(|counts| counts.operations + counts.flushes == 0)
+        {
             // The link has all its frames, so it need not wait behind other endpoints' operations.
             self.flushes.push_departing(token, of, io.mark(self.link));
         } else {
@@ -327,6 +363,7 @@ impl Connection {
     pub(super) fn first_queued(&mut self, lane: Lane) -> Option<Queued> {
         loop {
             match *self.queue.lane(lane).front()? {
+                Queued::Flush(..) if self.awaits_accept => return None,
                 Queued::Flush(token, endpoint, flush) => self.flushes.push(token, endpoint, flush),
                 // It may take back what one of those says.
                 Queued::Notice(..) if self.queue.has_control() => return None,
@@ -619,6 +656,10 @@ impl Connection {
     #[inline(always)]
     pub(crate) fn references(&self) -> usize {
         self.endpoints.references()
+    }
+
+    pub(super) fn references_of(&self, endpoint: u32) -> usize {
+        self.endpoints.get(endpoint).references
     }
 
     pub(crate) fn has_operations_of(&self, endpoint: u32) -> bool {

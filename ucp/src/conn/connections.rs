@@ -324,6 +324,7 @@ impl Connections {
         head.clear();
         let (kind, word) = match label {
             Label::Tag(tag) if id == 0 => (wire::EAGER, *tag),
+            Label::Stream(position) if id == 0 => (wire::STREAM, position.to_word()),
             _ => {
                 Body::encode_inline(label, buffer.len(), &mut head);
                 (wire::MESSAGE, id)
@@ -501,6 +502,9 @@ impl Connections {
 
     /// An endpoint for replying to a message that came by `link`.
     pub(crate) fn reply_by(&mut self, link: LinkId) -> Result<EndpointId> {
+        if self[link].is_paired() && self[link].references() == 0 {
+            return Err(hung_up());
+        }
         if let Some(usable) = self.usable_link(self[link].remote()) {
             return Ok(self[usable].add_endpoint(EndpointId::COMMON));
         }
@@ -545,6 +549,14 @@ impl Connections {
         if !connection.is_live() {
             return if connection.has_operations() { Winding::Open } else { Winding::Spent };
         }
+        if connection.is_paired() {
+            // The peer has no say. It only has to have all that we sent.
+            let is_over = connection.references() == 0
+                && !connection.has_operations()
+                && self[link].is_delivered_until(io, io.mark(link));
+            self.write_control(io, link);
+            return if is_over { Winding::Closed(hung_up()) } else { Winding::Open };
+        }
         let (is_our_move, is_agreed) =
             (connection.closing().is_our_move(), connection.closing().is_agreed());
         let is_newest = || self.links_to(connection.remote()).last() == Some(&link);
@@ -574,6 +586,20 @@ impl Connections {
     /// How many references our user holds to endpoints that lead to `remote`.
     pub(crate) fn references_to(&self, remote: WorkerId) -> usize {
         self.to(remote).map(Connection::references).sum()
+    }
+
+    /// How many of those are to the endpoint `number`.
+    pub(crate) fn references_of(&self, remote: WorkerId, number: u32) -> usize {
+        self.to(remote).map(|conn| conn.references_of(number)).sum()
+    }
+
+    /// Fails if every link to `remote` has ended, for whatever reason.
+    #[inline]
+    pub(crate) fn check_any(&self, remote: WorkerId) -> Result<()> {
+        if !self.has_failures() || self.to(remote).any(Connection::is_live) {
+            return Ok(());
+        }
+        self.to(remote).last().map_or(Ok(()), Connection::check)
     }
 
     /// Whether any connection has failed, so that a receive that names its sender must be checked.
@@ -634,4 +660,8 @@ impl IndexMut<LinkId> for Connections {
 
 fn closed() -> Error {
     Error::new(ErrorKind::PeerLost, "both sides have closed the link")
+}
+
+fn hung_up() -> Error {
+    Error::new(ErrorKind::PeerLost, "this side has closed the connection")
 }

@@ -2,18 +2,31 @@
 
 use tagwire_ucs::memory::{Region, Span};
 use tagwire_ucs::{Error, Result};
+use tagwire_uct::cm::{ListenerId, Sockets};
 use tagwire_uct::{Frame, LinkId, LinkInfo, Path, Sink};
 
 use super::protocols::Protocols;
 use crate::am;
-use crate::conn::{Connections, HEADER_LIMIT, Kind};
+use crate::completion::{Awaited, Event};
+use crate::conn::{self, Connections, HEADER_LIMIT, Kind};
 use crate::inbox::Incoming;
 use crate::rma::target;
-use crate::wire::{self, Body, Control, Label, Packet};
+use crate::stream::Below;
+use crate::wire::{self, Body, Control, Label, Packet, Position};
 
 impl Sink for Protocols {
     fn opened(&mut self, link: LinkId, info: LinkInfo) {
         self.add_link(link, info, false);
+    }
+
+    fn connected(&mut self, link: LinkId, info: LinkInfo, sockets: Sockets) {
+        self.conns[link].on_accepted(sockets, info.transport, info.caps);
+        self.rndv.set_paths(link, info.zero_copy, info.staging);
+    }
+
+    fn called(&mut self, listener: ListenerId) {
+        self.end_waits(Awaited::Caller(listener), None);
+        self.events.push(Event::Called(listener));
     }
 
     #[inline(always)]
@@ -46,6 +59,9 @@ impl Protocols {
         if kind == Frame::BULK {
             return self.rndv.on_fragment(&mut self.conns, link, word, body);
         }
+        if kind == wire::STREAM {
+            return self.on_small_piece(link, Position::from_word(word), body);
+        }
         // An honest peer stays under the limit for each sort of thing that these count.
         if self.rndv.inbound_count(link) + self.conns[link].queued_answers() > 8 * HEADER_LIMIT {
             return Err(Error::protocol("more requests than it may have outstanding"));
@@ -61,8 +77,23 @@ impl Protocols {
         }
     }
 
+    fn on_small_piece(&mut self, link: LinkId, position: Position, bytes: Span<'_>) -> Result<()> {
+        let cost = conn::cost(bytes.len());
+        let (_, is_low) = self.conns.admit_eager(link, cost)?;
+        let (streams, below) = &mut self.streams();
+        streams.on_piece(
+            below,
+            position,
+            Incoming { link, id: 0, cost, body: Body::Inline(bytes) },
+        )?;
+        if is_low {
+            self.conns.refill(link);
+        }
+        Ok(())
+    }
+
     fn on_message(&mut self, link: LinkId, id: u64, label: Label, body: Body<'_>) -> Result<()> {
-        let Self { tags, initiators, regions, inbox, rndv, conns, events } = self;
+        let Self { tags, streams, initiators, regions, inbox, rndv, conns, events, .. } = self;
         let is_withdrawn = !rndv.admit(link, id, &body)?;
         let cost = match body {
             Body::Rts(_) => 0,
@@ -75,9 +106,12 @@ impl Protocols {
         let incoming = Incoming { link, id, cost, body };
         match label {
             _ if is_withdrawn => {}
-            Label::Tag(tag) => tags.on_message((inbox, rndv, conns), tag, incoming),
+            Label::Tag(tag) => tags.on_message((inbox, rndv, conns, events), tag, incoming),
             Label::Active { id, flags, origin, header } => {
                 am::on_message((inbox, rndv, conns, events), (id, flags, origin, header), incoming)
+            }
+            Label::Stream(position) => {
+                streams.on_piece(&mut Below { inbox, rndv, conns, events }, position, incoming)?
             }
             Label::Put { key, offset } => {
                 target::on_put(regions, (rndv, conns), (key, offset), incoming)
@@ -96,6 +130,10 @@ impl Protocols {
             Control::Fetched(id, old) => initiators[link].on_fetched(conns, id, old)?,
             Control::Decline(id, reason) if id == 0 || Kind::of(id) == Kind::Request => {
                 initiators[link].on_decline(conns, id, reason)
+            }
+            Control::EndOfStream(position) => {
+                let (streams, below) = &mut self.streams();
+                streams.on_end(below, link, position)?
             }
             Control::Credit(_)
             | Control::NoCredit

@@ -3,13 +3,14 @@
 //! It never calls its user's code, and blocks only to shut down. An operation either finishes at
 //! once or is reported later as an [`Event`], which the caller acts on after letting go of the engine.
 //!
-//! This file has the entry points. Each checks its arguments and hands over to one protocol.
+//! This file and `sockets.rs` have the entry points. Each checks its arguments and hands over to one protocol.
 
 mod dispatch;
 mod domain;
 mod fast_path;
 mod progress;
 mod protocols;
+mod sockets;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,6 +19,7 @@ use tagwire_ucs::config::Transport;
 use tagwire_ucs::memory::MemoryType;
 use tagwire_ucs::sys::fork::Origin;
 use tagwire_ucs::{Error, ErrorKind, Result};
+pub use tagwire_uct::cm::{ListenerId, Request as ConnectionRequest, Sockets};
 use tagwire_uct::{Address, Interface, LinkId, Sent, WorkerId};
 
 pub use self::domain::Domain;
@@ -27,7 +29,7 @@ pub use crate::completion::{
     Arrival, ClaimId, EndpointId, Envelope, Event, Handle, Outcome, Quick, Started, Token,
     Withdrawal,
 };
-use crate::completion::{Completion, Operation, cancelled};
+use crate::completion::{Awaited, Completion, Operation, cancelled};
 use crate::conn::{Connection, Connections, Kind, Lane};
 pub use crate::conn::{Flush, Statistics};
 pub use crate::datatype::Buffer;
@@ -36,6 +38,7 @@ use crate::report::{Call, Dialect, Report, Survey, Timeline, Wait};
 pub use crate::rma::{Registration, RemoteKey};
 pub use crate::rndv::SendMode;
 use crate::rndv::{Outgoing, Route};
+pub use crate::stream::Until;
 use crate::wire::{self, Access, AtomicOp, Label, Reason, Request};
 use crate::{am, inbox};
 
@@ -214,9 +217,14 @@ impl Engine {
     }
 
     /// Gives up an endpoint. Operations go on, and the link closes once neither side needs it.
-    pub fn release(&mut self, EndpointId { link, number }: EndpointId) {
+    pub fn release(&mut self, peer @ EndpointId { link, number }: EndpointId) {
         if self.connection(link).is_ok() {
-            self.protocols.conns[link].remove_endpoint(number);
+            self.close_stream(peer);
+            let conn = &mut self.protocols.conns[link];
+            conn.remove_endpoint(number);
+            if conn.awaits_accept() && conn.references() == 0 && !conn.has_operations() {
+                self.cut(link);
+            }
             // The request to close goes now, as our user may never make progress again.
             self.protocols.attend(&mut self.io, link);
             self.io.flush();
@@ -232,6 +240,14 @@ impl Engine {
     /// Why the link has failed, if it has.
     pub fn status(&self, EndpointId { link, .. }: EndpointId) -> Result<()> {
         self.connection(link)?.check()
+    }
+
+    /// Starts waiting until the link ends. The operation then fails with the cause.
+    pub fn await_loss(&mut self, peer: EndpointId, token: Token) -> Started {
+        match self.status(peer) {
+            Ok(()) => Started::Pending(self.protocols.waits.add(Awaited::Loss(peer.link), token)),
+            Err(error) => self.refuse(error),
+        }
     }
 
     /// The route that `buffer` would take to a plain allocation of `target` memory at the peer,
@@ -260,6 +276,9 @@ impl Engine {
     pub fn flush(&mut self, peer: EndpointId, flush: Flush, token: Token) -> Started {
         if let Err(error) = self.connection(peer.link) {
             return self.refuse(error);
+        }
+        if flush == Flush::Completed {
+            self.close_stream(peer);
         }
         self.flush_link(peer.link, Some(peer.number), flush, token);
         Started::Pending(Handle::default())
@@ -294,6 +313,7 @@ impl Engine {
             Ok(conn) => (peer.link, conn.remote()),
             Err(error) => return self.refuse(error),
         };
+        self.close_stream(peer);
         let Protocols { conns, initiators, rndv, .. } = &mut self.protocols;
         if conns.references_to(remote) == 1 {
             self.abort(peer);
@@ -544,6 +564,15 @@ impl Engine {
         self.protocols.tags.probe(&self.protocols.conns, pattern)
     }
 
+    /// Starts waiting until there is such a message. A receive may yet take it before the caller looks.
+    pub fn await_message(&mut self, pattern: Match, token: Token) -> Started {
+        match self.probe(pattern) {
+            Ok(Some(envelope)) => Started::Done(Outcome { envelope, error: None }),
+            Ok(None) => self.protocols.tags.post_probe(pattern, token),
+            Err(error) => self.refuse(error),
+        }
+    }
+
     /// As [`probe`](Self::probe), but sets the message aside so that no other receive gets it.
     pub fn claim(&mut self, pattern: Match) -> Result<Option<(ClaimId, Envelope)>> {
         let Some((stamp, message)) = self.take_message(pattern)? else { return Ok(None) };
@@ -642,7 +671,7 @@ impl Engine {
     }
 
     fn stop(&mut self, handle: Handle, may_withdraw: bool) -> Withdrawal {
-        let Protocols { tags, initiators, rndv, conns, events, .. } = &mut self.protocols;
+        let Protocols { tags, initiators, rndv, conns, events, waits, .. } = &mut self.protocols;
         let stopped_if =
             |is_stopped| if is_stopped { Withdrawal::Stopped } else { Withdrawal::TooLate };
         match handle.operation() {
@@ -650,6 +679,17 @@ impl Engine {
             Operation::Posted(place) => {
                 let outcome = Outcome::without_message(conns.local(), Some(cancelled()));
                 stopped_if(tags.cancel(events, place, outcome))
+            }
+            Operation::Waiting(id) if let Some(token) = waits.cancel(id) => {
+                let outcome = Outcome::without_message(conns.local(), Some(cancelled()));
+                events.push(Event::Done(token, outcome));
+                Withdrawal::Stopped
+            }
+            Operation::Reading(stream, id) => {
+                let (streams, below) = &mut self.protocols.streams();
+                let is_stopped = streams.cancel(below, stream, id);
+                self.note_activity();
+                stopped_if(is_stopped)
             }
             Operation::Outgoing(link, id) if conns.get(link).is_some() => {
                 let withdrawal = match Kind::of(id) {

@@ -176,6 +176,8 @@ impl Engine {
             worked = true;
             protocols.attend_all(io);
         }
+        let (streams, below) = &mut protocols.streams();
+        worked |= streams.attend(below);
         if worked {
             self.note_activity();
         } else if io.is_armed() {

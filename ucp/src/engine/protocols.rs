@@ -3,16 +3,17 @@
 
 use std::sync::Arc;
 
-use tagwire_ucs::Error;
+use tagwire_ucs::{Error, ErrorKind};
 use tagwire_uct::{Interface, LinkId, LinkInfo, WorkerId};
 
 use super::Domain;
-use crate::completion::Events;
+use crate::completion::{Awaited, Event, Events, Outcome, Waits};
 use crate::conn::{ByLink, Connections, Kind, Lane, Wait, Winding};
 use crate::inbox::Inbox;
 use crate::report::{Counters, Survey};
 use crate::rma::{Initiator, Regions};
 use crate::rndv::Rendezvous;
+use crate::stream::{Below, Streams};
 use crate::tag::Tags;
 
 /// It has no state of its own. Each part keeps its own private, and is lent those below it.
@@ -20,11 +21,13 @@ pub(super) struct Protocols {
     /// First, so that the GPU has stopped copying before anything else is dropped.
     pub(super) rndv: Rendezvous,
     pub(super) tags: Tags,
+    pub(super) streams: Streams,
     pub(super) initiators: ByLink<Initiator>,
     pub(super) regions: Arc<Regions>,
     pub(super) inbox: Inbox,
     pub(super) conns: Connections,
     pub(super) events: Events,
+    pub(super) waits: Waits,
 }
 
 impl Protocols {
@@ -32,11 +35,13 @@ impl Protocols {
         Self {
             rndv: Rendezvous::new(domain.config().gpu_import_limit),
             tags: Tags::default(),
+            streams: Streams::default(),
             initiators: ByLink::default(),
             regions: domain.regions(),
             inbox: Inbox::default(),
             conns: Connections::new(local, domain.config().unmatched_budget),
             events: Events::default(),
+            waits: Waits::default(),
         }
     }
 
@@ -51,17 +56,45 @@ impl Protocols {
     pub(super) fn fail_link(&mut self, link: LinkId, cause: Error, is_news: bool) {
         let (conns, initiator) = (&mut self.conns, &mut self.initiators[link]);
         if conns[link].is_live() {
+            let cause = match conns[link].sockets() {
+                Some(sockets) if is_news && cause.kind() == ErrorKind::PeerLost => {
+                    let message =
+                        format!("the connection with {} has ended ({cause})", sockets.remote);
+                    Error::new(cause.kind(), message)
+                }
+                _ => cause,
+            };
             let may_have_lost_puts =
                 initiator.has_unconfirmed_puts() && !conns[link].caps().sees_reads;
             conns.fail(link, cause.clone(), is_news, may_have_lost_puts);
             self.rndv.fail_link(conns, link, &cause);
             initiator.fail_all(conns, &cause);
+            let (remote, (streams, below)) = (conns[link].remote(), &mut self.streams());
+            streams.on_link_ended(below, remote);
+            self.end_waits(Awaited::Loss(link), Some(&cause));
+        }
+    }
+
+    /// The streams, and what they work with.
+    #[inline]
+    pub(super) fn streams(&mut self) -> (&mut Streams, Below<'_>) {
+        let Self { streams, inbox, rndv, conns, events, .. } = self;
+        (streams, Below { inbox, rndv, conns, events })
+    }
+
+    /// Completes the operations that wait for `awaited`.
+    pub(super) fn end_waits(&mut self, awaited: Awaited, error: Option<&Error>) {
+        for token in self.waits.end(awaited) {
+            let outcome = Outcome::without_message(self.conns.local(), error.cloned());
+            self.events.push(Event::Done(token, outcome));
         }
     }
 
     /// Ends every receive, send and request, and leaves the links as they are.
     pub(super) fn stop_all(&mut self, cause: &Error) {
         self.tags.fail_all((&self.conns, &mut self.events), None, cause);
+        let (streams, below) = &mut self.streams();
+        streams.stop_all(below);
         for link in self.conns.iter().map(|conn| conn.link()).collect::<Vec<_>>() {
             self.rndv.stop_all(&mut self.conns, link, cause);
             self.initiators[link].fail_all(&mut self.conns, cause);
@@ -99,7 +132,10 @@ impl Protocols {
             }
         }
         worked |= self.rndv.send_output(io, &mut self.conns, link);
-        worked | self.conns.end_pump(io, link, &mut self.events)
+        worked |= self.conns.end_pump(io, link, &mut self.events);
+        let (streams, below) = &mut self.streams();
+        streams.take_landed(below);
+        worked
     }
 
     /// Pumps `link`, and takes it a step toward its end if nobody needs it. Returns whether anything
@@ -157,6 +193,7 @@ impl Protocols {
             survey.overhear(arrival);
         }
         self.tags.survey(survey);
+        self.streams.survey(&self.conns, survey);
         for conn in self.conns.iter() {
             self.rndv.survey(&self.conns, conn.link(), survey);
             self.initiators[conn.link()].survey(&self.conns, survey);
@@ -171,8 +208,11 @@ impl Protocols {
     fn free_link(&mut self, io: &mut Interface, link: LinkId) -> bool {
         self.fail_orphaned_receives();
         self.rndv.drop_paths(link);
-        let is_gone = self.conns.remove_if_unused(link);
+        let (remote, is_gone) = (self.conns[link].remote(), self.conns.remove_if_unused(link));
         if is_gone {
+            if self.conns.links_to(remote).is_empty() {
+                self.streams.forget(remote);
+            }
             self.rndv.remove_link(link);
             self.initiators.remove(link);
             io.remove(link);

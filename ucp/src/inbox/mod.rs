@@ -7,7 +7,7 @@ mod held;
 
 use slab::Slab;
 use tagwire_ucs::memory::{Region, Span};
-use tagwire_ucs::{Error, Result};
+use tagwire_ucs::{Error, ErrorKind, Result};
 use tagwire_uct::LinkId;
 
 pub(crate) use self::held::Held;
@@ -102,7 +102,9 @@ impl Inbox {
         message: Held,
         reason: Option<Reason>,
     ) {
-        rndv.drop_held(conns, message.link(), message.id(), reason);
+        if !message.is_settled() {
+            rndv.drop_held(conns, message.link(), message.id(), reason);
+        }
         self.release(conns, &message);
     }
 
@@ -110,6 +112,46 @@ impl Inbox {
     fn release(&mut self, conns: &mut Connections, message: &Held) -> bool {
         self.payloads.free(message);
         conns.release(message.link(), message.cost())
+    }
+}
+
+/// Reading a message where it lies, for a receiver that takes it bit by bit.
+impl Inbox {
+    /// Its bytes, if they are all here. It fails if they never will be.
+    #[inline]
+    pub(crate) fn bytes_of<'a>(
+        &'a self,
+        (rndv, conns): (&'a Rendezvous, &Connections),
+        message: &'a Held,
+    ) -> Result<Option<Span<'a>>> {
+        if message.is_settled() {
+            return Ok(Some(self.payloads.bytes_of(message)));
+        }
+        match rndv.stored(message.link(), message.id())? {
+            Some(bytes) => Ok(Some(Span::new(bytes))),
+            None => conns[message.link()].check().map(|()| None),
+        }
+    }
+
+    /// Brings them here now, outside the budget.
+    pub(crate) fn fetch(
+        (rndv, conns): (&mut Rendezvous, &mut Connections),
+        message: &Held,
+    ) -> Result<()> {
+        if rndv.store_now(conns, message.link(), message.id()) {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Limit, format!("there is no memory for {} bytes", message.len())))
+    }
+
+    /// Brings them here when the budget has room.
+    pub(crate) fn offer_storage(
+        (rndv, conns): (&mut Rendezvous, &mut Connections),
+        message: &Held,
+    ) {
+        if !message.is_settled() && conns[message.link()].is_live() {
+            rndv.offer_storage(conns, message.link(), message.id());
+        }
     }
 }
 

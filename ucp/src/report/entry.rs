@@ -69,6 +69,8 @@ pub enum Subject {
     Get,
     /// A one-sided atomic operation.
     Atomic,
+    /// Some bytes of a stream.
+    Stream,
 }
 
 /// How far an [`Entry`] has come.

@@ -98,6 +98,7 @@ impl Display for Subject {
             Self::Put => f.write_str("put"),
             Self::Get => f.write_str("get"),
             Self::Atomic => f.write_str("atomic"),
+            Self::Stream => f.write_str("stream"),
         }
     }
 }

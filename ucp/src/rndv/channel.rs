@@ -83,6 +83,11 @@ impl Channel {
         self.endings.survey(link, survey);
     }
 
+    /// Replaces the paths of a link on which nothing has been announced.
+    pub(super) fn set_paths(&mut self, paths: Paths) {
+        self.paths = paths;
+    }
+
     /// Frees the memory and descriptors of a link on which nothing is in flight.
     pub(super) fn drop_paths(&mut self) {
         self.paths = Paths { zero_copy: Err("the link has ended"), staging: None };

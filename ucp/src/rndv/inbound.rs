@@ -13,7 +13,7 @@ use tagwire_uct::Path;
 use super::transfer::Context;
 use crate::conn;
 use crate::matcher::Place;
-use crate::wire::{Control, Rts};
+use crate::wire::{Control, Reason, Rts};
 
 #[derive(Default)]
 pub(super) struct Inbound {
@@ -164,20 +164,54 @@ impl Inbound {
     pub(super) fn accept_handovers(&mut self, cx: &mut Context<'_>) -> bool {
         let before = self.handovers.len();
         while let Some(&(id, wants_receipt)) = self.handovers.front() {
-            if let Some(Entry { bytes: Some(place), .. }) = self.entries.get_mut(&id)
-                && let Bytes::WithSender(Rts { length, .. }) = *place
-            {
-                let (cost, mut bytes) = (conn::cost(length), Vec::new());
-                if !cx.conns.has_room(cx.link, cost) || bytes.try_reserve_exact(length).is_err() {
+            if let Some(length) = self.length_with_sender(id) {
+                let cost = conn::cost(length);
+                if !cx.conns.has_room(cx.link, cost) || !self.ask_for(cx, id, cost, wants_receipt) {
                     break;
                 }
-                cx.conns.reserve(cx.link, cost);
-                *place = Bytes::Stored(Box::new(Stored { bytes, length, cost, wants_receipt }));
-                cx.conn().send_control(Control::Store(id));
             }
             self.handovers.pop_front();
         }
         self.handovers.len() != before
+    }
+
+    /// Asks for the message `id` to be stored at `cost` to the budget, if it is with its sender.
+    /// Returns false if there is no memory for it.
+    pub(super) fn ask_for(
+        &mut self,
+        cx: &mut Context<'_>,
+        id: u64,
+        cost: usize,
+        wants_receipt: bool,
+    ) -> bool {
+        let Some((length, entry)) = self.length_with_sender(id).zip(self.entries.get_mut(&id))
+        else {
+            return true;
+        };
+        let mut bytes = Vec::new();
+        if bytes.try_reserve_exact(length).is_err() {
+            return false;
+        }
+        cx.conns.reserve(cx.link, cost);
+        entry.bytes = Some(Bytes::Stored(Box::new(Stored { bytes, length, cost, wants_receipt })));
+        cx.conn().send_control(Control::Store(id));
+        true
+    }
+
+    /// The bytes of the message `id`, if they are all stored. It fails if they never will be.
+    pub(super) fn stored(&self, id: u64) -> Result<Option<&[u8]>> {
+        match self.entries.get(&id).and_then(|entry| entry.bytes.as_ref()) {
+            Some(Bytes::Stored(stored)) => Ok(stored.is_whole().then_some(&stored.bytes)),
+            Some(Bytes::WithSender(_)) => Ok(None),
+            Some(Bytes::Inline) | None => Err(Reason::Cancelled.to_error()),
+        }
+    }
+
+    fn length_with_sender(&self, id: u64) -> Option<usize> {
+        match self.entries.get(&id)?.bytes.as_ref()? {
+            Bytes::WithSender(rts) => Some(rts.length),
+            _ => None,
+        }
     }
 
     /// Adds a fragment to the message `id`, if we are storing that. If that makes it whole, gives

@@ -54,6 +54,16 @@ impl Rendezvous {
         self.channels.insert(link, Channel::new(Paths { zero_copy, staging }));
     }
 
+    /// Replaces the paths of a link that has only now opened.
+    pub(crate) fn set_paths(
+        &mut self,
+        link: LinkId,
+        zero_copy: Result<Box<dyn ZeroCopy>, &'static str>,
+        staging: Option<Staging>,
+    ) {
+        self.channels[link].set_paths(Paths { zero_copy, staging });
+    }
+
     /// Fails all that needs `link`, which has ended.
     pub(crate) fn fail_link(&mut self, conns: &mut Connections, link: LinkId, cause: &Error) {
         if let Some(staging) = &self.channels[link].paths().staging {
@@ -233,6 +243,28 @@ impl Rendezvous {
     ) {
         let Open { receives, mut cx, .. } = self.open(conns, link);
         receives.start_waiting(&mut cx, target, message, inline);
+    }
+
+    /// Has a held message stored when the budget has room, which lets its sender complete.
+    pub(crate) fn offer_storage(&mut self, conns: &mut Connections, link: LinkId, message: u64) {
+        let Open { receives, mut cx, .. } = self.open(conns, link);
+        receives.inbound_mut().on_hand_over(&mut cx, message, false);
+    }
+
+    /// Has it stored now, outside the budget. Returns false if there is no memory for it.
+    pub(crate) fn store_now(
+        &mut self,
+        conns: &mut Connections,
+        link: LinkId,
+        message: u64,
+    ) -> bool {
+        let Open { receives, mut cx, .. } = self.open(conns, link);
+        receives.inbound_mut().ask_for(&mut cx, message, 0, false)
+    }
+
+    /// Its bytes, if they are all stored. It fails if its sender has withdrawn it.
+    pub(crate) fn stored(&self, link: LinkId, message: u64) -> Result<Option<&[u8]>> {
+        self.channels[link].receives().inbound().stored(message)
     }
 
     /// Forgets a message that was held, and if there is a `reason`, declines it with that.

@@ -111,6 +111,7 @@ impl Sends {
             Label::Active { id, .. } => Subject::Active(id),
             Label::Put { .. } => Subject::Put,
             Label::Reply(_) => Subject::Get,
+            Label::Stream(_) => Subject::Stream,
         };
         self.all.insert(cx.conns.next_serial(), |id| Send {
             subject,
@@ -494,7 +495,8 @@ impl Sends {
     pub(super) fn survey(&self, (conns, link): (&Connections, LinkId), survey: &mut Survey<'_>) {
         let is_at_limit = conns[link].is_at_header_limit();
         for (_, Send { transfer, state, subject, .. }) in self.all.iter() {
-            let needs_receive = matches!(subject, Subject::Tag(_) | Subject::Active(_));
+            let needs_receive =
+                matches!(subject, Subject::Tag(_) | Subject::Active(_) | Subject::Stream);
             let (list, stage) = match state {
                 State::Queued(..) if needs_receive && is_at_limit => {
                     (List::Unreceived, Stage::Queued)

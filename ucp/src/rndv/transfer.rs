@@ -7,7 +7,7 @@ use tagwire_uct::zcopy::{Key, Role, ZeroCopy};
 use tagwire_uct::{LinkId, Path};
 
 use super::select::{self, Choice, Reach};
-use crate::completion::{Completion, Envelope, Outcome, Token};
+use crate::completion::{Completion, Envelope, Outcome, Token, is_landing};
 use crate::conn::{Booking, Connection, Connections, Kind};
 use crate::datatype::Buffer;
 use crate::report::{Direction, Finding, List, Stage, Subject, Survey};
@@ -160,6 +160,7 @@ impl Transfer {
     ) -> Finding {
         let (sequence, peer) = (conns.sequence_of(self.id), Some(conns[link].remote()));
         let (token, length) = (self.token, self.envelope.length);
+        let subject = if token.is_some_and(is_landing) { Subject::Stream } else { subject };
         Finding { sequence, token, direction, peer, subject, length, stage }
     }
 

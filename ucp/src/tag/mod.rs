@@ -34,9 +34,12 @@ pub(crate) struct Receive {
     /// Its memory, unless its buffer is stashed.
     region: Region,
     token: Token,
-    /// One more than its buffer's key in the stash.
+    /// One more than its buffer's key in the stash, or else [`PROBE`].
     stash: Option<NonZeroUsize>,
 }
+
+/// Marks a receive that only waits to hear of a message, and leaves it to others.
+const PROBE: NonZeroUsize = NonZeroUsize::MAX;
 
 /// The fast path: a small message, and a plain region of host memory.
 impl Tags {
@@ -86,7 +89,7 @@ impl Tags {
             }
             Some(Receive { region, token, stash }) => {
                 let receive = Receive { region, token, stash };
-                self.land_eager((rndv, conns, events), link, tag, bytes, receive)
+                self.land_eager((inbox, rndv, conns, events), link, tag, bytes, receive)
             }
             None => {
                 let (_, message) = self.unexpected.push(stamp, Held::new(link, 0, length, cost));
@@ -99,17 +102,23 @@ impl Tags {
         Ok(())
     }
 
-    /// Gives an eager message to a receive that is too short, or is not one piece of host memory.
+    /// Gives an eager message to a receive that is too short, is not one piece of host memory, or is
+    /// a probe.
     #[inline(never)]
     fn land_eager(
         &mut self,
-        (rndv, conns, events): (&mut Rendezvous, &mut Connections, &mut Events),
+        (inbox, rndv, conns, events): (&mut Inbox, &mut Rendezvous, &mut Connections, &mut Events),
         link: LinkId,
         tag: u64,
         bytes: Span<'_>,
         receive: Receive,
     ) {
         let envelope = Envelope { tag, length: bytes.len(), sender: conns[link].remote() };
+        let Some(receive) = self.pass_probes(events, envelope, Some(receive)) else {
+            let held = Held::new(link, 0, bytes.len(), conn::cost(bytes.len()));
+            let (_, message) = self.unexpected.push(Stamp { tag, sender: envelope.sender }, held);
+            return inbox.keep(conns, message, bytes);
+        };
         let (buffer, token) = (self.buffer_of(receive), receive.token);
         if buffer.is_immediate() {
             return events
@@ -157,17 +166,24 @@ impl Tags {
         Started::Pending(Handle::posted(self.posted.push(pattern, receive)))
     }
 
+    /// Posts a probe, which completes when a message that `pattern` accepts finds no older receive.
+    pub(crate) fn post_probe(&mut self, pattern: Match, token: Token) -> Started {
+        let probe = Receive { region: Region::EMPTY, token, stash: Some(PROBE) };
+        Started::Pending(Handle::posted(self.posted.push(pattern, probe)))
+    }
+
     /// Matches or holds a message with `tag`.
     pub(crate) fn on_message(
         &mut self,
-        (inbox, rndv, conns): (&mut Inbox, &mut Rendezvous, &mut Connections),
+        (inbox, rndv, conns, events): (&mut Inbox, &mut Rendezvous, &mut Connections, &mut Events),
         tag: u64,
         incoming: Incoming<'_>,
     ) {
         let (link, id) = (incoming.link, (incoming.id, incoming.cost));
         let stamp = Stamp { tag, sender: conns[link].remote() };
-        if let Some(receive) = self.posted.take(stamp) {
-            let envelope = Envelope::new(stamp, incoming.body.len());
+        let (envelope, oldest) =
+            (Envelope::new(stamp, incoming.body.len()), self.posted.take(stamp));
+        if let Some(receive) = self.pass_probes(events, envelope, oldest) {
             let target = Target::receive(self.buffer_of(receive), envelope, Some(receive.token));
             rndv.receive(conns, link, target, id, incoming.body);
         } else {
@@ -209,7 +225,29 @@ impl Tags {
 
     /// Takes the buffer of a receive that is no longer posted.
     fn buffer_of(&mut self, receive: Receive) -> Buffer {
-        receive.stash.map_or(receive.region.into(), |stash| self.stashed.remove(stash.get() - 1))
+        receive.key().map_or(receive.region.into(), |key| self.stashed.remove(key))
+    }
+
+    /// Completes the probes that a message meets, from `oldest` on. Gives the receive behind them.
+    #[inline]
+    fn pass_probes(
+        &mut self,
+        events: &mut Events,
+        envelope: Envelope,
+        mut oldest: Option<Receive>,
+    ) -> Option<Receive> {
+        while let Some(Receive { token, stash: Some(PROBE), .. }) = oldest {
+            events.push_success(token, envelope);
+            oldest = self.posted.take(Stamp { tag: envelope.tag, sender: envelope.sender });
+        }
+        oldest
+    }
+}
+
+impl Receive {
+    /// The key of its buffer, if that is stashed.
+    fn key(self) -> Option<usize> {
+        self.stash.filter(|&stash| stash != PROBE).map(|stash| stash.get() - 1)
     }
 }
 
@@ -222,10 +260,11 @@ impl Tags {
 
     pub(crate) fn survey(&self, survey: &mut Survey<'_>) {
         let (count, receives) = self.posted.entries();
-        let receives = receives.map(|(number, pattern, Receive { region, token, stash })| {
-            let length = stash.map_or(region.len(), |stash| self.stashed[stash.get() - 1].len());
-            Finding::of_receive(Sequence::Posted(number), Some(token), pattern, length)
-        });
+        let receives =
+            receives.map(|(number, pattern, receive @ Receive { region, token, .. })| {
+                let length = receive.key().map_or(region.len(), |key| self.stashed[key].len());
+                Finding::of_receive(Sequence::Posted(number), Some(token), pattern, length)
+            });
         survey.add_queue(List::Posted, count, receives);
 
         let (count, messages) = self.unexpected.entries();

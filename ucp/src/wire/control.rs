@@ -7,7 +7,7 @@ use tagwire_uct::zcopy::Locator;
 use tagwire_uct::{Frame, Path};
 
 use super::message::{put_locator, read_locator};
-use super::{put, read_choice, read_length};
+use super::{END_OF_STREAM, Position, put, read_choice, read_length};
 
 /// Each that concerns a message or a request has the id that its sender gave it.
 #[derive(Clone, Debug)]
@@ -55,6 +55,8 @@ pub(crate) enum Control {
     CloseAck(u64),
     /// I take my `CloseRequest` back.
     Reopen,
+    /// My stream has no piece at this position, or after it.
+    EndOfStream(Position),
 }
 
 /// Clear to send: the receiver's answer to an RTS.
@@ -168,6 +170,7 @@ impl Control {
             Self::CloseRequest => (ADVISORY + 1, 4),
             Self::Reopen => (ADVISORY + 1, 5),
             Self::CloseAck(request) => (ADVISORY + 2, request),
+            Self::EndOfStream(position) => (END_OF_STREAM, position.to_word()),
         }
     }
 
@@ -204,6 +207,7 @@ impl Control {
             19 => Self::Store(word),
             30 => Self::NoDeviceArea,
             ADVISORY => Self::Credit(word),
+            END_OF_STREAM => Self::EndOfStream(Position::from_word(word)),
             _ if kind == ADVISORY + 2 => Self::CloseAck(word),
             _ if kind == ADVISORY + 1 => [
                 Self::NoCredit,

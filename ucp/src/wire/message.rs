@@ -3,7 +3,7 @@
 use tagwire_ucs::memory::{MemoryType, Span};
 use tagwire_uct::zcopy::Locator;
 
-use super::{put, read_choice, read_length};
+use super::{Position, put, read_choice, read_length};
 
 /// The longest header of an active message.
 pub(crate) const MAX_ACTIVE_HEADER: usize = 4 << 10;
@@ -26,6 +26,8 @@ pub(crate) enum Label {
     Put { key: u64, offset: u64 },
     /// It answers the receiver's get of this number.
     Reply(u64),
+    /// Add it to a stream.
+    Stream(Position),
 }
 
 /// Where a message's bytes are.
@@ -53,7 +55,7 @@ pub(crate) struct Rts {
 impl Label {
     /// Whether the receiver may have to keep the message, so that it needs credit.
     pub(crate) fn may_wait(&self) -> bool {
-        matches!(self, Self::Tag(_) | Self::Active { .. })
+        matches!(self, Self::Tag(_) | Self::Active { .. } | Self::Stream(_))
     }
 
     /// The bytes that the receiver keeps beside the payload.
@@ -67,6 +69,7 @@ impl Label {
             Self::Active { header, .. } => (1, header.len() as u64),
             Self::Put { key, .. } => (2, *key),
             Self::Reply(id) => (3, *id),
+            Self::Stream(position) => (4, position.to_word()),
         };
         out.push(kind);
         put(out, first);
@@ -78,7 +81,7 @@ impl Label {
                 out.extend_from_slice(header);
             }
             Self::Put { offset, .. } => put(out, *offset),
-            Self::Tag(_) | Self::Reply(_) => {}
+            Self::Tag(_) | Self::Reply(_) | Self::Stream(_) => {}
         }
     }
 
@@ -96,6 +99,7 @@ impl Label {
             }
             (2, key) => Self::Put { key, offset: body.read()? },
             (3, id) => Self::Reply(id),
+            (4, word) => Self::Stream(Position::from_word(word)),
             _ => return None,
         })
     }

@@ -5,6 +5,7 @@
 mod control;
 mod message;
 mod request;
+mod stream;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +18,7 @@ pub(crate) use self::control::{Control, Cts, Reason};
 pub(crate) use self::message::{Body, Label, MAX_ACTIVE_HEADER, MAX_FOLLOWING, Rts};
 pub use self::request::AtomicOp;
 pub(crate) use self::request::{Access, Request};
+pub(crate) use self::stream::{MAX_PIECE, Position};
 
 /// A small tagged message: the word is its tag and the body its bytes.
 pub(crate) const EAGER: u8 = 2;
@@ -24,8 +26,12 @@ pub(crate) const EAGER: u8 = 2;
 pub(crate) const MESSAGE: u8 = 3;
 /// A one-sided [`Request`].
 pub(crate) const REQUEST: u8 = 4;
+/// A small piece of a stream: the word is its [`Position`] and the body its bytes.
+pub(crate) const STREAM: u8 = 5;
+/// [`Control::EndOfStream`].
+pub(crate) const END_OF_STREAM: u8 = Frame::FIRST_ADVISORY + 3;
 
-/// Any frame but the two whose body is all payload.
+/// Any frame but the three whose body is all payload.
 #[derive(Debug)]
 pub(crate) enum Packet<'a> {
     Message(Label, Body<'a>),

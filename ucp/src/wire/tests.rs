@@ -31,7 +31,13 @@ fn locators() -> [Locator; 4] {
 #[test]
 fn messages() {
     let active = Label::Active { id: 513, flags: 3, origin: 4, header: vec![1, 2, 3] };
-    for label in [Label::Tag(!0), active, Label::Put { key: 1, offset: 2 }, Label::Reply(9)] {
+    for label in [
+        Label::Tag(!0),
+        active,
+        Label::Put { key: 1, offset: 2 },
+        Label::Reply(9),
+        Label::Stream(Position::from_word(7 << 32 | 8)),
+    ] {
         let rts = |locator| Rts { length: 1 << 40, memory: MemoryType::Rocm, locator, grant: 77 };
         let remote = locators().map(Some).into_iter().chain([None]).map(rts).map(Body::Rts);
         let following = label.may_wait().then_some(Body::Following(MAX_FOLLOWING));
@@ -90,6 +96,7 @@ fn controls() {
         CloseRequest,
         CloseAck(11),
         Reopen,
+        EndOfStream(Position::from_word(12 << 32 | 13)),
     ];
     for control in answers.into_iter().chain(others) {
         let mut body = Vec::new();

@@ -5,8 +5,8 @@ use std::cell::Cell;
 use crate::buffer::{Lease, filling};
 use crate::engine::{Buffer, ClaimId, Engine, Started, Token};
 use crate::{
-    Endpoint, Envelope, Error, ErrorKind, Local, Mode, OwnedBuffer, Pod, RecvBuffer, Request,
-    Result, Worker,
+    Endpoint, Envelope, Error, ErrorKind, Local, Match, Mode, OwnedBuffer, Pod, RecvBuffer,
+    Request, Result, Worker,
 };
 
 /// A message that no other receive can take. Dropping it discards the message.
@@ -99,6 +99,18 @@ impl<M: Mode> std::fmt::Debug for Claimed<M> {
         f.debug_tuple("Claimed").field(&self.envelope).finish()
     }
 }
+
+/// A vector for the oldest message that `pattern` accepts, and then the claim on it.
+pub(super) fn claim_with_room<T: Pod>(
+    engine: &mut Engine,
+    pattern: Match,
+) -> Result<Option<(Vec<T>, Claim)>> {
+    let Some(envelope) = engine.probe(pattern)? else { return Ok(None) };
+    let values = vector_for(envelope)?;
+    Ok(engine.claim(pattern)?.map(|claim| (values, claim)))
+}
+
+type Claim = (ClaimId, Envelope);
 
 /// A vector that holds exactly the message. The peer chose the length, so running out of memory
 /// is an error and not an abort.

@@ -1,14 +1,18 @@
 //! The calls that send to one peer.
 
+use std::net::SocketAddr;
+
 use crate::buffer::{Lease, reading};
 use crate::engine::{Buffer, EndpointId, Engine, Flush, SendMode, Token};
 use crate::{
-    Local, MemoryType, Mode, OwnedBuffer, Request, Result, Route, SendBuffer, Worker, WorkerId,
+    Error, Local, MemoryType, Mode, OwnedBuffer, Request, Result, Route, SendBuffer, Worker,
+    WorkerId,
 };
 
 /// A handle for sending to one worker.
 ///
 /// Dropping it stops nothing: what was started goes on, and the link closes when neither side needs it.
+/// A connection through a [listener](crate::Listener) then ends for both sides, once every clone is gone.
 pub struct Endpoint<M: Mode = Local> {
     pub(super) worker: Worker<M>,
     pub(super) peer: EndpointId,
@@ -16,9 +20,15 @@ pub struct Endpoint<M: Mode = Local> {
 }
 
 impl<M: Mode> Endpoint<M> {
-    /// The worker at the other end.
+    /// The worker at the other end. For a connection through a listener, it is a name that this side
+    /// made up for that connection alone, and that the peer cannot choose.
     pub fn id(&self) -> WorkerId {
         self.id
+    }
+
+    /// The other end's socket address, if this is a connection through a listener.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        self.worker.enter(|state| state.engine().sockets(self.peer)).map(|sockets| sockets.remote)
     }
 
     /// The worker at this end.
@@ -104,6 +114,18 @@ impl<M: Mode> Endpoint<M> {
     /// Why the link has failed, if progress has found that it has.
     pub fn status(&self) -> Result<()> {
         self.worker.enter(|state| state.engine().status(self.peer))
+    }
+
+    /// Waits until the peer is lost or has closed its connection, and gives the cause. All that it had
+    /// sent can still be received.
+    pub async fn lost(&self) -> Error {
+        loop {
+            let loss =
+                Request::waiting(&self.worker, |engine, token| engine.await_loss(self.peer, token));
+            if let Err(failed) = loss.await {
+                return failed.error;
+            }
+        }
     }
 
     /// The path that `buffer` would take to an ordinary allocation of `target` memory at the peer,

@@ -4,9 +4,11 @@
 //! through [`Worker::enter`].
 
 mod active;
+mod awaiting;
 mod claimed;
 mod context;
 mod endpoint;
+mod listener;
 mod long_wait;
 mod mode;
 mod one_sided;
@@ -14,6 +16,7 @@ mod pack;
 mod request;
 mod scope;
 mod state;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod wait;
@@ -22,6 +25,7 @@ pub use self::active::ActiveMessage;
 pub use self::claimed::Claimed;
 pub use self::context::Context;
 pub use self::endpoint::Endpoint;
+pub use self::listener::{ConnectionRequest, Listener};
 pub use self::long_wait::LongWait;
 pub use self::mode::{Local, Mode, Shared};
 pub use self::one_sided::{AtomicWord, Window};
@@ -29,6 +33,7 @@ pub use self::pack::{Pack, Unpack};
 pub use self::request::{Done, Failed, Request};
 pub use self::scope::{Pending, Scope};
 use self::state::{Kept, Launch, State};
+pub use self::stream::Stream;
 use crate::buffer::{Lease, filling, reading};
 use crate::engine::{ClaimId, Engine};
 use crate::report::Call;
@@ -75,7 +80,8 @@ impl<M: Mode> Worker<M> {
     /// An endpoint for sending to the worker at `address`.
     ///
     /// It does not wait for the peer, so a peer that cannot be reached over TCP is reported by the
-    /// first operation. All endpoints to one worker share a link.
+    /// first operation. All endpoints that are made so to one worker are like clones of one: they
+    /// share a link, their flushes and their stream.
     pub fn connect(&self, address: &Address) -> Result<Endpoint<M>> {
         self.enter(|state| state.engine().connect(address))
             .map(|peer| Endpoint::new(self.clone(), peer, address.id()))
@@ -135,11 +141,8 @@ impl<M: Mode> Worker<M> {
     /// If the message is not a whole number of `T`s or there is no memory for it, it stays queued.
     pub fn recv_vec<T: Pod>(&self, pattern: impl Into<Match>) -> Result<(Vec<T>, Envelope)> {
         let pattern = pattern.into();
-        let (mut values, claim) = self.wait_to_find(pattern, |engine| {
-            let Some(envelope) = engine.probe(pattern)? else { return Ok(None) };
-            let values = claimed::vector_for(envelope)?;
-            Ok(engine.claim(pattern)?.map(|claim| (values, claim)))
-        })?;
+        let (mut values, claim) =
+            self.wait_to_find(pattern, |engine| claimed::claim_with_room(engine, pattern))?;
         self.hold(claim).recv(&mut values).map(|envelope| (values, envelope))
     }
 

@@ -167,6 +167,17 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
     }
 }
 
+impl<M: Mode> Request<(), M> {
+    /// Starts an operation that has no buffer, and only waits. Dropping the request ends it.
+    pub(super) fn waiting(
+        worker: &Worker<M>,
+        start: impl FnOnce(&mut Engine, Token) -> Started,
+    ) -> Self {
+        Self::start(worker, Lease((), Ok(Buffer::EMPTY)), |engine, _, token| start(engine, token))
+            .cancelled_on_drop()
+    }
+}
+
 impl<B: Send + 'static, M: Mode> Future for Request<B, M> {
     type Output = Result<Done<B>, Failed<B>>;
 
@@ -201,6 +212,12 @@ impl<B: Send + 'static, M: Mode> fmt::Debug for Request<B, M> {
 impl<B> From<Failed<B>> for Error {
     fn from(failed: Failed<B>) -> Self {
         failed.error
+    }
+}
+
+impl<B> From<Failed<B>> for std::io::Error {
+    fn from(failed: Failed<B>) -> Self {
+        failed.error.into()
     }
 }
 

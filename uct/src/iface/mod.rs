@@ -1,6 +1,6 @@
 //! All of one worker's links: making them, polling them, sleeping on them and ending them.
 //!
-//! Nothing here names a transport. This file has the entry points, `progress` the polling loop, and
+//! Nothing here names a transport. This file and `sockets` have the entry points, `progress` the polling loop, and
 //! each other file one type that owns its state.
 
 mod awake;
@@ -11,6 +11,7 @@ mod poller;
 mod progress;
 mod reply_prefetch;
 mod sleep;
+mod sockets;
 mod transports;
 
 use std::os::fd::{AsFd, BorrowedFd};
@@ -27,6 +28,7 @@ use self::poller::Poller;
 use self::reply_prefetch::ReplyPrefetch;
 use self::sleep::Sleep;
 use self::transports::Transports;
+use crate::cm::ConnectionManager;
 use crate::transport::{CHECKS_PER_TIMEOUT, Transport};
 use crate::{Address, Frame, LinkId, LinkInfo, Sent, WorkerId, registry};
 
@@ -65,7 +67,12 @@ impl Interface {
             pace: Pace::new(config.link_timeout / CHECKS_PER_TIMEOUT, poller.clock().now()),
             reply_prefetch: ReplyPrefetch::default(),
             sleep: Sleep::default(),
-            transports: Transports::listen(transports, Address::new(id)?, &poller)?,
+            transports: Transports::listen(
+                transports,
+                ConnectionManager::new(config),
+                Address::new(id)?,
+                &poller,
+            )?,
             poller,
         })
     }
@@ -90,7 +97,7 @@ impl Interface {
 
     /// Turns away all later callers, even if a forked child holds our listeners.
     pub fn stop_listening(&mut self) {
-        self.transports.stop_listening();
+        self.transports.stop_listening(&self.poller);
     }
 
     /// Sends a frame whose body is `head` and then `frame.body`, within the link's

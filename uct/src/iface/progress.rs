@@ -185,6 +185,12 @@ impl Interface {
                     self.drain_links_to(self.links.remote(id), sink);
                     self.links.open(id, link, &self.poller);
                 }
+                Report::Connected(id, details, link) => {
+                    self.links.open(id, link, &self.poller);
+                    sink.connected(id, details.0, details.1);
+                    self.links.check_peer(id);
+                }
+                Report::Called(listener) => sink.called(listener),
                 Report::Failed(id, fault) => self.links.fail(id, fault),
             }
         }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use tagwire_ucs::{Error, ErrorKind, Result};
 
 use super::poller::Poller;
+use crate::cm::ConnectionManager;
 use crate::events::Source;
 use crate::listening::is_shortage;
 use crate::transport::{Connect, Context, Decline, Link, Report, Timers, Transport};
@@ -12,6 +13,8 @@ use crate::{Address, LinkId, LinkInfo};
 
 pub(super) struct Transports {
     list: Vec<Box<dyn Transport>>,
+    /// Its place comes after the last of the list.
+    cm: ConnectionManager,
     address: Address,
     reports: VecDeque<Report>,
     /// What any of them needs, as of the last call to one.
@@ -27,15 +30,16 @@ impl Transports {
     /// Has each listen, and add its part to `address`.
     pub(super) fn listen(
         list: Vec<Box<dyn Transport>>,
+        cm: ConnectionManager,
         address: Address,
         poller: &Poller,
     ) -> Result<Self> {
-        if list.len() > Source::MAX_TRANSPORTS {
-            let most = Source::MAX_TRANSPORTS;
+        if list.len() >= Source::MAX_TRANSPORTS {
+            let most = Source::MAX_TRANSPORTS - 1;
             return Err(Error::invalid(format!("a worker has at most {most} transports")));
         }
         let (reports, timers) = Default::default();
-        let mut all = Self { list, address, reports, timers, is_stalled: false };
+        let mut all = Self { list, cm, address, reports, timers, is_stalled: false };
         for index in all.indices().rev() {
             all.call(poller, index, |transport, cx| transport.listen(cx))?;
         }
@@ -46,7 +50,8 @@ impl Transports {
         &self.address
     }
 
-    pub(super) fn stop_listening(&mut self) {
+    pub(super) fn stop_listening(&mut self, poller: &Poller) {
+        self.with_cm(poller, ConnectionManager::close_listeners);
         for transport in &mut self.list {
             transport.stop_listening();
         }
@@ -101,14 +106,20 @@ impl Transports {
     }
 
     pub(super) fn on_event(&mut self, poller: &Poller, index: u8, key: u64) {
-        self.call(poller, index, |transport, cx| transport.on_event(cx, key));
+        match index == self.cm_index() {
+            true => self.with_cm(poller, |cm, cx| cm.on_event(cx, key)),
+            false => self.call(poller, index, |transport, cx| transport.on_event(cx, key)),
+        }
     }
 
     /// Gives up the opening link `id`, and whatever has been reported of it.
     pub(super) fn cancel(&mut self, poller: &Poller, index: u8, id: LinkId) {
-        self.call(poller, index, |transport, cx| transport.cancel(cx, id));
+        match index == self.cm_index() {
+            true => self.with_cm(poller, |cm, cx| cm.cancel(cx, id)),
+            false => self.call(poller, index, |transport, cx| transport.cancel(cx, id)),
+        }
         self.reports.retain_mut(|report| match report {
-            Report::Opened(other, link) if *other == id => {
+            Report::Opened(other, link) | Report::Connected(other, _, link) if *other == id => {
                 link.watch(poller.link_watcher(id));
                 link.close(poller.link_watcher(id));
                 false
@@ -125,6 +136,7 @@ impl Transports {
 
     pub(super) fn retry(&mut self, poller: &Poller) {
         if self.timers.retry {
+            self.with_cm(poller, ConnectionManager::retry);
             for index in self.indices() {
                 self.call(poller, index, |transport, cx| transport.retry(cx));
             }
@@ -135,6 +147,7 @@ impl Transports {
     }
 
     pub(super) fn check_handshakes(&mut self, poller: &Poller) {
+        self.with_cm(poller, ConnectionManager::check_handshakes);
         for index in self.indices() {
             self.call(poller, index, |transport, cx| transport.check_handshakes(cx));
         }
@@ -153,6 +166,27 @@ impl Transports {
         Some(report)
     }
 
+    pub(super) fn cm(&self) -> &ConnectionManager {
+        &self.cm
+    }
+
+    pub(super) fn cm_index(&self) -> u8 {
+        self.list.len() as u8
+    }
+
+    /// As [`call`](Self::call), for the connection manager.
+    pub(super) fn with_cm<T>(
+        &mut self,
+        poller: &Poller,
+        call: impl FnOnce(&mut ConnectionManager, &mut Context<'_>) -> T,
+    ) -> T {
+        let place = (poller.registry(), self.cm_index());
+        let result =
+            call(&mut self.cm, &mut Context::new(&mut self.address, place, &mut self.reports));
+        self.update_timers();
+        result
+    }
+
     fn indices(&self) -> std::ops::Range<u8> {
         0..self.list.len() as u8
     }
@@ -166,11 +200,16 @@ impl Transports {
     ) -> T {
         let mut cx = Context::new(&mut self.address, (poller.registry(), index), &mut self.reports);
         let result = call(&mut *self.list[usize::from(index)], &mut cx);
-        self.timers = Timers {
-            retry: self.list.iter().any(|it| it.timers().retry),
-            check_handshakes: self.list.iter().any(|it| it.timers().check_handshakes),
-        };
+        self.update_timers();
         result
+    }
+
+    fn update_timers(&mut self) {
+        let all = self.list.iter().map(|transport| transport.timers());
+        self.timers = all.fold(self.cm.timers(), |any, its| Timers {
+            retry: any.retry || its.retry,
+            check_handshakes: any.check_handshakes || its.check_handshakes,
+        });
     }
 }
 

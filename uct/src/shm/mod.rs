@@ -9,12 +9,14 @@ mod handshake;
 mod link;
 mod listener;
 mod obstacle;
+mod pairs;
 mod processes;
 pub mod ring;
 mod ring_memory;
 mod transport;
 
 pub(crate) use link::ShmLink;
+pub(crate) use pairs::{Door, ShmPairs};
 pub use ring_memory::RingMemory;
 pub(crate) use transport::ShmTransport;
 

@@ -104,9 +104,9 @@ impl Proof {
     }
 }
 
-/// A connection that is still exchanging the messages above.
-pub(super) struct Exchange {
-    pub(super) stream: TcpStream,
+/// A connection that is still exchanging the messages of a handshake.
+pub(crate) struct Exchange {
+    pub(crate) stream: TcpStream,
     received: [u8; 64],
     filled: usize,
     /// Whether both kernels send keep-alive probes. If not, silence means nothing.
@@ -114,12 +114,12 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
-    pub(super) fn new(stream: TcpStream) -> Self {
+    pub(crate) fn new(stream: TcpStream) -> Self {
         Self { stream, received: [0; 64], filled: 0, is_probed: false }
     }
 
     /// The next message, once all of it is here. Nothing beyond it is read.
-    pub(super) fn receive<T: Pod>(&mut self) -> io::Result<Option<T>> {
+    pub(crate) fn receive<T: Pod>(&mut self) -> io::Result<Option<T>> {
         while self.filled < size_of::<T>() {
             match self.stream.read(&mut self.received[self.filled..size_of::<T>()]) {
                 Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
@@ -133,14 +133,14 @@ impl Exchange {
     }
 
     /// A new socket always has room for these few bytes.
-    pub(super) fn send<T: Pod>(&self, message: &T) -> io::Result<()> {
+    pub(crate) fn send<T: Pod>(&self, message: &T) -> io::Result<()> {
         let sent = socket::send(&self.stream, bytemuck::bytes_of(message))?;
         if sent == size_of::<T>() { Ok(()) } else { Err(ErrorKind::WriteZero.into()) }
     }
 
     /// Has the kernel probe often enough that a live peer is never silent for `timeout`. Returns
     /// the time-out to tell the peer, in seconds: zero if the kernel will not.
-    pub(super) fn keep_alive(&mut self, timeout: Duration) -> u32 {
+    pub(crate) fn keep_alive(&mut self, timeout: Duration) -> u32 {
         let interval = (timeout / 4).max(Duration::from_secs(1));
         let probes =
             TcpKeepalive::new().with_time(interval).with_interval(interval).with_retries(8);
@@ -149,18 +149,18 @@ impl Exchange {
     }
 
     /// The same for the shorter of the two sides' time-outs, given what the peer has told us.
-    pub(super) fn agree(&mut self, ours: Duration, their_seconds: u32) -> u32 {
+    pub(crate) fn agree(&mut self, ours: Duration, their_seconds: u32) -> u32 {
         let theirs = (their_seconds > 0).then(|| Duration::from_secs(their_seconds.into()));
         let seconds = self.keep_alive(theirs.map_or(ours, |theirs| theirs.min(ours)));
         self.is_probed &= theirs.is_some();
         seconds
     }
 
-    pub(super) fn is_probed(&self) -> bool {
+    pub(crate) fn is_probed(&self) -> bool {
         self.is_probed
     }
 
-    pub(super) fn into_link(self, timeout: Duration) -> TcpLink {
+    pub(crate) fn into_link(self, timeout: Duration) -> TcpLink {
         // Without this, small messages are only slower.
         let _ = self.stream.set_nodelay(true);
         TcpLink::new(self.stream, self.is_probed, timeout)

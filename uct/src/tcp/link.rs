@@ -31,7 +31,7 @@ const ALIGNMENT: usize = 64;
 /// The kind of a filler frame. Its word is zero, or how much of the stream its sender has read.
 const FILLER: u8 = 0;
 
-pub(super) struct TcpLink {
+pub(crate) struct TcpLink {
     stream: TcpStream,
     deframer: Deframer,
     /// Bytes taken from the layer above and not yet written.
@@ -74,7 +74,7 @@ impl TcpLink {
         }
     }
 
-    pub(super) fn info(remote: WorkerId) -> LinkInfo {
+    pub(crate) fn info(remote: WorkerId) -> LinkInfo {
         let caps = Caps {
             eager_limit: 64 << 10,
             max_body: MAX_BODY,

@@ -55,7 +55,9 @@ pub fn local_addresses(devices: &[String]) -> Result<Vec<(String, IpAddr)>> {
 pub(super) fn listen(devices: &[String]) -> Result<Vec<(TcpListener, SocketAddr)>> {
     let (mut listeners, mut failure) = (Vec::new(), None);
     for (_, ip) in local_addresses(devices)? {
-        match listen_on(ip).map_err(|error| Error::system("listen on TCP", error)) {
+        match listen_on(SocketAddr::new(ip, 0))
+            .map_err(|error| Error::system("listen on TCP", error))
+        {
             Ok(listener) => listeners.push(listener),
             Err(error) if error.kind() == ErrorKind::Limit => return Err(error),
             // An IPv6 address cannot be bound while it is tentative. The others serve.
@@ -65,10 +67,14 @@ pub(super) fn listen(devices: &[String]) -> Result<Vec<(TcpListener, SocketAddr)
     failure.filter(|_| listeners.is_empty()).map_or(Ok(listeners), Err)
 }
 
-fn listen_on(ip: IpAddr) -> io::Result<(TcpListener, SocketAddr)> {
-    let any_port = SocketAddr::new(ip, 0);
-    let socket = Socket::new(Domain::for_address(any_port), Type::STREAM.nonblocking(), None)?;
-    socket.bind(&any_port.into())?;
+/// Also gives the address, with the port that the kernel chose if `address` has none.
+pub(crate) fn listen_on(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    if address.port() != 0 {
+        // A server that restarts must not wait for its old connections to time out.
+        socket.set_reuse_address(true)?;
+    }
+    socket.bind(&address.into())?;
     // Every rank of a job may call before we first make progress.
     socket.listen(i32::MAX)?;
     let listener = TcpListener::from_std(socket.into());

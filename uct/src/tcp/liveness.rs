@@ -12,18 +12,18 @@ use tagwire_ucs::sys::socket;
 use crate::transport::CHECKS_PER_TIMEOUT;
 
 /// The count of a connection's arrived segments, and when it last changed.
-pub(super) struct Liveness {
+pub(crate) struct Liveness {
     segments: Option<u32>,
     since: Instant,
 }
 
 impl Liveness {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { segments: None, since: Instant::now() }
     }
 
     /// Whether nothing at all will have come for `timeout` by the next check.
-    pub(super) fn is_silent(&mut self, stream: &TcpStream, timeout: Duration) -> bool {
+    pub(crate) fn is_silent(&mut self, stream: &TcpStream, timeout: Duration) -> bool {
         let segments = socket::segments_received(stream);
         if segments.is_some() && segments != self.segments {
             *self = Self { segments, since: Instant::now() };
@@ -33,12 +33,12 @@ impl Liveness {
     }
 
     /// The same, for a connection on which nothing has come yet.
-    pub(super) fn is_overdue(&self, timeout: Duration) -> bool {
+    pub(crate) fn is_overdue(&self, timeout: Duration) -> bool {
         self.since.elapsed() >= timeout - 2 * timeout / CHECKS_PER_TIMEOUT
     }
 }
 
 /// Why a silent peer counts as lost.
-pub(super) fn timed_out(timeout: Duration) -> io::Error {
+pub(crate) fn timed_out(timeout: Duration) -> io::Error {
     io::Error::other(format!("its host was silent for {timeout:?} (TAGWIRE_LINK_TIMEOUT)"))
 }

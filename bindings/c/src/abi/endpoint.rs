@@ -19,8 +19,12 @@ pub const UCP_ERR_HANDLING_MODE_NONE: ucp_err_handling_mode_t = 0;
 /// Requests complete even if the peer is lost.
 pub const UCP_ERR_HANDLING_MODE_PEER: ucp_err_handling_mode_t = 1;
 
-/// In the `flags` of `ucp_ep_create`: connect to `sockaddr`. Unsupported.
+/// In the `flags` of `ucp_ep_create`: connect to `sockaddr`.
 pub const UCP_EP_PARAMS_FLAGS_CLIENT_SERVER: c_uint = 1 << 0;
+/// The same: a hint, ignored.
+pub const UCP_EP_PARAMS_FLAGS_NO_LOOPBACK: c_uint = 1 << 1;
+/// The same: tell the listener the worker's `client_id`.
+pub const UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID: c_uint = 1 << 2;
 
 /// In the `flags` of `ucp_ep_close_nbx`: cancel what is unfinished.
 pub const UCP_EP_CLOSE_FLAG_FORCE: u32 = 1 << 0;
@@ -42,6 +46,7 @@ pub struct ucp_err_handler_t {
 
 /// A socket address.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct ucs_sock_addr_t {
     /// The address.
     pub addr: *const sockaddr,
@@ -54,7 +59,7 @@ pub struct ucs_sock_addr_t {
 pub struct ucp_ep_params_t {
     /// Which fields are in use, as `UCP_EP_PARAM_FIELD_*` bits.
     pub field_mask: u64,
-    /// The peer. Required.
+    /// The peer, unless `sockaddr` or `conn_request` names it.
     pub address: *const ucp_address_t,
     /// Ignored.
     pub err_mode: ucp_err_handling_mode_t,
@@ -64,10 +69,10 @@ pub struct ucp_ep_params_t {
     pub user_data: *mut c_void,
     /// `UCP_EP_PARAMS_FLAGS_*` bits.
     pub flags: c_uint,
-    /// Unsupported.
+    /// The listener to connect to.
     pub sockaddr: ucs_sock_addr_t,
-    /// Unsupported.
-    pub conn_request: *mut c_void,
+    /// The caller to accept. The request is dead afterwards, even if that fails.
+    pub conn_request: super::ucp_conn_request_h,
     /// A name for printouts.
     pub name: *const c_char,
     /// Ignored.
@@ -120,9 +125,9 @@ pub struct ucp_ep_attr_t {
     pub field_mask: u64,
     /// Its name.
     pub name: [c_char; UCP_ENTITY_NAME_MAX],
-    /// Asking gives `UCS_ERR_NOT_CONNECTED`.
+    /// This end of a connection. An endpoint to an address gives `UCS_ERR_NOT_CONNECTED`.
     pub local_sockaddr: sockaddr_storage,
-    /// Asking gives `UCS_ERR_NOT_CONNECTED`.
+    /// The other end, likewise.
     pub remote_sockaddr: sockaddr_storage,
     /// What carries its messages.
     pub transports: ucp_transports_t,

@@ -20,3 +20,9 @@ pub struct ucp_config(());
 
 /// What sends, receives and makes progress.
 pub struct ucp_worker(());
+
+/// A port on which a worker takes connections.
+pub struct ucp_listener(());
+
+/// A caller that waits to be accepted or rejected.
+pub struct ucp_conn_request(());

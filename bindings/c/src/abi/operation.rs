@@ -147,6 +147,8 @@ pub union ucp_request_callback_t {
     pub send: ucp_send_nbx_callback_t,
     /// For a tagged receive.
     pub recv: ucp_tag_recv_nbx_callback_t,
+    /// For `ucp_stream_recv_nbx`.
+    pub recv_stream: super::ucp_stream_recv_nbx_callback_t,
     /// For `ucp_am_recv_data_nbx`.
     pub recv_am: ucp_am_recv_data_nbx_callback_t,
 }

@@ -53,7 +53,7 @@ pub struct ucp_worker_params_t {
     pub name: *const c_char,
     /// The alignment of the payloads that handlers get, a power of two.
     pub am_alignment: usize,
-    /// Ignored.
+    /// What a listener is told, under `UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID`.
     pub client_id: u64,
 }
 

@@ -41,7 +41,7 @@ pub unsafe extern "C" fn ucp_config_release(config: *mut ucp_config_t) {
     to_nothing(|| unsafe { take_back(config).map(drop) })
 }
 
-/// Sets `TLS`, `NET_DEVICES` or a `TAGWIRE_*` setting. UCX's other names are accepted and ignored.
+/// Sets `TLS`, `NET_DEVICES` or a `TAGWIRE_*` setting. UCX's other names are kept, and have no effect.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_config_modify(
     config: *mut ucp_config_t,
@@ -55,7 +55,7 @@ pub unsafe extern "C" fn ucp_config_modify(
     })
 }
 
-/// Prints the Tagwire settings that `config` amounts to.
+/// Prints UCX's settings as they were given, and the Tagwire settings that they amount to.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_config_print(
     config: *const ucp_config_t,
@@ -65,9 +65,13 @@ pub unsafe extern "C" fn ucp_config_print(
 ) {
     // SAFETY: the C contract.
     to_nothing(|| unsafe {
-        let config = borrow(config)?.to_config().map_err(explain)?;
+        let settings = borrow(config)?;
+        let config = settings.to_config().map_err(explain)?;
         let title = text(title).filter(|_| flags & UCS_CONFIG_PRINT_HEADER != 0);
         let mut lines = title.map(|title| format!("# {title}\n")).unwrap_or_default();
+        if flags & UCS_CONFIG_PRINT_CONFIG != 0 {
+            lines += &settings.ucx_lines();
+        }
         for setting in SETTINGS.iter().filter(|_| flags & UCS_CONFIG_PRINT_CONFIG != 0) {
             if flags & UCS_CONFIG_PRINT_DOC != 0 {
                 let _ = writeln!(lines, "# {}", setting.help);

@@ -9,9 +9,11 @@ use crate::abi::*;
 use crate::boundary::*;
 use crate::context::ucx_name;
 use crate::options::{Kind, Options};
+use crate::sockaddr;
 use crate::worker::{Profile, Worker};
 
-/// Makes an endpoint from a worker's address, without waiting for that worker.
+/// Makes an endpoint from a worker's address, a listener's socket address or a connection request.
+/// It does not wait for the peer.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_ep_create(
     worker: ucp_worker_h,
@@ -21,19 +23,7 @@ pub unsafe extern "C" fn ucp_ep_create(
     // SAFETY: the C contract.
     to_status(|| unsafe {
         let flags = field!(params.flags, UCP_EP_PARAM_FIELD_FLAGS).unwrap_or(0);
-        let address = field!(params.address, UCP_EP_PARAM_FIELD_REMOTE_ADDRESS);
-        if flags & UCP_EP_PARAMS_FLAGS_CLIENT_SERVER != 0
-            || has!(params, UCP_EP_PARAM_FIELD_CONN_REQUEST)
-            || (address.is_none() && has!(params, UCP_EP_PARAM_FIELD_SOCK_ADDR))
-        {
-            return Err(refusal!(
-                UNSUPPORTED,
-                "ucp_ep_create: `sockaddr`, `conn_request` and UCP_EP_PARAMS_FLAGS_CLIENT_SERVER \
-                 are unsupported; give a worker's `address`"
-            ));
-        }
-        let address = address.ok_or_else(|| refusal!(INVALID, "ucp_ep_create needs `address`"))?;
-        let (address, out) = (super::worker::import(address)?, given(ep)?);
+        let out = given(ep)?;
         let user_data = field!(params.user_data, UCP_EP_PARAM_FIELD_USER_DATA);
         let on_error = field!(params.err_handler, UCP_EP_PARAM_FIELD_ERR_HANDLER)
             .map(|handler| ucp_err_handler_t { arg: user_data.unwrap_or(handler.arg), ..handler });
@@ -42,8 +32,28 @@ pub unsafe extern "C" fn ucp_ep_create(
             user_data,
             name: field!(params.name, UCP_EP_PARAM_FIELD_NAME).and_then(|name| text(name)),
         };
-        let worker = borrow(worker)?.enter()?;
-        out.write(worker.endpoints.connect(&worker.operations, &address, profile)?);
+        let worker = borrow(worker)?;
+        let state = worker.enter()?;
+        let (endpoints, operations) = (&state.endpoints, &state.operations);
+        let address = field!(params.address, UCP_EP_PARAM_FIELD_REMOTE_ADDRESS);
+        out.write(if flags & UCP_EP_PARAMS_FLAGS_CLIENT_SERVER != 0 {
+            let to = field!(params.sockaddr, UCP_EP_PARAM_FIELD_SOCK_ADDR).ok_or_else(|| {
+                refusal!(INVALID, "UCP_EP_PARAMS_FLAGS_CLIENT_SERVER needs `sockaddr`")
+            })?;
+            let tells_id = flags & UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID != 0;
+            let client_id = if tells_id { worker.client_id } else { 0 };
+            endpoints.dial(operations, (sockaddr::import(to)?, client_id), profile)?
+        } else if let Some(request) = field!(params.conn_request, UCP_EP_PARAM_FIELD_CONN_REQUEST) {
+            endpoints.accept(operations, *take_back(request)?, profile)?
+        } else if let Some(address) = address {
+            endpoints.connect(operations, &super::worker::import(address)?, profile)?
+        } else {
+            return Err(refusal!(
+                INVALID,
+                "ucp_ep_create needs `address`, `conn_request`, or `sockaddr` with \
+                 UCP_EP_PARAMS_FLAGS_CLIENT_SERVER"
+            ));
+        });
         Ok(())
     })
 }
@@ -97,7 +107,12 @@ pub unsafe extern "C" fn ucp_ep_query(ep: ucp_ep_h, attr: *mut ucp_ep_attr_t) ->
         let ((worker, peer), endpoint) = (Worker::enter_through(ep)?, borrow(ep)?);
         let transport = worker.operations.engine().describe(peer).map(|(_, transport)| transport);
         if has!(attr, UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR | UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR) {
-            return Err(Failure(UCS_ERR_NOT_CONNECTED));
+            let sockets = worker.operations.engine().sockets(peer);
+            let sockets = sockets.ok_or(Failure(UCS_ERR_NOT_CONNECTED))?;
+            answer!(attr {
+                UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR => local_sockaddr: sockaddr::export(sockets.local),
+                UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR => remote_sockaddr: sockaddr::export(sockets.remote),
+            });
         }
         answer!(attr {
             UCP_EP_ATTR_FIELD_NAME => name: name_field(&endpoint.name()),

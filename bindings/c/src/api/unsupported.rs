@@ -19,21 +19,13 @@ unsupported! {
     ucs_status_t = UCS_ERR_UNSUPPORTED;
     ucp_atomic_add32 ucp_atomic_add64 ucp_atomic_cswap32 ucp_atomic_cswap64
     ucp_atomic_fadd32 ucp_atomic_fadd64 ucp_atomic_swap32 ucp_atomic_swap64
-    ucp_conn_request_query ucp_listener_create ucp_listener_query ucp_listener_reject
     ucp_device_local_mem_list_create ucp_device_remote_mem_list_create
-    ucp_ep_evaluate_perf ucp_rkey_compare ucp_stream_recv_request_test
+    ucp_ep_evaluate_perf ucp_rkey_compare
 }
 
 unsupported! {
     ucs_status_ptr_t = status_pointer(UCS_ERR_UNSUPPORTED);
     ucp_ep_modify_nb
-    ucp_stream_recv_data_nb ucp_stream_recv_nb ucp_stream_recv_nbx
-    ucp_stream_send_nb ucp_stream_send_nbx
-}
-
-unsupported! {
-    isize = UCS_ERR_UNSUPPORTED.into();
-    ucp_stream_worker_poll
 }
 
 unsupported! {
@@ -43,5 +35,5 @@ unsupported! {
 
 unsupported! {
     () = ();
-    ucp_device_mem_list_release ucp_listener_destroy ucp_mem_print_info ucp_stream_data_release
+    ucp_device_mem_list_release ucp_mem_print_info
 }

@@ -38,6 +38,7 @@ pub unsafe extern "C" fn ucp_worker_create(
             alignment.unwrap_or(1).max(1),
             name,
         )?;
+        worker.client_id = field!(params.client_id, UCP_WORKER_PARAM_FIELD_CLIENT_ID).unwrap_or(0);
         if let Some(set) = field!(params.event_fd, UCP_WORKER_PARAM_FIELD_EVENT_FD) {
             let data =
                 field!(params.user_data, UCP_WORKER_PARAM_FIELD_USER_DATA).unwrap_or_default();

@@ -3,10 +3,11 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::c_void;
+use std::net::SocketAddr;
 use std::ptr::{self, NonNull};
 
 use rustc_hash::FxHashMap;
-use tagwire::engine::{ClaimId, EndpointId, Engine};
+use tagwire::engine::{ClaimId, ConnectionRequest, EndpointId, Engine};
 use tagwire::{Address, Transport, WorkerId};
 
 use super::operations::Operations;
@@ -91,6 +92,40 @@ impl Endpoints {
         self.insert(operations, peer, Some(profile))
     }
 
+    pub(crate) fn dial(
+        &self,
+        operations: &Operations,
+        (to, client_id): (SocketAddr, u64),
+        profile: Profile,
+    ) -> Result<ucp_ep_h> {
+        let peer = operations.engine().dial(to, &[], client_id).map_err(explain)?;
+        self.insert(operations, peer, Some(profile))
+    }
+
+    pub(crate) fn accept(
+        &self,
+        operations: &Operations,
+        request: ConnectionRequest,
+        profile: Profile,
+    ) -> Result<ucp_ep_h> {
+        let peer = operations.engine().accept(request).map_err(explain)?;
+        self.insert(operations, peer, Some(profile))
+    }
+
+    /// Up to `most` endpoints whose streams have got bytes since they were last given here.
+    pub(crate) fn readable(&self, engine: &mut Engine, most: usize) -> Vec<ucp_stream_poll_ep_t> {
+        let (table, mut found) = (self.0.borrow(), Vec::new());
+        engine.poll_streams(|remote, number| {
+            let Some(owned) = table.numbered(remote, number).filter(|_| found.len() < most) else {
+                return false;
+            };
+            let (ep, user_data) = (owned.handle(), owned.get().user_data());
+            found.push(ucp_stream_poll_ep_t { ep, user_data, flags: 0, reserved: [0; 16] });
+            true
+        });
+        found
+    }
+
     pub(crate) fn close(
         &self,
         operations: &Operations,
@@ -143,8 +178,7 @@ impl Endpoints {
         origin: u32,
     ) -> ucp_ep_h {
         let (mut table, engine) = (self.0.borrow_mut(), operations.engine());
-        let paired =
-            table.from(sender, origin).next().filter(|it| it.get().peer().number() == origin);
+        let paired = table.numbered(sender, origin);
         let mut candidates = paired.into_iter().chain(table.from(sender, 0));
         let working = candidates.find(|it| engine.status(it.get().peer()).is_ok());
         drop(candidates);
@@ -183,7 +217,7 @@ impl Endpoints {
     }
 
     /// Makes an endpoint that takes over a reference to `peer`.
-    pub(crate) fn insert(
+    fn insert(
         &self,
         operations: &Operations,
         peer: EndpointId,
@@ -202,6 +236,10 @@ impl Table {
     fn from(&self, remote: WorkerId, number: u32) -> impl Iterator<Item = &Owned> {
         let later = self.open.range((remote, number, None)..);
         later.take_while(move |((its, ..), _)| *its == remote).map(|(_, owned)| owned)
+    }
+
+    fn numbered(&self, remote: WorkerId, number: u32) -> Option<&Owned> {
+        self.from(remote, number).next().filter(|it| it.get().peer().number() == number)
     }
 
     fn remove(&mut self, engine: &Engine, peer: EndpointId) -> Option<Owned> {

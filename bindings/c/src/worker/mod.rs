@@ -1,12 +1,13 @@
 //! What a worker handle points to: the engine, and all that C clients expect around it.
 //!
 //! Each piece of state is a type with private fields, and uses only those before it in this list:
-//! [`operations`], [`endpoints`], [`am`], [`state`]. This file adds the lock around them.
+//! [`operations`], [`endpoints`], [`listeners`], [`am`], [`state`]. This file adds the lock around them.
 //!
 //! The client's code runs only while nothing here is borrowed, so it may call us again.
 
 mod am;
 mod endpoints;
+mod listeners;
 mod lock;
 mod operations;
 mod report;
@@ -24,6 +25,7 @@ use tagwire_ucs::sys::fork::Origin;
 
 pub(crate) use self::am::{Handler, Payload};
 pub(crate) use self::endpoints::Profile;
+pub(crate) use self::listeners::{Listener, OnCall};
 use self::lock::{Hold, ReentrantLock};
 pub(crate) use self::operations::Scope;
 pub(crate) use self::state::State;
@@ -46,6 +48,8 @@ pub(crate) struct Worker {
     pub(crate) thread_mode: ucs_thread_mode_t,
     pub(crate) address: Address,
     pub(crate) name: String,
+    /// What it tells a listener, if an endpoint's flags ask for that.
+    pub(crate) client_id: u64,
 }
 
 impl Handle for ucp_worker {
@@ -85,6 +89,7 @@ impl Worker {
             thread_mode,
             name: name.unwrap_or_else(|| address.id().to_string()),
             address,
+            client_id: 0,
         })
     }
 

@@ -5,6 +5,7 @@ use tagwire::progress::Attended;
 
 use super::am::AmState;
 use super::endpoints::Endpoints;
+use super::listeners::Listeners;
 use super::operations::{Fetched, Operations, summarise};
 use crate::abi::*;
 use crate::boundary::Result;
@@ -15,6 +16,7 @@ pub(crate) struct State {
     /// First, so that the engine is dropped before the payloads that it points into.
     pub(crate) operations: Operations,
     pub(crate) endpoints: Endpoints,
+    pub(crate) listeners: Listeners,
     pub(crate) am: AmState,
 }
 
@@ -27,6 +29,7 @@ impl State {
         Ok(Self {
             operations: Operations::new(engine, context.client_area)?,
             endpoints: Endpoints::default(),
+            listeners: Listeners::default(),
             am: AmState::new(context.inner.config().unmatched_budget, payload_alignment),
         })
     }
@@ -66,7 +69,7 @@ impl State {
 
     #[inline(never)]
     fn dispatch_other(&self) {
-        let Self { operations, endpoints, am } = self;
+        let Self { operations, endpoints, listeners, am } = self;
         let event = operations.engine().next_event();
         match event {
             Some(Event::Done(token, outcome)) => {
@@ -75,6 +78,7 @@ impl State {
                 self.conclude(unsafe { Request::from_token(token) }, status, info);
             }
             Some(Event::Arrived(arrival)) => am.on_arrival(operations, endpoints, *arrival),
+            Some(Event::Called(listener)) => listeners.on_call(operations, endpoints, listener),
             Some(Event::PeerLost(peer, cause)) => {
                 endpoints.on_peer_lost(operations, peer, cause.into());
             }

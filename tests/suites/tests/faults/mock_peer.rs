@@ -16,6 +16,7 @@ use crate::parsers::checks::allocating_at_most;
 const EAGER: u8 = 2;
 const OFFER: u8 = 3;
 const REQUEST: u8 = 4;
+const STREAM: u8 = 5;
 const GUARD: usize = 64;
 /// The lengths of the worker's buffers.
 const LENGTHS: [usize; 4] = [0, 8, 5000, 70_000];
@@ -135,8 +136,9 @@ impl Mock {
             18 => (body.below(2).kind(15), ours),
             19 => (body.noise(size_of::<tagwire_uct::gpu_copy::Export>()).kind(16), 0),
             20 => (body.number().kind(17), theirs),
+            22 => (body.payload().kind(STREAM), ours),
             21 => (Frame::FIRST_ADVISORY, body.random.u64(..)),
-            _ => (Frame::FIRST_ADVISORY + 1, body.random.u64(..6)),
+            _ => (Frame::FIRST_ADVISORY + body.random.u8(1..4), body.random.u64(..6)),
         };
         let Body { mut bytes, random } = body;
         match random.u8(..100) {
@@ -201,10 +203,10 @@ impl Body<'_> {
     }
 
     fn offer(&mut self, key: u64, get: u64) -> &mut Self {
-        let label = self.random.choice([0, 0, 1, 2, 3]).unwrap();
+        let label = self.random.choice([0, 0, 1, 2, 3, 4]).unwrap();
         self.bytes.push(label);
         match label {
-            0 => self.number(),
+            0 | 4 => self.number(),
             1 => self.word(4).below(1).below(1).noise(1 + 4 + 4),
             2 => self.word(key).number(),
             _ => self.word(get),

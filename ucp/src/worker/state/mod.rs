@@ -312,7 +312,7 @@ impl<M: Mode> State<'_, M> {
                 self.finish(token, envelope, error)
             }
             Some(Event::Arrived(arrival)) => self.own.handlers.push(arrival),
-            Some(Event::PeerLost(..)) | None => {}
+            Some(Event::PeerLost(..) | Event::Called(_)) | None => {}
         }
     }
 

@@ -7,6 +7,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <sys/socket.h>
+#include <sys/types.h>
 
 // What a ucs_status_ptr_t holds.
 #define UCS_PTR_IS_ERR(pointer) ((uintptr_t)(pointer) >= (uintptr_t)UCS_ERR_LAST)
@@ -142,8 +143,14 @@
 // Selects `max_thread_level`.
 #define UCP_LIB_ATTR_FIELD_MAX_THREAD_LEVEL (1 << 0)
 
-// In the `flags` of `ucp_ep_create`: connect to `sockaddr`. Unsupported.
+// In the `flags` of `ucp_ep_create`: connect to `sockaddr`.
 #define UCP_EP_PARAMS_FLAGS_CLIENT_SERVER (1 << 0)
+
+// The same: a hint, ignored.
+#define UCP_EP_PARAMS_FLAGS_NO_LOOPBACK (1 << 1)
+
+// The same: tell the listener the worker's `client_id`.
+#define UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID (1 << 2)
 
 // In the `flags` of `ucp_ep_close_nbx`: cancel what is unfinished.
 #define UCP_EP_CLOSE_FLAG_FORCE (1 << 0)
@@ -195,6 +202,24 @@
 
 // Selects `user_data`.
 #define UCP_EP_ATTR_FIELD_USER_DATA (1 << 4)
+
+// Selects `sockaddr`.
+#define UCP_LISTENER_PARAM_FIELD_SOCK_ADDR (1 << 0)
+
+// Selects `accept_handler`.
+#define UCP_LISTENER_PARAM_FIELD_ACCEPT_HANDLER (1 << 1)
+
+// Selects `conn_handler`.
+#define UCP_LISTENER_PARAM_FIELD_CONN_HANDLER (1 << 2)
+
+// Selects `sockaddr`.
+#define UCP_LISTENER_ATTR_FIELD_SOCKADDR (1 << 0)
+
+// Selects `client_address`.
+#define UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR (1 << 0)
+
+// Selects `client_id`.
+#define UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID (1 << 1)
 
 // In `flags`: makes no difference, as nothing is pinned.
 #define UCP_MEM_MAP_NONBLOCK (1 << 0)
@@ -332,6 +357,9 @@
 // Selects `mem_type`.
 #define UCP_REQUEST_ATTR_FIELD_MEM_TYPE (1 << 3)
 
+// In the `flags` of a stream's receive: complete only once the buffer is full.
+#define UCP_STREAM_RECV_FLAG_WAITALL (1 << 0)
+
 // In `events`: the client's epoll set reports the worker edge-triggered.
 #define UCP_WAKEUP_EDGE (1 << 16)
 
@@ -392,11 +420,17 @@ typedef struct ucp_address_t ucp_address_t;
 // The values of `UCX_TLS` and `UCX_NET_DEVICES`, and any `TAGWIRE_*` settings that the client made.
 typedef struct ucp_config ucp_config;
 
+// A caller that waits to be accepted or rejected.
+typedef struct ucp_conn_request ucp_conn_request;
+
 // Settings and registered memory, shared by workers.
 typedef struct ucp_context ucp_context;
 
 // A worker's way to one peer. All endpoints to that peer share one link.
 typedef struct ucp_ep ucp_ep;
+
+// A port on which a worker takes connections.
+typedef struct ucp_listener ucp_listener;
 
 // Memory that is open to one-sided access.
 typedef struct ucp_mem ucp_mem;
@@ -442,6 +476,12 @@ typedef void (*ucp_tag_recv_nbx_callback_t)(void *request,
                                             const ucp_tag_recv_info_t *info,
                                             void *user_data);
 
+// Hears that `ucp_stream_recv_nbx` is over.
+typedef void (*ucp_stream_recv_nbx_callback_t)(void *request,
+                                               ucs_status_t status,
+                                               size_t length,
+                                               void *user_data);
+
 // Hears that an active message's payload has been received.
 typedef void (*ucp_am_recv_data_nbx_callback_t)(void *request,
                                                 ucs_status_t status,
@@ -454,6 +494,8 @@ typedef union {
   ucp_send_nbx_callback_t send;
   // For a tagged receive.
   ucp_tag_recv_nbx_callback_t recv;
+  // For `ucp_stream_recv_nbx`.
+  ucp_stream_recv_nbx_callback_t recv_stream;
   // For `ucp_am_recv_data_nbx`.
   ucp_am_recv_data_nbx_callback_t recv_am;
 } ucp_request_callback_t;
@@ -676,11 +718,14 @@ typedef struct {
   socklen_t addrlen;
 } ucs_sock_addr_t;
 
+// A caller that waits for `ucp_ep_create`, on any worker, or for `ucp_listener_reject`.
+typedef ucp_conn_request *ucp_conn_request_h;
+
 // What an endpoint is made from.
 typedef struct {
   // Which fields are in use, as `UCP_EP_PARAM_FIELD_*` bits.
   uint64_t field_mask;
-  // The peer. Required.
+  // The peer, unless `sockaddr` or `conn_request` names it.
   const ucp_address_t *address;
   // Ignored.
   ucp_err_handling_mode_t err_mode;
@@ -690,10 +735,10 @@ typedef struct {
   void *user_data;
   // `UCP_EP_PARAMS_FLAGS_*` bits.
   unsigned int flags;
-  // Unsupported.
+  // The listener to connect to.
   ucs_sock_addr_t sockaddr;
-  // Unsupported.
-  void *conn_request;
+  // The caller to accept. The request is dead afterwards, even if that fails.
+  ucp_conn_request_h conn_request;
   // A name for printouts.
   const char *name;
   // Ignored.
@@ -724,15 +769,70 @@ typedef struct {
   uint64_t field_mask;
   // Its name.
   char name[UCP_ENTITY_NAME_MAX];
-  // Asking gives `UCS_ERR_NOT_CONNECTED`.
+  // This end of a connection. An endpoint to an address gives `UCS_ERR_NOT_CONNECTED`.
   struct sockaddr_storage local_sockaddr;
-  // Asking gives `UCS_ERR_NOT_CONNECTED`.
+  // The other end, likewise.
   struct sockaddr_storage remote_sockaddr;
   // What carries its messages.
   ucp_transports_t transports;
   // What it was made with.
   void *user_data;
 } ucp_ep_attr_t;
+
+// Gets the endpoint of a caller that has been accepted.
+typedef void (*ucp_listener_accept_callback_t)(ucp_ep_h ep, void *arg);
+
+// A handler for a listener that accepts everyone.
+typedef struct {
+  // The function.
+  ucp_listener_accept_callback_t cb;
+  // Its last argument.
+  void *arg;
+} ucp_listener_accept_handler_t;
+
+// Gets a caller's request, to be answered now or later.
+typedef void (*ucp_listener_conn_callback_t)(ucp_conn_request_h conn_request, void *arg);
+
+// A handler that decides about each caller.
+typedef struct {
+  // The function.
+  ucp_listener_conn_callback_t cb;
+  // Its last argument.
+  void *arg;
+} ucp_listener_conn_handler_t;
+
+// What a listener is made from. It takes one of the two handlers.
+typedef struct {
+  // Which fields are in use, as `UCP_LISTENER_PARAM_FIELD_*` bits.
+  uint64_t field_mask;
+  // Where to listen. With port 0, the system chooses one.
+  ucs_sock_addr_t sockaddr;
+  // Called with an endpoint to each caller.
+  ucp_listener_accept_handler_t accept_handler;
+  // Called with each caller's request.
+  ucp_listener_conn_handler_t conn_handler;
+} ucp_listener_params_t;
+
+// A port on which a worker takes connections.
+typedef ucp_listener *ucp_listener_h;
+
+// What can be asked of a listener.
+typedef struct {
+  // Which fields are in use, as `UCP_LISTENER_ATTR_FIELD_*` bits.
+  uint64_t field_mask;
+  // Where it listens, with its port.
+  struct sockaddr_storage sockaddr;
+} ucp_listener_attr_t;
+
+// What can be asked of a connection request.
+typedef struct {
+  // Which fields are in use, as `UCP_CONN_REQUEST_ATTR_FIELD_*` bits.
+  uint64_t field_mask;
+  // Where the call came from.
+  struct sockaddr_storage client_address;
+  // The `client_id` that the caller says it has, or zero.
+  uint64_t client_id;
+} ucp_conn_request_attr_t;
 
 // What to register or allocate.
 typedef struct {
@@ -804,6 +904,21 @@ typedef struct {
   ucs_memory_type_t mem_type;
 } ucp_request_attr_t;
 
+// Hears that `ucp_stream_recv_nb` is over.
+typedef void (*ucp_stream_recv_callback_t)(void *request, ucs_status_t status, size_t length);
+
+// An endpoint whose stream has bytes.
+typedef struct {
+  // The endpoint.
+  ucp_ep_h ep;
+  // What it was made with.
+  void *user_data;
+  // Zero.
+  unsigned int flags;
+  // Zeros.
+  uint8_t reserved[16];
+} ucp_stream_poll_ep_t;
+
 // A message that a probe has found.
 typedef ucp_recv_desc *ucp_tag_message_h;
 
@@ -838,7 +953,7 @@ typedef struct {
   const char *name;
   // The alignment of the payloads that handlers get, a power of two.
   size_t am_alignment;
-  // Ignored.
+  // What a listener is told, under `UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID`.
   uint64_t client_id;
 } ucp_worker_params_t;
 
@@ -1213,10 +1328,12 @@ ucs_status_t ucp_config_read(const char *env_prefix, const char *filename, ucp_c
 // Frees settings. A context that was made from them keeps its own copy.
 void ucp_config_release(ucp_config_t *config);
 
-// Sets `TLS`, `NET_DEVICES` or a `TAGWIRE_*` setting. UCX's other names are accepted and ignored.
-ucs_status_t ucp_config_modify(ucp_config_t *config, const char *name, const char *value);
+// Sets `TLS`, `NET_DEVICES` or a `TAGWIRE_*` setting. UCX's other names are kept, and have no effect.
+ucs_status_t ucp_config_modify(ucp_config_t *config,
+                               const char *name,
+                               const char *value);
 
-// Prints the Tagwire settings that `config` amounts to.
+// Prints UCX's settings as they were given, and the Tagwire settings that they amount to.
 void ucp_config_print(const ucp_config_t *config,
                       FILE *stream,
                       const char *title,
@@ -1262,7 +1379,8 @@ void ucp_dt_destroy(ucp_datatype_t datatype);
 // Answers questions about a buffer of a datatype.
 ucs_status_t ucp_dt_query(ucp_datatype_t datatype, ucp_datatype_attr_t *attr);
 
-// Makes an endpoint from a worker's address, without waiting for that worker.
+// Makes an endpoint from a worker's address, a listener's socket address or a connection request.
+// It does not wait for the peer.
 ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep);
 
 // Closes an endpoint, whose handle is dead from this call on. The request completes once the peer
@@ -1309,6 +1427,24 @@ ucs_status_t ucp_worker_flush(ucp_worker_h worker);
 // Holds back this worker's later operations of every kind until each peer has applied its earlier
 // one-sided ones.
 ucs_status_t ucp_worker_fence(ucp_worker_h worker);
+
+// Listens for anyone who can reach the port. The handler runs inside `ucp_worker_progress`.
+ucs_status_t ucp_listener_create(ucp_worker_h worker,
+                                 const ucp_listener_params_t *params,
+                                 ucp_listener_h *listener);
+
+// Stops listening, and rejects the callers that have not been to the handler. Endpoints go on.
+void ucp_listener_destroy(ucp_listener_h listener);
+
+// Answers questions about a listener.
+ucs_status_t ucp_listener_query(ucp_listener_h listener, ucp_listener_attr_t *attr);
+
+// Turns a caller away, whose endpoint fails with `UCS_ERR_REJECTED`. The request is dead afterwards.
+ucs_status_t ucp_listener_reject(ucp_listener_h _listener,
+                                 ucp_conn_request_h conn_request);
+
+// Answers questions about a connection request.
+ucs_status_t ucp_conn_request_query(ucp_conn_request_h conn_request, ucp_conn_request_attr_t *attr);
 
 // Opens memory of any type to one-sided access through every worker of `context`, allocating it
 // if asked. Nothing is pinned.
@@ -1375,6 +1511,54 @@ void ucp_request_release(void *request);
 // Ends a receive that has no message yet with `UCS_ERR_CANCELED`, calling its callback before
 // returning. Any other request goes on.
 void ucp_request_cancel(ucp_worker_h worker, void *request);
+
+// Starts a write to the endpoint's stream. It does not wait for a receive while the peer has room.
+ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep,
+                                     const void *buffer,
+                                     size_t count,
+                                     const ucp_request_param_t *param);
+
+// The older form of `ucp_stream_send_nbx`.
+ucs_status_ptr_t ucp_stream_send_nb(ucp_ep_h ep,
+                                    const void *buffer,
+                                    size_t count,
+                                    ucp_datatype_t datatype,
+                                    ucp_send_callback_t cb,
+                                    unsigned int _flags);
+
+// Starts a read of at least one element, or with `UCP_STREAM_RECV_FLAG_WAITALL`, of `count`. If it is
+// done at once, `length` gets the bytes read. Only closing the endpoint cancels it.
+ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep,
+                                     void *buffer,
+                                     size_t count,
+                                     size_t *length,
+                                     const ucp_request_param_t *param);
+
+// The older form of `ucp_stream_recv_nbx`.
+ucs_status_ptr_t ucp_stream_recv_nb(ucp_ep_h ep,
+                                    void *buffer,
+                                    size_t count,
+                                    ucp_datatype_t datatype,
+                                    ucp_stream_recv_callback_t cb,
+                                    size_t *length,
+                                    unsigned int flags);
+
+// As `ucp_request_check_status`, and gives the bytes that a read has taken once it has ended.
+ucs_status_t ucp_stream_recv_request_test(void *request, size_t *length);
+
+// Gives the next `length` bytes of the stream, for `ucp_stream_data_release`, or null if none are here.
+ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep,
+                                         size_t *length);
+
+// Frees what `ucp_stream_recv_data_nb` gave.
+void ucp_stream_data_release(ucp_ep_h _ep, void *data);
+
+// Lists up to `max_eps` endpoints whose streams have got bytes since they were last listed. Returns
+// how many, or a negative status.
+ssize_t ucp_stream_worker_poll(ucp_worker_h worker,
+                               ucp_stream_poll_ep_t *poll_eps,
+                               size_t max_eps,
+                               unsigned int _flags);
 
 // Starts a send, which completes once its buffer is free.
 ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep,
@@ -1477,7 +1661,7 @@ ucs_status_t ucp_worker_wait(ucp_worker_h worker);
 // Ends the current sleep, or else the next. Any thread may call it, whatever the thread mode.
 ucs_status_t ucp_worker_signal(ucp_worker_h worker);
 
-// Returns at once, as it may: a peer's put changes memory only during our progress.
+// Returns at once, as it may. The client's loop then sees a put as soon as it is applied.
 void ucp_worker_wait_mem(ucp_worker_h _worker, void *_address);
 
 // Makes a worker.

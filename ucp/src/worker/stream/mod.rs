@@ -1,0 +1,138 @@
+//! Ordered bytes on an endpoint.
+
+#[cfg(any(feature = "futures-io", feature = "tokio"))]
+mod tasks;
+
+use std::{fmt, io};
+
+use crate::buffer::{Lease, filling, reading};
+use crate::engine::Until;
+use crate::{
+    Endpoint, ErrorKind, Local, Mode, OwnedBuffer, RecvBuffer, Request, Result, SendBuffer,
+};
+
+/// The bytes that an endpoint and its peer write to each other, apart from their messages.
+///
+/// It is [`Read`](io::Read) and [`Write`](io::Write). With the feature `tokio` or `futures-io`, it is
+/// also that crate's `AsyncRead` and `AsyncWrite`. Its own calls take buffers of any memory type.
+///
+/// A write does not wait for its read, while the peer has [room](crate::Config::unmatched_budget)
+/// for it. A reader sees the end once the peer has called [`shutdown`](Self::shutdown), or closed or
+/// dropped its endpoint; if the peer is lost instead, it gets an error. When the last handle of the
+/// endpoint goes, its unfinished reads are cancelled.
+pub struct Stream<M: Mode = Local> {
+    endpoint: Endpoint<M>,
+    #[cfg(any(feature = "futures-io", feature = "tokio"))]
+    awaited: tasks::Awaited<M>,
+}
+
+impl<M: Mode> Endpoint<M> {
+    /// A handle on this endpoint's stream. It keeps the endpoint open, as a clone does.
+    pub fn stream(&self) -> Stream<M> {
+        self.clone().into_stream()
+    }
+
+    /// The same, in place of this handle.
+    pub fn into_stream(self) -> Stream<M> {
+        Stream {
+            endpoint: self,
+            #[cfg(any(feature = "futures-io", feature = "tokio"))]
+            awaited: tasks::Awaited::default(),
+        }
+    }
+}
+
+impl<M: Mode> Stream<M> {
+    /// The endpoint that it belongs to.
+    pub fn endpoint(&self) -> &Endpoint<M> {
+        &self.endpoint
+    }
+
+    /// Writes all of `buffer`, and waits until it is free again.
+    pub fn send<B: SendBuffer + ?Sized>(&self, buffer: &B) -> Result<()> {
+        let Endpoint { worker, peer, .. } = &self.endpoint;
+        reading(buffer, |buffer| {
+            worker.complete(|engine, token| engine.write_stream(*peer, buffer, token))
+        })
+        .map(drop)
+    }
+
+    /// Starts a [`send`](Self::send). It cannot be cancelled.
+    pub fn isend<B: SendBuffer + OwnedBuffer>(&self, buffer: B) -> Request<B, M> {
+        let Endpoint { worker, peer, .. } = &self.endpoint;
+        Request::start(worker, Lease::to_read(buffer), |engine, buffer, token| {
+            engine.write_stream(*peer, buffer, token)
+        })
+    }
+
+    /// Waits for at least one element, and takes as many as there are room for and have come.
+    /// Returns their length in bytes, which is zero at the end of the stream.
+    pub fn recv<B: RecvBuffer + ?Sized>(&self, buffer: &mut B) -> Result<usize> {
+        or_zero_at_end(self.read_until(buffer, Until::Elements(size_of::<B::Element>())))
+    }
+
+    /// Fills `buffer`. If the stream ends first, it fails as [`EndOfStream`](ErrorKind::EndOfStream).
+    pub fn recv_exact<B: RecvBuffer + ?Sized>(&self, buffer: &mut B) -> Result<()> {
+        self.read_until(buffer, Until::Full).map(drop)
+    }
+
+    /// Starts a [`recv_exact`](Self::recv_exact). Dropping the request cancels it if it has taken no
+    /// byte. Otherwise it goes on, and its bytes go with its buffer.
+    pub fn irecv_exact<B: RecvBuffer + OwnedBuffer>(&self, buffer: B) -> Request<B, M> {
+        let Endpoint { worker, peer, .. } = &self.endpoint;
+        Request::start(worker, Lease::to_fill(buffer), |engine, buffer, token| {
+            engine.read_stream(*peer, buffer, Until::Full, token)
+        })
+        .cancelled_on_drop()
+    }
+
+    /// Tells the peer, behind all that was written, that no more is coming. Reading goes on.
+    pub fn shutdown(&self) -> Result<()> {
+        let Endpoint { worker, peer, .. } = &self.endpoint;
+        worker.enter(|state| state.engine().shut_down_stream(*peer))
+    }
+
+    /// [Closes](Endpoint::close) its endpoint.
+    pub fn close(self) -> Result<()> {
+        self.endpoint.close()
+    }
+
+    fn read_until<B: RecvBuffer + ?Sized>(&self, buffer: &mut B, until: Until) -> Result<usize> {
+        let Endpoint { worker, peer, .. } = &self.endpoint;
+        filling(buffer, |buffer| {
+            worker.complete(|engine, token| engine.read_stream(*peer, buffer, until, token))
+        })
+        .map(|envelope| envelope.length)
+    }
+}
+
+impl<M: Mode> io::Read for Stream<M> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        Ok(self.recv(buffer)?)
+    }
+
+    fn read_exact(&mut self, buffer: &mut [u8]) -> io::Result<()> {
+        Ok(self.recv_exact(buffer)?)
+    }
+}
+
+impl<M: Mode> io::Write for Stream<M> {
+    fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
+        self.send(buffer)?;
+        Ok(buffer.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(self.endpoint.flush()?)
+    }
+}
+
+impl<M: Mode> fmt::Debug for Stream<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Stream").field(&self.endpoint.id()).finish()
+    }
+}
+
+fn or_zero_at_end(length: Result<usize>) -> Result<usize> {
+    length.or_else(|error| if error.kind() == ErrorKind::EndOfStream { Ok(0) } else { Err(error) })
+}
