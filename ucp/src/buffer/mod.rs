@@ -7,7 +7,7 @@
 //! | [`Allocation`], and its [`Chunk`]s | Any type |
 //! | cudarc's `CudaSlice`, `CudaView` and `CudaViewMut` | CUDA, after the work queued on their stream |
 //! | [`RawBuffer`] | Any type, detected from the pointer |
-//! | [`Part`], [`List`] and [`After`] of any of these | Theirs |
+//! | [`Part`], [`List`], [`Strided`] and [`After`] of any of these | Theirs |
 //!
 //! For a type of your own, implement [`SendBuffer`] and [`RecvBuffer`]. They return a [`Buffer`]:
 //! that of a field, or one made from a [`Region`](crate::memory::Region).
@@ -23,7 +23,7 @@ mod views;
 pub use self::allocation::Allocation;
 pub use self::chunk::Chunk;
 pub use self::raw::RawBuffer;
-pub use self::views::{After, List, Part};
+pub use self::views::{After, List, Part, Strided};
 #[doc(inline)]
 pub use crate::engine::Buffer;
 use crate::{Pod, Result};
@@ -42,6 +42,16 @@ pub unsafe trait SendBuffer {
     /// The result may only be read, and only while `self` stays borrowed or, for an
     /// [`OwnedBuffer`], alive and untouched.
     unsafe fn source(&self) -> Result<Buffer>;
+
+    /// The same for a [`List`], whose parts may share some of that work.
+    #[doc(hidden)]
+    unsafe fn source_of_all(list: &[Self]) -> Result<Buffer>
+    where
+        Self: Sized,
+    {
+        // SAFETY: the caller's promise.
+        list.iter().map(|buffer| unsafe { buffer.source() }).collect()
+    }
 }
 
 /// Memory that can be received into.
@@ -59,6 +69,16 @@ pub unsafe trait RecvBuffer {
     /// The result may be used only while `self` stays borrowed or, for an [`OwnedBuffer`], alive
     /// and untouched.
     unsafe fn destination(&mut self) -> Result<Buffer>;
+
+    /// The same for a [`List`], whose parts may share some of that work.
+    #[doc(hidden)]
+    unsafe fn destination_of_all(list: &mut [Self]) -> Result<Buffer>
+    where
+        Self: Sized,
+    {
+        // SAFETY: the caller's promise.
+        list.iter_mut().map(|buffer| unsafe { buffer.destination() }).collect()
+    }
 }
 
 /// A buffer that a [`Request`](crate::Request) can own.

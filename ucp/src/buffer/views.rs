@@ -17,6 +17,35 @@ pub struct Part<B>(pub B, pub Range<usize>);
 #[derive(Clone, Debug)]
 pub struct List<B>(pub Vec<B>);
 
+/// Evenly spaced runs of the elements of a buffer, as one message: a column of a matrix, for instance.
+///
+/// Runs that overlap or do not lie inside fail the operation.
+///
+/// ```
+/// # use tagwire::buffer::Strided;
+/// # let worker = tagwire::Context::new()?.worker()?;
+/// # let peer = worker.connect(&worker.address())?;
+/// let matrix = [1u32, 2, 3, 4, 5, 6];
+/// let column = Strided { buffer: &matrix, start: 1, length: 1, stride: 3, count: 2 };
+/// peer.send(0, &column)?;
+/// assert_eq!(worker.recv_vec::<u32>(0)?.0, [2, 5]);
+/// assert!(peer.send(0, &Strided { count: 3, ..column }).is_err());
+/// # Ok::<(), tagwire::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Strided<B> {
+    /// The whole.
+    pub buffer: B,
+    /// The first element of the first run.
+    pub start: usize,
+    /// The elements in each run.
+    pub length: usize,
+    /// The elements from the start of one run to that of the next.
+    pub stride: usize,
+    /// The number of runs.
+    pub count: usize,
+}
+
 /// A buffer that is not touched before the GPU has reached a [`Fence`].
 ///
 /// The caller is not blocked. Messages keep their order, so later sends to the same peer wait
@@ -40,7 +69,7 @@ impl<B> After<B> {
 }
 
 macro_rules! views {
-    ($trait:ident, $method:ident, $iterate:ident, ($($borrow:tt)+)) => {
+    ($trait:ident, $method:ident, $of_all:ident, ($($borrow:tt)+)) => {
         // SAFETY: it describes some of what the inner buffer does.
         unsafe impl<B: $trait> $trait for Part<B> {
             type Element = B::Element;
@@ -57,7 +86,18 @@ macro_rules! views {
 
             unsafe fn $method($($borrow)+ self) -> Result<Buffer> {
                 // SAFETY: the caller's promise.
-                self.0.$iterate().map(|buffer| unsafe { buffer.$method() }).collect()
+                unsafe { B::$of_all($($borrow)+ self.0) }
+            }
+        }
+
+        // SAFETY: it describes some of what the inner buffer does, and no byte twice.
+        unsafe impl<B: $trait> $trait for Strided<B> {
+            type Element = B::Element;
+
+            unsafe fn $method($($borrow)+ self) -> Result<Buffer> {
+                // SAFETY: the caller's promise.
+                let whole = unsafe { self.buffer.$method() }?;
+                self.select(whole, size_of::<B::Element>())
             }
         }
 
@@ -73,8 +113,8 @@ macro_rules! views {
     };
 }
 
-views!(SendBuffer, source, iter, (&));
-views!(RecvBuffer, destination, iter_mut, (&mut));
+views!(SendBuffer, source, source_of_all, (&));
+views!(RecvBuffer, destination, destination_of_all, (&mut));
 
 // SAFETY: the inner buffer's promise.
 unsafe impl<B: OwnedBuffer> OwnedBuffer for Part<B> {}
@@ -82,6 +122,21 @@ unsafe impl<B: OwnedBuffer> OwnedBuffer for Part<B> {}
 unsafe impl<B: OwnedBuffer> OwnedBuffer for List<B> {}
 // SAFETY: as above.
 unsafe impl<B: OwnedBuffer> OwnedBuffer for After<B> {}
+// SAFETY: as above.
+unsafe impl<B: OwnedBuffer> OwnedBuffer for Strided<B> {}
+
+impl<B> Strided<B> {
+    fn select(&self, whole: Buffer, size: usize) -> Result<Buffer> {
+        let Self { start, length, stride, count, .. } = *self;
+        let (elements, bytes) = (whole.len() / size.max(1), |it: usize| it.saturating_mul(size));
+        whole.strided(bytes(start), bytes(length), bytes(stride), count).ok_or_else(|| {
+            Error::invalid(format!(
+                "{count} runs of {length} elements, {stride} apart from element {start} on, \
+                 overlap or do not lie inside a buffer of {elements}"
+            ))
+        })
+    }
+}
 
 fn elements(whole: Buffer, range: &Range<usize>, size: usize) -> Result<Buffer> {
     let count = whole.len() / size.max(1);

@@ -72,6 +72,24 @@ impl Buffer {
         Some(Composite { fences, lock, ..part }.into_buffer())
     }
 
+    /// `count` runs of `length` bytes, which start `stride` apart from `start` on. It is `None` if
+    /// they overlap or do not all lie inside.
+    pub fn strided(self, start: usize, length: usize, stride: usize, count: usize) -> Option<Self> {
+        let Some(last) = count.checked_sub(1).filter(|_| length > 0) else {
+            return self.part(start, 0);
+        };
+        let end = last.checked_mul(stride)?.checked_add(start)?.checked_add(length)?;
+        if end > self.len() || (last > 0 && stride < length) {
+            return None;
+        }
+        let mut runs = Composite::default();
+        for offset in (0..count).map(|index| start + index * stride) {
+            self.regions(offset, length).for_each(|region| runs.push(region));
+        }
+        let Composite { fences, lock, .. } = self.into_composite();
+        Some(Composite { fences, lock, ..runs }.into_buffer())
+    }
+
     /// The length in bytes.
     #[inline(always)]
     pub fn len(&self) -> usize {
@@ -156,6 +174,15 @@ impl Buffer {
             .filter(|region| !region.memory_type().is_host())
     }
 
+    /// Whether it has GPU memory that a copy may go on using after the call that began it.
+    #[inline]
+    pub(crate) fn needs_copier(&self) -> bool {
+        match &self.0 {
+            Layout::Plain(region) => !region.memory_type().is_host(),
+            Layout::Composite(composite) => composite.is_on_gpu && composite.lock.is_none(),
+        }
+    }
+
     /// Copies as much of `bytes` as fits to `offset`. It is complete on return, in any memory.
     #[inline(always)]
     #[doc(hidden)]
@@ -192,8 +219,9 @@ impl Buffer {
         }
     }
 
-    /// The pieces that make up `length` bytes from `offset`, or as many as there are.
-    fn regions(&self, offset: usize, mut length: usize) -> impl Iterator<Item = Region> {
+    /// The pieces that make up `length` bytes from `offset`, or as many as there are. They must not
+    /// be touched if the buffer [is behind a lock](Self::is_behind_lock).
+    pub(crate) fn regions(&self, offset: usize, mut length: usize) -> impl Iterator<Item = Region> {
         let (plain, parts) = match &self.0 {
             Layout::Plain(region) => (Some((0, *region)), &[][..]),
             Layout::Composite(composite) => {

@@ -33,7 +33,7 @@ pub(super) struct Protocols {
 impl Protocols {
     pub(super) fn new(local: WorkerId, domain: &Domain) -> Self {
         Self {
-            rndv: Rendezvous::new(domain.config().gpu_import_limit),
+            rndv: Rendezvous::new(domain.config()),
             tags: Tags::default(),
             streams: Streams::default(),
             initiators: ByLink::default(),

@@ -2,7 +2,7 @@
 
 use tagwire_ucs::{Error, Result};
 use tagwire_uct::LinkId;
-use tagwire_uct::gpu_copy::{GpuCopies, Staging};
+use tagwire_uct::gpu_copy::{Bounced, Bounces, GpuCopies, Staging};
 use tagwire_uct::zcopy::Event;
 
 use super::receive::Receives;
@@ -17,6 +17,7 @@ pub(super) struct Channel {
     sends: Sends,
     receives: Receives,
     endings: Endings,
+    bounces: Bounces,
     paths: Paths,
 }
 
@@ -29,7 +30,13 @@ pub(super) struct Open<'a> {
 
 impl Channel {
     pub(super) fn new(paths: Paths) -> Self {
-        Self { sends: Sends::new(), receives: Receives::new(), endings: Endings::default(), paths }
+        Self {
+            sends: Sends::new(),
+            receives: Receives::new(),
+            endings: Endings::default(),
+            bounces: Bounces::default(),
+            paths,
+        }
     }
 
     #[inline]
@@ -39,8 +46,8 @@ impl Channel {
         conns: &'a mut Connections,
         gpu: &'a mut GpuCopies,
     ) -> Open<'a> {
-        let Self { sends, receives, endings, paths } = self;
-        Open { sends, receives, cx: Context { link, conns, gpu, paths, endings } }
+        let Self { sends, receives, endings, bounces, paths } = self;
+        Open { sends, receives, cx: Context { link, conns, gpu, paths, bounces, endings } }
     }
 
     pub(super) fn paths(&self) -> &Paths {
@@ -68,7 +75,8 @@ impl Channel {
     #[inline]
     pub(super) fn wait(&self) -> Option<Wait> {
         let is_copying = self.paths.zero_copy.as_ref().is_ok_and(|it| it.is_busy())
-            || self.paths.staging.as_ref().is_some_and(Staging::is_copying);
+            || self.paths.staging.as_ref().is_some_and(Staging::is_copying)
+            || self.bounces.is_copying();
         if is_copying || self.receives.has_fenced() {
             return Some(Wait::Device);
         }
@@ -152,7 +160,7 @@ impl Open<'_> {
                 Event::PassTurn => self.cx.conn().send_control(Control::YourTurn),
             }
         }
-        worked |= self.collect_pieces();
+        worked |= self.collect_pieces() | self.collect_bounces();
         worked | (!self.cx.endings.is_empty() && Endings::poll(&mut self.cx))
     }
 
@@ -167,6 +175,19 @@ impl Open<'_> {
             Kind::Send => self.sends.on_zero_copy(&mut self.cx, id, is_finished),
             _ => self.receives.on_zero_copy(&mut self.cx, id, is_finished),
         }
+    }
+
+    fn collect_bounces(&mut self) -> bool {
+        let mut worked = false;
+        while let Some(Bounced { transfer: id, result }) = self.cx.bounces.next_done(self.cx.gpu) {
+            match (Kind::of(id), result) {
+                (Kind::Send, result) => self.sends.on_downloaded(&mut self.cx, id, result),
+                (_, Err(error)) => self.receives.on_failed_upload(&mut self.cx, id, error),
+                (_, Ok(_)) => {}
+            }
+            worked = true;
+        }
+        worked
     }
 
     fn collect_pieces(&mut self) -> bool {

@@ -2,14 +2,16 @@
 
 use tagwire_ucs::memory::{Region, Span};
 use tagwire_ucs::{Error, Result};
-use tagwire_uct::{Caps, Frame, Interface, LinkId, Sent};
+use tagwire_uct::{Frame, Interface, Sent};
 
 use super::select;
-use super::transfer::Step;
+use super::transfer::{Context, Step, Transfer};
 use crate::datatype::Buffer;
 
 /// How much passes between the GPU and the host in one copy. The link moves the one before meanwhile.
 const GPU_COPY_BYTES: usize = 1 << 20;
+/// The same for a list, whose parts must fit the copier's pinned space to share a launch.
+const GPU_LIST_BYTES: usize = 256 << 10;
 /// Parts of a list that are smaller than this are gathered into one fragment.
 const SMALL_PART: usize = 4 << 10;
 
@@ -18,6 +20,7 @@ pub(super) struct Fragmenter {
     cursor: Cursor,
     /// The mark after the last fragment, if the link had to gather that.
     gathered: Option<u64>,
+    is_downloading: bool,
 }
 
 /// The receiver's side.
@@ -34,21 +37,45 @@ struct Cursor {
 
 impl Fragmenter {
     pub(super) fn new(length: usize) -> Self {
-        Self { cursor: Cursor::new(length), gathered: None }
+        Self { cursor: Cursor::new(length), gathered: None, is_downloading: false }
     }
 
-    /// Sends the next fragment of the message `id`.
+    /// Starts copying the next bytes from the GPU, if that is where they are and none are at hand.
+    pub(super) fn prefetch(&mut self, cx: &mut Context<'_>, transfer: &mut Transfer) {
+        let (cursor, buffer) = (&self.cursor, transfer.buffer());
+        if buffer.needs_copier()
+            && !self.is_downloading
+            && cursor.is_bounce_spent()
+            && cursor.direct(buffer).is_none()
+        {
+            let length = gpu_copy_bytes(buffer).min(cursor.length - cursor.moved);
+            transfer.download(cx, cursor.moved, length);
+            self.is_downloading = true;
+        }
+    }
+
+    /// Takes the `bytes` that [`prefetch`](Self::prefetch) asked for.
+    pub(super) fn on_downloaded(&mut self, bytes: Vec<u8>) {
+        (self.cursor.bounce_at, self.cursor.bounce) = (self.cursor.moved, bytes);
+        self.is_downloading = false;
+    }
+
+    /// Sends the next fragment.
     pub(super) fn send(
         &mut self,
         io: &mut Interface,
-        (link, caps): (LinkId, &Caps),
-        id: u64,
-        buffer: &Buffer,
+        cx: &mut Context<'_>,
+        transfer: &mut Transfer,
     ) -> Step {
-        let cursor = &mut self.cursor;
-        if cursor.moved == cursor.length {
+        if self.cursor.moved == self.cursor.length {
             return Step::Done;
         }
+        self.prefetch(cx, transfer);
+        if self.is_downloading {
+            return Step::Wait;
+        }
+        let (cursor, id, buffer) = (&mut self.cursor, transfer.id(), transfer.buffer());
+        let (link, caps) = (cx.link, cx.conns[cx.link].caps());
         let body = match cursor.next_fragment(buffer, select::fragment_bytes(caps, cursor.length)) {
             Ok(body) => body,
             Err(error) => return Step::Failed(error),
@@ -75,11 +102,16 @@ impl Reassembler {
     }
 
     /// Takes a fragment. An error is the peer's fault, and ends the link.
-    pub(super) fn take(&mut self, buffer: &Buffer, fragment: Span<'_>) -> Result<Step> {
+    pub(super) fn take(
+        &mut self,
+        cx: &mut Context<'_>,
+        transfer: &mut Transfer,
+        fragment: Span<'_>,
+    ) -> Result<Step> {
         if fragment.len() > self.0.length - self.0.moved {
             return Err(Error::protocol("more bytes than were asked for"));
         }
-        let written = self.0.write(buffer, fragment);
+        let written = self.0.write(cx, transfer, fragment);
         Ok(written.map_or_else(Step::Failed, |()| self.filled(fragment.len())))
     }
 
@@ -107,14 +139,16 @@ impl Cursor {
         (part.memory_type().is_host() && part.len() >= SMALL_PART.min(rest)).then_some(part)
     }
 
+    fn is_bounce_spent(&self) -> bool {
+        self.moved >= self.bounce_at + self.bounce.len()
+    }
+
     fn next_fragment(&mut self, buffer: &Buffer, most: usize) -> Result<Span<'_>> {
-        if self.moved >= self.bounce_at + self.bounce.len() {
+        if self.is_bounce_spent() {
             if let Some(part) = self.direct(buffer).and_then(Span::of) {
                 return Ok(part.take(most));
             }
-            let memory =
-                buffer.direct(self.moved).map_or(buffer.memory_type(), Region::memory_type);
-            let wanted = if memory.is_host() { most } else { GPU_COPY_BYTES };
+            let wanted = if buffer.memory_type().is_host() { most } else { GPU_COPY_BYTES };
             self.bounce_at = self.moved;
             self.bounce.clear();
             buffer.read(self.moved, wanted.min(self.length - self.moved), &mut self.bounce)?;
@@ -123,19 +157,29 @@ impl Cursor {
     }
 
     /// Writes `fragment`, or for GPU memory gathers it until a copy is worth making.
-    fn write(&mut self, buffer: &Buffer, fragment: Span<'_>) -> Result<()> {
+    fn write(
+        &mut self,
+        cx: &mut Context<'_>,
+        transfer: &mut Transfer,
+        fragment: Span<'_>,
+    ) -> Result<()> {
+        let buffer = transfer.buffer();
         if self.bounce.is_empty() {
-            if buffer.direct(self.moved).is_none_or(|part| part.memory_type().is_host()) {
+            if !buffer.needs_copier() {
                 return buffer.write(self.moved, fragment);
             }
             self.bounce_at = self.moved;
         }
         fragment.append_to(&mut self.bounce);
         let is_last = self.bounce_at + self.bounce.len() == self.length;
-        if is_last || self.bounce.len() >= GPU_COPY_BYTES {
-            buffer.write(self.bounce_at, Span::new(&self.bounce))?;
+        if is_last || self.bounce.len() >= gpu_copy_bytes(buffer) {
+            transfer.write(cx, self.bounce_at, Span::new(&self.bounce))?;
             self.bounce.clear();
         }
         Ok(())
     }
+}
+
+fn gpu_copy_bytes(buffer: &Buffer) -> usize {
+    if buffer.contiguous().is_some() { GPU_COPY_BYTES } else { GPU_LIST_BYTES }
 }

@@ -208,7 +208,7 @@ impl Receives {
                 self.wait_for_fence(cx, id, Source::Here(bytes.to_vec()));
                 return true;
             }
-            ready => match ready.and_then(|_| receive.transfer.buffer().write(0, bytes)) {
+            ready => match ready.and_then(|_| receive.transfer.write(cx, 0, bytes)) {
                 Ok(()) => self.succeed(cx, id, Path::Eager, true),
                 Err(error) => self.give_up(cx, id, error),
             },
@@ -218,7 +218,9 @@ impl Receives {
 
     /// Chooses the path of a message whose bytes are with its sender, and starts on it.
     fn ask(&mut self, cx: &mut Context<'_>, id: u64, rts: Rts) {
-        let Some(Receive { transfer, state, message, .. }) = self.all.get_mut(id) else { return };
+        let Some(Receive { transfer, state, message, subject }) = self.all.get_mut(id) else {
+            return;
+        };
         if let Err(failure) = cx.conns[cx.link].check() {
             return self.fail(cx, id, failure);
         }
@@ -232,18 +234,19 @@ impl Receives {
             return self.succeed(cx, id, Path::Eager, true);
         }
         let region = transfer.buffer().contiguous().map(|whole| whole.take(length));
-        let (sender, memory) = (sender_of(&rts), transfer.buffer().memory_type());
+        let (sender, memory) = (sender_of(&rts, *subject), transfer.buffer().memory_type());
         // Ours is exported only if that is the one way to a single copy.
         let is_needed =
             |ours: &Region| sender.access == Access::Private && !ours.memory_type().is_host();
         let is_open =
             region.filter(is_needed).is_some_and(|ours| cx.gpu.export(id, ours).is_some());
         let access = match region {
+            None if transfer.buffer().is_behind_lock() => Access::Locked,
             None => Access::Scattered,
             Some(_) if is_open => Access::Open,
             Some(_) => Access::Private,
         };
-        let reach = cx.reach_for(id, rts.memory, region);
+        let reach = cx.receivers_reach(transfer, rts.memory);
         let choice @ (path, refusal) = select::rendezvous(reach, sender, End { memory, access });
         let (None, Some(region), Some(locator), Ok(zero_copy)) =
             (refusal, region, rts.locator, &mut cx.paths.zero_copy)
@@ -265,9 +268,9 @@ impl Receives {
     fn fall_back(&mut self, cx: &mut Context<'_>, id: u64, (path, refusal): Choice) {
         let Some(Receive { transfer, state, message, .. }) = self.all.get_mut(id) else { return };
         let (buffer, length, locator) = (transfer.buffer(), transfer.length(), Locator::Private);
-        *state = match buffer.contiguous().filter(|_| path != Path::Stream) {
-            Some(whole) => State::Staged(path, StagedReceive::new(path, whole.take(length))),
-            None => State::Fragments(Reassembler::new(length)),
+        *state = match path {
+            Path::Stream => State::Fragments(Reassembler::new(length)),
+            _ => State::Staged(path, StagedReceive::new(path, length)),
         };
         cx.conns.note_refusal(cx.link, path, refusal);
         let cts = Cts { length, path, memory: buffer.memory_type(), locator };
@@ -298,7 +301,7 @@ impl Receives {
         if let Some((id, Receive { transfer, state: State::Fragments(reassembler), .. })) =
             self.of(message)
         {
-            let step = reassembler.take(transfer.buffer(), fragment)?;
+            let step = reassembler.take(cx, transfer, fragment)?;
             self.act(cx, id, step);
         } else if let Some(id) = self.inbound.store(cx, message, fragment)? {
             self.take(cx, id, message, Span::EMPTY);
@@ -351,6 +354,12 @@ impl Receives {
         }
     }
 
+    /// Fails the receive `id`, even if it has ended and waits only for this copy.
+    pub(super) fn on_failed_upload(&mut self, cx: &mut Context<'_>, id: u64, error: Error) {
+        self.give_up(cx, id, error.clone());
+        cx.endings.fail(id, error);
+    }
+
     /// Acts on the end of our part of a zero-copy: we have copied the last bytes, or cannot copy.
     pub(super) fn on_zero_copy(&mut self, cx: &mut Context<'_>, id: u64, is_finished: bool) {
         let Some(Receive { transfer, state: State::ZeroCopy(_, theirs), .. }) =
@@ -361,7 +370,7 @@ impl Receives {
         let step = if is_finished {
             Step::Done
         } else {
-            let reach = cx.reach_for(id, *theirs, transfer.buffer().contiguous());
+            let reach = cx.receivers_reach(transfer, *theirs);
             Step::FallBack(select::after_zero_copy(
                 reach,
                 [*theirs, transfer.buffer().memory_type()],
@@ -525,8 +534,9 @@ impl Receive {
     }
 }
 
-fn sender_of(rts: &Rts) -> End {
+fn sender_of(rts: &Rts, subject: Subject) -> End {
     let access = match rts.locator {
+        None if subject == Subject::Get => Access::Locked,
         None => Access::Scattered,
         Some(_) if rts.grant == 0 => Access::Withheld,
         Some(Locator::Private) => Access::Private,

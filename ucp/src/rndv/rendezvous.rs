@@ -1,5 +1,6 @@
 //! The entry points of this folder. Each finds the link's channel, and leaves the rest to that.
 
+use tagwire_ucs::config::Config;
 use tagwire_ucs::gpu::blocking;
 use tagwire_ucs::memory::{MemoryType, Region, Span};
 use tagwire_ucs::{Error, Result};
@@ -40,8 +41,8 @@ impl Drop for FlushOnDrop {
 
 /// Links.
 impl Rendezvous {
-    pub(crate) fn new(gpu_import_limit: usize) -> Self {
-        let gpu = GpuCopies::new(gpu_import_limit);
+    pub(crate) fn new(config: &Config) -> Self {
+        let gpu = GpuCopies::new(config);
         Self { gpu, channels: ByLink::default(), zero_copy_events: Vec::new(), _flush: FlushOnDrop }
     }
 
@@ -107,6 +108,7 @@ impl Rendezvous {
             End { memory, access }
         };
         let reach = self.channels[conn.link()].paths().reach(memory, Role::Receiver);
+        let reach = reach.beside_kernels([memory, target], buffer.len(), self.gpu.longest_detour());
         let (path, refusal) =
             select::predict(conn.caps(), reach, buffer.len(), sender, (memory, target));
         Route { transport: conn.transport(), path, refusal }

@@ -16,6 +16,10 @@ const NO_HOST_AREA: &str =
 /// Why GPU memory goes through the host to a peer on another card, for instance.
 pub(super) const NO_MAPPING: &str = "the sender's GPU memory cannot be mapped here";
 
+const SMALL: &str = "a small list, or a little pool or mapped memory, is quickest through the host";
+const BUSY_CARD: &str =
+    "kernels keep the card busy, and copies through the host need no turn on it";
+
 /// When a send completes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SendMode {
@@ -79,6 +83,8 @@ pub(super) struct Departure {
     pub(super) has_credit: bool,
     pub(super) is_credit_refused: bool,
     pub(super) is_closing: bool,
+    /// Whether it is small GPU memory that would pass through the host by any path.
+    pub(super) is_downloaded: bool,
 }
 
 /// What one link offers for a message from a given memory.
@@ -92,6 +98,22 @@ pub(super) struct Reach {
 }
 
 impl Reach {
+    /// What is worth using for `length` bytes between two `memories`, if kernels keep the card so busy
+    /// that up to `longest_detour` are quicker through the host. Managed memory always needs a turn.
+    #[inline]
+    pub(super) fn beside_kernels(
+        self,
+        memories: [MemoryType; 2],
+        length: usize,
+        longest_detour: usize,
+    ) -> Self {
+        let is_quicker = length <= longest_detour
+            && longest_detour > 0
+            && self.has_host_area == Some(true)
+            && !memories.iter().any(|memory| memory.is_managed());
+        if is_quicker { self.without_mappings(BUSY_CARD) } else { self }
+    }
+
     /// The same with no path that maps the other process's GPU memory, for this `reason`.
     pub(super) fn without_mappings(self, reason: &'static str) -> Self {
         let zero_copy =
@@ -110,7 +132,9 @@ pub(super) struct End {
 /// How far the other end can get at a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Access {
-    /// It is a list, or a registered region.
+    /// It is a registered region, which is touched only inside its lock.
+    Locked,
+    /// It is a list.
     Scattered,
     /// It is contiguous, but its sender has not exposed it.
     Withheld,
@@ -123,6 +147,25 @@ pub(super) enum Access {
 /// A path, and why it is not a single copy.
 pub(super) type Choice = (Path, Option<&'static str>);
 
+/// Whether `length` bytes of `memory` are few enough to go unasked, and have no path that stays on
+/// the GPU and is quicker.
+#[inline]
+pub(super) fn is_downloaded(
+    caps: &Caps,
+    reach: Reach,
+    (memory, length): (MemoryType, usize),
+    access: impl FnOnce() -> Access,
+) -> bool {
+    if memory.is_host() || !(1..=caps.eager_limit).contains(&length) {
+        return false;
+    }
+    match (reach.zero_copy, access()) {
+        (Err(_), _) | (_, Access::Scattered) => true,
+        (Ok(Path::GpuIpc), Access::Private) => !memory.is_managed(),
+        _ => false,
+    }
+}
+
 /// The sender's choice.
 #[inline]
 pub(super) fn protocol(caps: &Caps, message: &Departure) -> Protocol {
@@ -131,11 +174,13 @@ pub(super) fn protocol(caps: &Caps, message: &Departure) -> Protocol {
         && message.length + message.header_length <= caps.eager_limit
         && message.mode != SendMode::Rendezvous;
     let is_prompt = message.mode == SendMode::Prompt && message.length <= MAX_FOLLOWING;
+    let is_unasked = matches!(message.mode, SendMode::Standard | SendMode::Prompt);
     match (is_small, message.has_credit) {
         (true, true) => Protocol::Eager,
         (true, false) if !message.is_credit_refused => Protocol::EagerLater,
         _ if !message.is_matched => Protocol::Rendezvous,
         (false, true) if is_prompt && is_on_host => Protocol::Following,
+        (false, true) if message.is_downloaded && is_unasked => Protocol::Following,
         _ if is_prompt || message.is_closing => Protocol::HandOver,
         _ => Protocol::Rendezvous,
     }
@@ -145,11 +190,10 @@ pub(super) fn protocol(caps: &Caps, message: &Departure) -> Protocol {
 pub(super) fn rendezvous(reach: Reach, sender: End, receiver: End) -> Choice {
     let accesses = [sender.access, receiver.access];
     let zero_copy = reach.zero_copy.and_then(|path| match path {
-        _ if accesses.contains(&Access::Scattered) => {
-            Err("a buffer is a list or a registered region")
-        }
+        _ if accesses.contains(&Access::Locked) => Err("a buffer is a registered region"),
+        _ if accesses.contains(&Access::Scattered) => Err("a buffer is a list"),
         _ if sender.access == Access::Withheld => {
-            Err("the sender exposed no buffer: it has too many exposed, or its settings forbid it")
+            Err("the sender exposed no buffer: it has too many exposed, its card is busy, or its settings forbid it")
         }
         Path::LocalCopy => Ok(path),
         _ if vendor(sender.memory) != vendor(receiver.memory) => {
@@ -160,10 +204,15 @@ pub(super) fn rendezvous(reach: Reach, sender: End, receiver: End) -> Choice {
         }
         _ => Ok(path),
     });
+    let memories = [sender.memory, receiver.memory];
     match zero_copy {
         Ok(path) => (path, None),
-        Err(_) if accesses.contains(&Access::Scattered) => (Path::Stream, zero_copy.err()),
-        Err(refusal) => staged(reach, [sender.memory, receiver.memory], refusal),
+        Err(_) if accesses.contains(&Access::Locked) => (Path::Stream, zero_copy.err()),
+        // Its parts may lie in any memory, and only the host's area is in reach of them all.
+        Err(refusal) if accesses.contains(&Access::Scattered) => {
+            staged(reach.without_mappings(refusal), memories, refusal)
+        }
+        Err(refusal) => staged(reach, memories, refusal),
     }
 }
 
@@ -180,14 +229,14 @@ pub(super) fn after_staging(area: Area) -> Choice {
     }
 }
 
-/// The sender's choice of area, where the receiver would take either, for `length` bytes between two
+/// The sender's choice of area, where the receiver would take either, for a message between two
 /// `memories` with `backlog` bytes waiting in all.
 ///
-/// Switching a card between processes costs about 150 us. Copies to and from the host need no switch
-/// unless they are tiny, but run only at the speed of the bus.
-pub(super) fn area(reach: Reach, memories: [MemoryType; 2], length: usize, backlog: usize) -> Area {
+/// Switching a card between processes costs about 150 us. Copies to and from the host need no switch,
+/// but run only at the speed of the bus.
+pub(super) fn area(reach: Reach, memories: [MemoryType; 2], backlog: usize) -> Area {
     let is_managed = memories.iter().any(|memory| memory.is_managed());
-    let is_faster = is_managed || length <= 16 << 10 || backlog >= 8 << 20;
+    let is_faster = is_managed || backlog >= 8 << 20;
     let is_possible = reach.may_map_gpu_memory && !memories[0].is_host();
     if is_possible && (is_faster || reach.has_host_area != Some(true)) {
         Area::Device
@@ -208,9 +257,13 @@ pub(super) fn predict(
         return (Path::Eager, None);
     }
     let access = if target.is_managed() { Access::Private } else { Access::Open };
-    match rendezvous(reach, sender(), End { memory: target, access }) {
+    let sender = sender();
+    if is_downloaded(caps, reach, (memory, length), || sender.access) {
+        return (Path::Stream, Some(reach.zero_copy.err().unwrap_or(SMALL)));
+    }
+    match rendezvous(reach, sender, End { memory: target, access }) {
         (Path::DeviceRelay, refusal) => {
-            (relay_through(area(reach, [memory, target], length, length)), refusal)
+            (relay_through(area(reach, [memory, target], length)), refusal)
         }
         choice => choice,
     }
@@ -229,7 +282,7 @@ pub(super) fn fragment_bytes(caps: &Caps, length: usize) -> usize {
     wanted.min(caps.max_bulk)
 }
 
-/// The best path between two contiguous buffers that needs no access to the other end's.
+/// The best path between two buffers that needs no access to the other end's.
 fn staged(reach: Reach, memories: [MemoryType; 2], refusal: &'static str) -> Choice {
     let path = match (memories.map(vendor), reach.has_host_area) {
         ([MemoryType::Host, MemoryType::Host], _) | (_, None) => Path::Stream,
@@ -251,7 +304,7 @@ fn vendor(memory: MemoryType) -> MemoryType {
 
 #[cfg(test)]
 mod tests {
-    use Access::{Open, Private, Scattered, Withheld};
+    use Access::{Locked, Open, Private, Scattered, Withheld};
     use MemoryType::{Cuda, CudaManaged, Host, Rocm};
     use Path::{Cma, DeviceRelay, GpuIpc, HostRelay, LocalCopy, Stream};
 
@@ -287,7 +340,10 @@ mod tests {
                 "ulimit",
             ),
             (ipc, (Cuda, Open), (Rocm, Open), HostRelay, "memory types"),
-            (ipc, (Cuda, Scattered), (Cuda, Open), Stream, "list"),
+            (ipc, (Cuda, Scattered), (Cuda, Open), HostRelay, "list"),
+            (ipc, (Cuda, Open), (Cuda, Locked), Stream, "region"),
+            (ipc.beside_kernels([Cuda; 2], 9, 9), (Cuda, Open), (Cuda, Open), HostRelay, "busy"),
+            (ipc.beside_kernels([Cuda; 2], 9, 8), (Cuda, Open), (Cuda, Open), GpuIpc, ""),
         ];
         for row @ (reach, sender, receiver, path, word) in table {
             let end = |(memory, access)| End { memory, access };

@@ -8,7 +8,7 @@ use tagwire_uct::zcopy::{Locator, Role};
 use tagwire_uct::{Interface, LinkId, Path, Sent};
 
 use super::fragments::Fragmenter;
-use super::select::{self, Departure, Protocol, SendMode};
+use super::select::{self, Access, Departure, Protocol, SendMode};
 use super::staged::StagedSend;
 use super::transfer::{Context, Report, Step, Transfer};
 use crate::completion::{EndpointId, Envelope, Token, Withdrawal, cancelled};
@@ -141,6 +141,7 @@ impl Sends {
                 return true;
             }
         }
+        let is_downloaded = is_downloaded(cx, transfer);
         let conn = &cx.conns[cx.link];
         let (is_closing, buffer) = (conn.is_closing(transfer.booking()), transfer.buffer());
         let departure = Departure {
@@ -152,6 +153,7 @@ impl Sends {
             has_credit: conn.has_credit(Connections::cost_of(label, buffer.len())),
             is_credit_refused: conn.is_credit_refused(),
             is_closing,
+            is_downloaded,
         };
         match select::protocol(conn.caps(), &departure) {
             Protocol::Eager => self.send_eager(io, cx, id),
@@ -198,7 +200,10 @@ impl Sends {
             return false;
         }
         cx.conn().spend_credit(Connections::cost_of(label, length));
-        send.announced(cx, State::Fragments(Fragmenter::new(length)));
+        // A burst from the GPU then shares one launch.
+        let mut fragmenter = Fragmenter::new(length);
+        fragmenter.prefetch(cx, &mut send.transfer);
+        send.announced(cx, State::Fragments(fragmenter));
         // A flush waits for it as it does for a put, since no receive holds it up.
         cx.conn().begin_access(send.transfer.booking());
         self.fragmenting.push_back(id);
@@ -213,8 +218,8 @@ impl Sends {
         let locator = region.map(|_| Locator::Private);
         let (mut rts, mut path) =
             (Rts { length: buffer.len(), memory, locator, grant: 0 }, Path::Eager);
-        if let Some((region, zero_copy)) = region.zip(cx.paths.zero_copy.as_mut().ok())
-            && let Ok(method) = zero_copy.method(memory, Role::Sender)
+        if let Ok(method) = cx.senders_reach([memory; 2], buffer.len()).zero_copy
+            && let Some((region, zero_copy)) = region.zip(cx.paths.zero_copy.as_mut().ok())
             && let Some((key, exposure)) = zero_copy.expose(cx.gpu, id, method, region)
         {
             send.transfer.set_zero_copy(key);
@@ -334,6 +339,15 @@ impl Sends {
         }
     }
 
+    /// Takes the bytes that have been copied from the GPU for the next fragments.
+    pub(super) fn on_downloaded(&mut self, cx: &mut Context<'_>, id: u64, bytes: Result<Vec<u8>>) {
+        match (self.all.get_mut(id).map(|send| &mut send.state), bytes) {
+            (Some(State::Fragments(fragmenter)), Ok(bytes)) => fragmenter.on_downloaded(bytes),
+            (_, Err(error)) => self.give_up(cx, id, error),
+            _ => {}
+        }
+    }
+
     /// Sends fragments while the link takes them. Returns whether anything moved.
     pub(super) fn send_fragments(&mut self, io: &mut Interface, cx: &mut Context<'_>) -> bool {
         let (mut worked, mut bytes) = (false, 0);
@@ -346,8 +360,7 @@ impl Sends {
                 self.fragmenting.pop_front();
                 continue;
             };
-            let link = (cx.link, cx.conns[cx.link].caps());
-            match fragmenter.send(io, link, id, send.transfer.buffer()) {
+            match fragmenter.send(io, cx, &mut send.transfer) {
                 Step::Wait | Step::FallBack(_) => break,
                 Step::Again(length) => bytes += length,
                 Step::Failed(error) => self.give_up(cx, id, error),
@@ -550,4 +563,21 @@ impl Send {
             cx.conn().deliver(self.transfer.booking());
         }
     }
+}
+
+/// See [`select::is_downloaded`].
+#[inline]
+fn is_downloaded(cx: &mut Context<'_>, send: &Transfer) -> bool {
+    let buffer = send.buffer();
+    if !buffer.needs_copier() {
+        return false;
+    }
+    let (memory, length) = (buffer.memory_type(), buffer.len());
+    let reach = cx.senders_reach([memory; 2], length);
+    let access = || match buffer.contiguous() {
+        None => Access::Scattered,
+        Some(region) if cx.gpu.is_exportable(send.id(), region) => Access::Open,
+        Some(_) => Access::Private,
+    };
+    select::is_downloaded(cx.conns[cx.link].caps(), reach, (memory, length), access)
 }

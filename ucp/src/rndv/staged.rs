@@ -6,11 +6,11 @@
 use tagwire_ucs::memory::Region;
 use tagwire_ucs::{Error, Result};
 use tagwire_uct::Path;
-use tagwire_uct::gpu_copy::{Area, Obstacle, Piece};
-use tagwire_uct::zcopy::Role;
+use tagwire_uct::gpu_copy::{Area, Message, Obstacle, Piece};
 
 use super::select;
 use super::transfer::{Context, Step, Transfer};
+use crate::datatype::Buffer;
 use crate::wire::{Control, Cts};
 
 /// What a sender stages to say that it cannot map its area.
@@ -19,7 +19,7 @@ const NO_AREA: Piece = Piece { area: Area::Host, offset: 0, position: 0, length:
 /// The sender's side.
 pub(super) struct StagedSend {
     area: Area,
-    message: Region,
+    length: usize,
     position: usize,
 }
 
@@ -27,27 +27,27 @@ pub(super) struct StagedSend {
 pub(super) struct StagedReceive {
     /// The best area that we asked for. The sender may use the host's instead.
     area: Area,
-    message: Region,
+    length: usize,
     /// The bytes that have begun to arrive, and those that have.
     started: usize,
     arrived: usize,
 }
 
 impl StagedSend {
-    /// Answers `cts`, unless this link or this buffer cannot be staged.
+    /// Answers `cts`, unless this link cannot stage.
     pub(super) fn start(cx: &mut Context<'_>, transfer: &Transfer, cts: &Cts) -> Option<Self> {
-        let whole = transfer.buffer().contiguous()?;
-        let (reach, memories) =
-            (cx.paths.reach(whole.memory_type(), Role::Sender), [whole.memory_type(), cts.memory]);
+        let memories = [transfer.buffer().memory_type(), cts.memory];
+        let reach = cx.senders_reach(memories, cts.length);
         let (staging, conn) = (cx.paths.staging.as_mut()?, &mut cx.conns[cx.link]);
         let wants_device = cts.path == Path::DeviceRelay
-            && select::area(reach, memories, cts.length, conn.outgoing_bytes()) == Area::Device;
-        if wants_device && let Some(export) = staging.open_device_area(whole) {
+            && select::area(reach, memories, conn.outgoing_bytes()) == Area::Device;
+        let near = transfer.buffer().contiguous().filter(|_| wants_device);
+        if let Some(export) = near.and_then(|near| staging.open_device_area(near)) {
             conn.send_control(Control::DeviceArea(Box::new(export)));
         }
-        let is_on_device = wants_device && staging.has_device_area(whole);
+        let is_on_device = near.is_some_and(|near| staging.has_device_area(near));
         let area = if is_on_device { Area::Device } else { Area::Host };
-        Some(Self { area, message: whole.take(cts.length), position: 0 })
+        Some(Self { area, length: cts.length, position: 0 })
     }
 
     pub(super) fn area(&self) -> Area {
@@ -56,8 +56,7 @@ impl StagedSend {
 
     /// Starts copying the next piece in. Once this is [done](Step::Done), the receiver speaks next.
     pub(super) fn stage(&mut self, cx: &mut Context<'_>, transfer: &mut Transfer) -> Step {
-        let Some(staging) =
-            cx.paths.staging.as_mut().filter(|_| self.position < self.message.len())
+        let Some(staging) = cx.paths.staging.as_mut().filter(|_| self.position < self.length)
         else {
             return Step::Done;
         };
@@ -68,11 +67,18 @@ impl StagedSend {
             }
             self.area = Area::Host;
         }
-        match staging.copy_in(cx.gpu, transfer.id(), self.area, self.message, self.position) {
+        let buffer = transfer.buffer();
+        let started = if buffer.is_behind_lock() {
+            Err(Obstacle::Unmapped)
+        } else {
+            let message = message(buffer, self.length, self.position);
+            staging.copy_in(cx.gpu, transfer.id(), self.area, message, self.position)
+        };
+        match started {
             Ok((copy, length)) => {
                 transfer.note_staged(copy);
                 self.position += length;
-                Step::Again(if self.message.memory_type().is_host() { length } else { 0 })
+                Step::Again(if transfer.buffer().needs_copier() { 0 } else { length })
             }
             Err(Obstacle::Full) => Step::Wait,
             Err(Obstacle::Unmapped | Obstacle::Outside) => {
@@ -84,9 +90,9 @@ impl StagedSend {
 }
 
 impl StagedReceive {
-    pub(super) fn new(path: Path, message: Region) -> Self {
+    pub(super) fn new(path: Path, length: usize) -> Self {
         let area = if path == Path::HostRelay { Area::Host } else { Area::Device };
-        Self { area, message, started: 0, arrived: 0 }
+        Self { area, length, started: 0, arrived: 0 }
     }
 
     /// Starts copying `piece` out, or else hands it back. An error is the peer's fault.
@@ -105,7 +111,9 @@ impl StagedReceive {
             hand_back(cx, piece);
             return Ok(Step::Wait);
         };
-        match staging.copy_out(cx.gpu, transfer.id(), piece, self.message) {
+        let message = message(transfer.buffer(), self.length, piece.position);
+        let near = message.near;
+        match staging.copy_out(cx.gpu, transfer.id(), piece, message) {
             Ok(copy) => {
                 transfer.note_staged(copy);
                 self.started += piece.length;
@@ -115,7 +123,7 @@ impl StagedReceive {
             // An area fails at its first piece, so nothing has been copied yet.
             Err(Obstacle::Unmapped) => {
                 hand_back(cx, piece);
-                if piece.area == Area::Device && cx.cannot_map_peer(transfer.id(), self.message) {
+                if piece.area == Area::Device && cx.cannot_map_peer(transfer.id(), near) {
                     cx.conn().send_control(Control::NoDeviceArea);
                 }
                 Ok(Step::FallBack(select::after_staging(piece.area)))
@@ -127,8 +135,18 @@ impl StagedReceive {
     /// Notes that `piece` has been copied out.
     pub(super) fn arrive(&mut self, piece: Piece) -> Step {
         self.arrived += piece.length;
-        if self.arrived >= self.message.len() { Step::Done } else { Step::Wait }
+        if self.arrived >= self.length { Step::Done } else { Step::Wait }
     }
+}
+
+/// The first `length` bytes of `buffer`, for the piece at `position`.
+fn message(
+    buffer: &Buffer,
+    length: usize,
+    position: usize,
+) -> Message<impl Iterator<Item = Region>> {
+    let near = buffer.gpu_regions().next().unwrap_or(Region::EMPTY);
+    Message { length, near, parts: buffer.regions(position, length.saturating_sub(position)) }
 }
 
 /// Tells the sender that it may use the place of `piece` again.

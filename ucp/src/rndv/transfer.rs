@@ -1,8 +1,8 @@
 //! What every send and receive has, whatever its path, and the one way in which it ends.
 
-use tagwire_ucs::memory::{MemoryType, Region};
+use tagwire_ucs::memory::{MemoryType, Region, Span};
 use tagwire_ucs::{Error, Result};
-use tagwire_uct::gpu_copy::{GpuCopies, PieceCopy, Staging};
+use tagwire_uct::gpu_copy::{BounceCopy, Bounces, GpuCopies, PieceCopy, Staging};
 use tagwire_uct::zcopy::{Key, Role, ZeroCopy};
 use tagwire_uct::{LinkId, Path};
 
@@ -11,7 +11,7 @@ use crate::completion::{Completion, Envelope, Outcome, Token, is_landing};
 use crate::conn::{Booking, Connection, Connections, Kind};
 use crate::datatype::Buffer;
 use crate::report::{Direction, Finding, List, Stage, Subject, Survey};
-use crate::wire::Control;
+use crate::wire::{Control, Reason};
 
 /// What a link offers beside frames.
 pub(super) struct Paths {
@@ -26,6 +26,7 @@ pub(super) struct Context<'a> {
     pub(super) conns: &'a mut Connections,
     pub(super) gpu: &'a mut GpuCopies,
     pub(super) paths: &'a mut Paths,
+    pub(super) bounces: &'a mut Bounces,
     pub(super) endings: &'a mut Endings,
 }
 
@@ -55,6 +56,7 @@ pub(super) struct Transfer {
     /// Kept even if the message moves to another path, as the peer may still be copying.
     zero_copy: Option<Key>,
     last_staged: Option<PieceCopy>,
+    last_bounce: Option<BounceCopy>,
 }
 
 /// When the end of a transfer is reported, once its buffer is free.
@@ -100,17 +102,25 @@ impl Context<'_> {
             && self.gpu.is_refused(id, buffer, self.conns[self.link].remote())
     }
 
-    /// What the link offers a receive from `memory` to `buffer`.
+    /// What the link offers the send of `length` bytes from `memories[0]` to `memories[1]`.
     #[inline]
-    pub(super) fn reach_for(
-        &mut self,
-        id: u64,
-        memory: MemoryType,
-        buffer: Option<Region>,
-    ) -> Reach {
-        let reach = self.paths.reach(memory, Role::Receiver);
-        let is_refused = !memory.is_host() && buffer.is_some_and(|it| self.cannot_map_peer(id, it));
-        if is_refused { reach.without_mappings(select::NO_MAPPING) } else { reach }
+    pub(super) fn senders_reach(&self, memories: [MemoryType; 2], length: usize) -> Reach {
+        let reach = self.paths.reach(memories[0], Role::Sender);
+        reach.beside_kernels(memories, length, self.gpu.longest_detour())
+    }
+
+    /// What it offers `receive`, for a message from `memory`.
+    #[inline]
+    pub(super) fn receivers_reach(&mut self, receive: &Transfer, memory: MemoryType) -> Reach {
+        let (reach, buffer) = (self.paths.reach(memory, Role::Receiver), receive.buffer());
+        if memory.is_host() {
+            reach
+        } else if buffer.contiguous().is_some_and(|it| self.cannot_map_peer(receive.id, it)) {
+            reach.without_mappings(select::NO_MAPPING)
+        } else {
+            let memories = [memory, buffer.memory_type()];
+            reach.beside_kernels(memories, receive.length(), self.gpu.longest_detour())
+        }
     }
 }
 
@@ -123,7 +133,16 @@ impl Transfer {
         token: Option<Token>,
         booking: Booking,
     ) -> Self {
-        Self { id, buffer, envelope, token, booking, zero_copy: None, last_staged: None }
+        Self {
+            id,
+            buffer,
+            envelope,
+            token,
+            booking,
+            zero_copy: None,
+            last_staged: None,
+            last_bounce: None,
+        }
     }
 
     #[inline]
@@ -210,6 +229,31 @@ impl Transfer {
         self.last_staged = Some(copy);
     }
 
+    /// Starts copying `length` bytes from `offset` of a buffer that [needs that](Buffer::needs_copier).
+    pub(super) fn download(&mut self, cx: &mut Context<'_>, offset: usize, length: usize) {
+        let parts = self.buffer.regions(offset, length);
+        self.last_bounce = Some(cx.bounces.download(cx.gpu, self.id, parts, length));
+        cx.conns.mark_dirty(cx.link);
+    }
+
+    /// Copies as much of `bytes` as fits to `offset`. A user's GPU memory gets them later, together
+    /// with other messages, and its transfer is not reported until then.
+    #[inline]
+    pub(super) fn write(
+        &mut self,
+        cx: &mut Context<'_>,
+        offset: usize,
+        bytes: Span<'_>,
+    ) -> Result<()> {
+        if !self.buffer.needs_copier() || !self.is_users() || bytes.is_empty() {
+            return self.buffer.write(offset, bytes);
+        }
+        let parts = self.buffer.regions(offset, bytes.len());
+        self.last_bounce = Some(cx.bounces.upload(cx.gpu, self.id, bytes.to_vec(), parts));
+        cx.conns.mark_dirty(cx.link);
+        Ok(())
+    }
+
     /// Ends a transfer whose bytes have all moved by `path`. A receive may yet be too short.
     #[inline]
     pub(super) fn succeed(self, cx: &mut Context<'_>, role: Role, path: Path, report: Report) {
@@ -226,7 +270,7 @@ impl Transfer {
     /// Ends a transfer. It is reported as soon as its buffer is free.
     #[inline]
     pub(super) fn end(mut self, cx: &mut Context<'_>, error: Option<Error>, report: Report) {
-        if self.is_free(cx.paths) {
+        if self.is_free(cx) {
             self.retire(cx, error, report);
         } else {
             cx.conns.mark_dirty(cx.link);
@@ -235,10 +279,11 @@ impl Transfer {
     }
 
     #[inline]
-    fn is_free(&mut self, paths: &mut Paths) -> bool {
-        let staged = self.last_staged.zip(paths.staging.as_ref());
+    fn is_free(&mut self, cx: &mut Context<'_>) -> bool {
+        let is_bounced = self.last_bounce.is_none_or(|copy| cx.bounces.has_ended(copy));
+        let staged = self.last_staged.zip(cx.paths.staging.as_ref());
         let is_staged = staged.is_none_or(|(copy, staging)| staging.has_ended(copy));
-        self.revoke(paths) && is_staged
+        self.revoke(cx.paths) && is_staged && is_bounced
     }
 
     #[inline]
@@ -276,12 +321,25 @@ impl Endings {
         }
     }
 
+    /// Notes that a last copy of the transfer `id` has failed.
+    pub(super) fn fail(&mut self, id: u64, cause: Error) {
+        if let Some((_, error, report)) = self.0.iter_mut().find(|it| it.0.id == id) {
+            if let Report::After(Control::Received(message)) = *report {
+                *report = Report::Telling(Control::Decline(message, Reason::of(&cause)));
+            }
+            *error = Some(cause);
+        }
+    }
+
     /// Reports those whose buffers have become free. Returns whether there were any.
     pub(super) fn poll(cx: &mut Context<'_>) -> bool {
-        let before = cx.endings.0.len();
-        for (transfer, error, report) in std::mem::take(&mut cx.endings.0) {
-            transfer.end(cx, error, report);
+        let mut endings = std::mem::take(&mut cx.endings.0);
+        let free: Vec<_> = endings.extract_if(.., |(transfer, ..)| transfer.is_free(cx)).collect();
+        cx.endings.0 = endings;
+        let is_any = !free.is_empty();
+        for (transfer, error, report) in free {
+            transfer.retire(cx, error, report);
         }
-        cx.endings.0.len() != before
+        is_any
     }
 }

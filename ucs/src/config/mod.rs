@@ -27,6 +27,8 @@ pub struct Config {
     pub link_timeout: Duration,
     /// Bytes of other processes' GPU allocations that stay mapped after 10 s without use.
     pub gpu_import_limit: usize,
+    /// Whether GPU messages avoid copies that need a turn on the card.
+    pub gpu_busy: GpuBusy,
     /// How long a blocking call waits before it is examined as a possible hang; never if absent.
     pub hang_after: Option<Duration>,
     /// Whether transfers go on while the program is outside the library.
@@ -49,6 +51,25 @@ impl Progress {
             Self::Auto => "auto",
             Self::Manual => "manual",
         }
+    }
+}
+
+/// Whether kernels keep the card busy, so that messages are quicker through the host.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GpuBusy {
+    /// For a while after a copy has been seen to wait.
+    #[default]
+    Auto,
+    /// Always.
+    Yes,
+    /// Never.
+    No,
+}
+
+impl GpuBusy {
+    fn name(self) -> &'static str {
+        ["auto", "yes", "no"][self as usize]
     }
 }
 
@@ -104,6 +125,15 @@ pub static SETTINGS: &[Setting] = &[
         show: |config| format_size(config.gpu_import_limit),
     },
     Setting {
+        name: "TAGWIRE_GPU_BUSY",
+        help: "yes: GPU messages go through the host, and need no turn on the card; no: never for that reason; auto: while copies are seen to wait",
+        read: |config, text| {
+            let choices = [GpuBusy::Auto, GpuBusy::Yes, GpuBusy::No];
+            parse_name(text, "choice", &choices, GpuBusy::name).map(|value| config.gpu_busy = value)
+        },
+        show: |config| config.gpu_busy.name().into(),
+    },
+    Setting {
         name: "TAGWIRE_HANG_AFTER",
         help: "Time in one blocking call after which a likely hang is reported, from 10ms; or off",
         read: |config, text| {
@@ -133,6 +163,7 @@ impl Default for Config {
             unmatched_budget: 256 << 20,
             link_timeout: Duration::from_secs(30),
             gpu_import_limit: 4 << 30,
+            gpu_busy: GpuBusy::Auto,
             hang_after: Some(Duration::from_secs(10)),
             progress: Progress::Auto,
         }

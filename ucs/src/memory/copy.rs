@@ -6,11 +6,13 @@ use crate::{Error, Result};
 
 /// Two vendors' runtimes meet in a host buffer of at most this size.
 const STAGE: usize = 4 << 20;
+/// A runtime's own copy of so few pageable bytes to a card waits for this process's turn there.
+const SHORT_UPLOAD: usize = 64 << 10;
 
 /// Copies `from` to `to`, which is as long. On return the bytes are visible to every stream.
 ///
 /// It does not wait for work that the program has queued: wait on a [`Fence`](crate::gpu::Fence).
-pub fn copy(from: Region, to: Region) -> Result<()> {
+pub fn copy(mut from: Region, to: Region) -> Result<()> {
     if from.len() != to.len() {
         let (from, to) = (from.len(), to.len());
         return Err(Error::invalid(format!("cannot copy {from} bytes to a region of {to}")));
@@ -30,6 +32,11 @@ pub fn copy(from: Region, to: Region) -> Result<()> {
         }
     }
     let stream = device.stream()?;
+    if from.memory_type().is_host() && from.len() <= SHORT_UPLOAD {
+        // SAFETY: the stream is kept until the copy is complete.
+        let pinned = unsafe { stream.scratch() }.0.take(from.len());
+        copy(std::mem::replace(&mut from, pinned), pinned)?;
+    }
     let queued = stream.copy(from, to);
     let finished = stream.wait();
     queued.and(finished)

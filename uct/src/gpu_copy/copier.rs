@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use tagwire_ucs::config::GpuBusy;
 use tagwire_ucs::gpu::{Device, Mark, Sequel};
 use tagwire_ucs::memory::{self, Region};
 use tagwire_ucs::{Error, Result};
 
 use super::blocks::Blocks;
+use super::contention::Contention;
 use super::lane::{Heading, Lane, Unload};
 
 /// A longer batch takes long by itself, so its time says nothing about the card's turns.
@@ -32,6 +34,7 @@ pub struct Copier {
     launched: VecDeque<Launched>,
     batches: VecDeque<Batch>,
     lanes: Vec<Lane>,
+    contention: Contention,
 }
 
 /// The outcome of one copy.
@@ -79,11 +82,27 @@ struct Running {
     scratch_end: u64,
     /// When it was launched, if its time is of interest.
     began: Option<Instant>,
+    /// Its bytes, if it is slow only when it has to wait for a turn on the card.
+    turn_bytes: Option<usize>,
+    /// When it was first seen to be the oldest.
+    first_seen: Option<Instant>,
     last_seen: Instant,
     last_checked: Instant,
 }
 
 impl Copier {
+    /// One that takes the card to be `busy`, or finds that out.
+    pub(super) fn new(busy: GpuBusy) -> Self {
+        let mut copier = Self::default();
+        copier.contention = Contention::new(busy);
+        copier
+    }
+
+    #[inline]
+    pub(super) fn longest_detour(&self) -> usize {
+        self.contention.longest_detour(Instant::now)
+    }
+
     /// Queues a copy between regions of one length and any types, to be issued by [`Self::launch`].
     #[inline]
     pub fn submit(&mut self, from: Region, to: Region, ticket: u64) {
@@ -196,7 +215,8 @@ impl Copier {
         let Some(device) = device.filter(is_ours) else {
             return memory::copy(from, to).map(|()| None);
         };
-        self.open_lane(open, device, to)?.add(blocks, from, to)
+        let is_busy = self.longest_detour() > 0;
+        self.open_lane(open, device, to)?.add(blocks, from, to, is_busy)
     }
 
     /// The lane for a copy to `to`. The open batch is closed if it is on another.
@@ -234,10 +254,20 @@ impl Copier {
         }
         let is_timed = bytes <= LONGEST_TIMED && self.batches.is_empty();
         let running = lane.map(|lane| {
-            let mark = self.lanes[lane].close(sequel)?;
+            let (mark, needs_turn) = self.lanes[lane].close(sequel)?;
             let (scratch_end, now) = (self.lanes[lane].scratch.position(), Instant::now());
             let began = is_timed.then_some(now);
-            Ok(Running { lane, mark, scratch_end, began, last_seen: now, last_checked: now })
+            let (turn_bytes, first_seen) = (needs_turn.then_some(bytes), None);
+            Ok(Running {
+                lane,
+                mark,
+                scratch_end,
+                began,
+                turn_bytes,
+                first_seen,
+                last_seen: now,
+                last_checked: now,
+            })
         });
         self.batches.push_back(Batch { copies, running: running.transpose() });
     }
@@ -249,14 +279,18 @@ impl Copier {
             return true;
         };
         let stream = &self.lanes[running.lane].stream;
-        let mut passed = stream.has_passed(&running.mark);
+        // In this order, so that a pause of this thread is not taken for the card's.
         let now = Instant::now();
+        let mut passed = stream.has_passed(&running.mark);
         let was_watched = now - std::mem::replace(&mut running.last_seen, now) <= PAUSE;
         if matches!(passed, Ok(false)) && now - running.last_checked >= CHECK_INTERVAL {
             running.last_checked = now;
             passed = stream.check().map(|()| false);
         }
         if matches!(passed, Ok(false)) {
+            if let Some(bytes) = running.turn_bytes {
+                self.contention.note_wait(bytes, now - *running.first_seen.get_or_insert(now), now);
+            }
             return false;
         }
         let took = running.began.filter(|_| was_watched).map(|began| now - began);

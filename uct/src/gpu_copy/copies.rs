@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashSet;
+use tagwire_ucs::config::Config;
 use tagwire_ucs::gpu::Device;
 use tagwire_ucs::memory::Region;
-use tagwire_ucs::{ErrorKind, Result};
+use tagwire_ucs::{Error, ErrorKind, Result};
 
 use super::allocation_cache::AllocationCache;
 use super::export::KnownAllocation;
@@ -14,6 +15,9 @@ use crate::WorkerId;
 
 /// Forgetting a refusal costs only one more try, so a full table is simply emptied.
 const MOST_REFUSALS: usize = 4096;
+
+/// The ticket of a copy whose outcome counts toward that of the next.
+const NOT_LAST: u64 = u64::MAX;
 
 /// One worker's [`Copier`], and what it knows of the allocations that transfers are using.
 ///
@@ -29,6 +33,8 @@ pub struct GpuCopies {
     done: VecDeque<Option<Copied>>,
     first_done: u64,
     just_done: Vec<Copied>,
+    /// The first failure among the parts of the next outcome.
+    failure: Option<Error>,
 }
 
 /// Names a copy until its outcome is [taken](GpuCopies::take), as it must be.
@@ -36,22 +42,21 @@ pub struct GpuCopies {
 pub(crate) struct CopyId(u64);
 
 impl GpuCopies {
-    /// Up to `import_limit` bytes of peers' memory stay mapped while idle.
-    ///
     /// If the thread has a GPU context, this loads the copy kernel there, so that no transfer has to.
-    pub fn new(import_limit: usize) -> Self {
+    pub fn new(config: &Config) -> Self {
         if let Some(device) = Device::in_use() {
             device.load_kernel();
         }
         Self {
-            copier: Copier::default(),
+            copier: Copier::new(config.gpu_busy),
             allocations: AllocationCache::default(),
-            import_limit,
+            import_limit: config.gpu_import_limit,
             refusals: FxHashSet::default(),
             submitted: 0,
             done: VecDeque::new(),
             first_done: 0,
             just_done: Vec::new(),
+            failure: None,
         }
     }
 
@@ -82,6 +87,12 @@ impl GpuCopies {
         self.allocation(transfer, region).ok()?.export(region).ok()
     }
 
+    /// Whether [`export`](Self::export) would give anything.
+    #[inline]
+    pub fn is_exportable(&mut self, transfer: u64, region: Region) -> bool {
+        self.export(transfer, region).is_some()
+    }
+
     /// Notes that `transfer` has ended, so that its memory may now be freed.
     #[inline]
     pub fn release(&mut self, transfer: u64) {
@@ -93,7 +104,15 @@ impl GpuCopies {
     pub fn poll(&mut self) {
         if !self.copier.is_idle() {
             self.copier.poll(&mut self.just_done);
-            self.done.extend(self.just_done.drain(..).map(Some));
+            for mut copied in self.just_done.drain(..) {
+                if let Some(failure) = self.failure.take() {
+                    copied.result = Err(failure);
+                }
+                match copied.ticket {
+                    NOT_LAST => self.failure = copied.result.err(),
+                    _ => self.done.push_back(Some(copied)),
+                }
+            }
         }
     }
 
@@ -101,6 +120,13 @@ impl GpuCopies {
     #[inline]
     pub fn launch_if_due(&mut self) {
         self.copier.launch_if_due();
+    }
+
+    /// The longest message that is quicker through the host, as kernels keep the card busy. It is
+    /// zero if they do not.
+    #[inline]
+    pub fn longest_detour(&self) -> usize {
+        self.copier.longest_detour()
     }
 
     /// Whether no copy is waiting or running.
@@ -140,6 +166,16 @@ impl GpuCopies {
         id
     }
 
+    /// Submits the copies that fill `flat` from the front of `parts`. They have one outcome.
+    pub(super) fn gather(&mut self, parts: impl Iterator<Item = Region>, flat: Region) -> CopyId {
+        self.submit_all(beside(parts, flat))
+    }
+
+    /// The same in the other direction.
+    pub(super) fn scatter(&mut self, flat: Region, parts: impl Iterator<Item = Region>) -> CopyId {
+        self.submit_all(beside(parts, flat).map(|(part, flat)| (flat, part)))
+    }
+
     /// Submits a copy between a transfer's GPU memory and pinned host memory.
     pub(super) fn submit_staged(&mut self, transfer: u64, from: Region, to: Region) -> CopyId {
         let on_gpu = if to.memory_type().is_host() { from } else { to };
@@ -171,9 +207,30 @@ impl GpuCopies {
         self.allocations.ours(transfer, region)
     }
 
+    fn submit_all(&mut self, mut copies: impl Iterator<Item = (Region, Region)>) -> CopyId {
+        let mut last = copies.next().unwrap_or((Region::EMPTY, Region::EMPTY));
+        for next in copies {
+            let (from, to) = std::mem::replace(&mut last, next);
+            self.copier.submit(from, to, NOT_LAST);
+        }
+        self.submit(last.0, last.1)
+    }
+
     #[inline]
     fn next_id(&mut self) -> CopyId {
         self.submitted += 1;
         CopyId(self.submitted - 1)
     }
+}
+
+/// Each of `parts` with its place in `flat`, as far as that goes.
+pub(super) fn beside(
+    parts: impl Iterator<Item = Region>,
+    mut flat: Region,
+) -> impl Iterator<Item = (Region, Region)> {
+    parts.map_while(move |part| {
+        let place = flat.take(part.len());
+        flat = flat.skip(place.len());
+        (!place.is_empty()).then_some((part.take(place.len()), place))
+    })
 }

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | Device to device, up to 1 MiB | The kernel, together with the rest of the batch |
 //! | From or to managed memory | The kernel, at any size: the runtime's copy is far slower |
-//! | From or to pinned memory, small | The kernel if there are several, else the runtime |
+//! | From or to pinned memory, small | The kernel if there are many, else the runtime |
 //! | From or to pageable memory, small | The same, through pinned scratch space |
 //! | Any other, or with no kernel | The runtime, in one call for neighbours in the same allocations |
 
@@ -19,7 +19,9 @@ const LONGEST_BATCHED: usize = 1 << 20;
 /// Longer copies cross the bus on a copy engine, which needs no turn on a shared card.
 const LONGEST_BATCHED_WITH_HOST: usize = 32 << 10;
 /// A launch is worth its possible wait for a turn only if it saves this many calls.
-const FEWEST_BATCHED_WITH_HOST: usize = 4;
+const FEWEST_BATCHED_WITH_HOST: usize = 12;
+/// On a busy card that wait is as long as this many calls.
+const FEWEST_BATCHED_WHEN_BUSY: usize = 512;
 const LONGEST_THROUGH_SCRATCH: usize = 64 << 10;
 
 /// Where a lane's copies go. The bus carries both ways at once, but a stream does not.
@@ -49,6 +51,9 @@ pub(super) struct Lane {
     last: Option<(Route, usize)>,
     /// What the runtime will copy. Neighbours are joined, as each call costs about 6 us.
     runs: Vec<(Region, Region)>,
+    /// Whether the open batch has a copy from device to device, and one of managed memory.
+    has_device_copy: bool,
+    has_managed: bool,
 }
 
 /// The allocations of a copy that the kernel can make.
@@ -87,6 +92,8 @@ impl Lane {
             unbatched,
             last: None,
             runs: Vec::new(),
+            has_device_copy: false,
+            has_managed: false,
         })
     }
 
@@ -103,10 +110,10 @@ impl Lane {
         route.move_of(from, to).filter(|_| is_small).map(|whole| self.moves.push(whole)).is_some()
     }
 
-    /// Whether the runtime makes this copy between pinned memory and a GPU's, wherever they lie.
+    /// Whether the runtime makes this copy between pinned memory and a GPU's, if it is alone.
     pub(super) fn is_for_runtime(from: Region, to: Region) -> bool {
         let is_managed = from.memory_type().is_managed() || to.memory_type().is_managed();
-        !is_managed && from.len() == to.len() && to.len() > LONGEST_BATCHED_WITH_HOST
+        !is_managed && from.len() == to.len()
     }
 
     /// Adds such a copy to the open batch.
@@ -120,7 +127,11 @@ impl Lane {
         blocks: &mut Blocks,
         from: Region,
         to: Region,
+        is_busy: bool,
     ) -> Result<Option<Unload>> {
+        let types = [from.memory_type(), to.memory_type()];
+        self.has_device_copy |= types.iter().all(|it| !it.is_host());
+        self.has_managed |= types.iter().any(|it| it.is_managed());
         let device = self.stream.device();
         let mut source = (from, blocks.reach(device, from)?);
         let mut target = (to, blocks.reach(device, to)?);
@@ -140,16 +151,22 @@ impl Lane {
         };
         let (from, to) = (source.0, target.0);
         match route.and_then(|route| Some((route, route.move_of(from, to)?))) {
-            Some((route, whole)) => self.add_in_reach(from, to, route, whole)?,
+            Some((route, whole)) => self.add_in_reach((from, to), route, whole, is_busy)?,
             None => self.stream.copy(from, to)?,
         }
         Ok(unload)
     }
 
     /// Issues the rest of the open batch, and marks its end. On failure nothing of it is running.
-    pub(super) fn close(&mut self, sequel: Sequel) -> Result<Mark> {
+    ///
+    /// Also says whether a delay of the batch would show that it waits for a turn on the card. Managed
+    /// memory can be slow by itself.
+    pub(super) fn close(&mut self, sequel: Sequel) -> Result<(Mark, bool)> {
+        let has_launch = self.unbatched.len() != self.moves.len();
+        let needs_turn = (has_launch || self.has_device_copy) && !self.has_managed;
+        (self.has_device_copy, self.has_managed) = (false, false);
         let extended = self.runs.drain(..).try_for_each(|(from, to)| self.stream.copy(from, to));
-        let issued = if self.unbatched.len() == self.moves.len() {
+        let issued = if !has_launch {
             self.unbatched.iter().try_for_each(|&(from, to)| self.stream.copy(from, to))
         } else {
             // SAFETY: see `add_in_reach`.
@@ -160,21 +177,28 @@ impl Lane {
         self.last = None;
         extended
             .and(issued)
-            .and_then(|()| self.stream.mark(sequel))
+            .and_then(|()| Ok((self.stream.mark(sequel)?, needs_turn)))
             .inspect_err(|_| drop(self.stream.wait()))
     }
 
     /// `whole` is the copy as kernels see it. `Route::move_of` checked its addresses, and the regions'
     /// makers promised that they stay valid.
     #[inline]
-    fn add_in_reach(&mut self, from: Region, to: Region, route: Route, whole: Move) -> Result<()> {
+    fn add_in_reach(
+        &mut self,
+        (from, to): (Region, Region),
+        route: Route,
+        whole: Move,
+        is_busy: bool,
+    ) -> Result<()> {
         let types = [from.memory_type(), to.memory_type()];
         let is_managed = types.iter().any(|it| it.is_managed());
         let crosses_bus = !is_managed && types.iter().any(|it| it.is_host());
         let longest = if crosses_bus { LONGEST_BATCHED_WITH_HOST } else { LONGEST_BATCHED };
         if whole.length <= longest {
             self.moves.push(whole);
-            if crosses_bus && self.moves.len() < FEWEST_BATCHED_WITH_HOST {
+            let fewest = if is_busy { FEWEST_BATCHED_WHEN_BUSY } else { FEWEST_BATCHED_WITH_HOST };
+            if crosses_bus && self.moves.len() < fewest {
                 self.unbatched.push((from, to));
             } else {
                 self.last = Some((route, longest));

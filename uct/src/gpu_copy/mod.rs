@@ -4,6 +4,8 @@
 mod allocation_cache;
 mod arena;
 mod blocks;
+mod bounces;
+mod contention;
 mod copier;
 mod copies;
 mod export;
@@ -15,12 +17,13 @@ mod scratch;
 mod staging;
 mod sweep;
 
+pub use bounces::{BounceCopy, Bounced, Bounces};
 pub use copier::{Copied, Copier};
 pub(crate) use copies::CopyId;
 pub use copies::GpuCopies;
 pub use export::{Export, export};
 pub use import::{Imported, import};
-pub use staging::{Area, Moved, Obstacle, Piece, PieceCopy, Staging};
+pub use staging::{Area, Message, Moved, Obstacle, Piece, PieceCopy, Staging};
 use tagwire_ucs::Result;
 pub use tagwire_ucs::gpu::Pinned;
 use tagwire_ucs::memory::{Allocation, Region};

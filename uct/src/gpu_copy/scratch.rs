@@ -1,7 +1,7 @@
 //! Lending out a stream's pinned scratch space, which is given back in the order it was taken.
 
-/// Pieces start on cache lines of their own.
-const ALIGNMENT: u64 = 64;
+/// The copy kernel's widest word.
+const ALIGNMENT: u64 = 16;
 
 /// Positions count bytes since the start, and never wrap.
 #[derive(Default)]
@@ -46,7 +46,7 @@ mod tests {
         let mut scratch = Scratch::default();
         assert_eq!(scratch.take(100, 256), Some(0));
         let first = scratch.position();
-        assert_eq!(scratch.take(60, 256), Some(128));
+        assert_eq!(scratch.take(60, 256), Some(112));
         assert_eq!(scratch.take(100, 256), None);
         scratch.return_until(first);
         assert_eq!(scratch.take(101, 256), None);

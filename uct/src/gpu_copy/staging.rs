@@ -14,6 +14,7 @@ use tagwire_ucs::memory::{self, Allocation, Region};
 use tagwire_ucs::{Error, ErrorKind, Result};
 
 use super::arena::Arena;
+use super::copies::beside;
 use super::peers::Listing;
 use super::{CopyId, Export, GpuCopies, Imported, Pinned, allocate_near, export};
 use crate::WorkerId;
@@ -63,6 +64,16 @@ pub struct Piece {
     pub position: usize,
     /// Its length in bytes.
     pub length: usize,
+}
+
+/// A message as one of its pieces needs it.
+pub struct Message<I> {
+    /// Its length in bytes.
+    pub length: usize,
+    /// Its first part that is on a GPU, or else any host memory.
+    pub near: Region,
+    /// Its parts, from the piece's position on.
+    pub parts: I,
 }
 
 /// Why a piece is not being copied.
@@ -165,22 +176,22 @@ impl Staging {
         gpu: &mut GpuCopies,
         transfer: u64,
         area: Area,
-        message: Region,
+        message: Message<impl Iterator<Item = Region>>,
         position: usize,
     ) -> Result<(PieceCopy, usize), Obstacle> {
-        let rest = message.skip(position);
-        let (whole, source) = match area {
-            Area::Host => (self.host_area(Side::Ours, rest), rest.take(HOST_PIECE_BYTES)),
-            Area::Device => (self.device_area(), rest.take(DEVICE_PIECE_BYTES)),
+        let (whole, longest) = match area {
+            Area::Host => (self.host_area(Side::Ours, message.near), HOST_PIECE_BYTES),
+            Area::Device => (self.device_area(), DEVICE_PIECE_BYTES),
         };
-        let (whole, length) = (whole.ok_or(Obstacle::Unmapped)?, source.len());
+        let whole = whole.ok_or(Obstacle::Unmapped)?;
+        let length = message.length.saturating_sub(position).min(longest);
         let offset = match area {
             Area::Host => self.host.take(length),
             Area::Device => self.device.take(length),
         };
         let piece = Piece { area, offset: offset.ok_or(Obstacle::Full)?, position, length };
-        let regions = (source, whole.skip(piece.offset).take(length));
-        Ok((self.copy(gpu, transfer, (piece, message.len()), regions, None), length))
+        let place = (Side::Ours, whole.skip(piece.offset).take(length));
+        Ok((self.copy(gpu, (transfer, piece), message, place, None), length))
     }
 
     /// Starts copying `piece` out of the peer's area, to its place in `message`.
@@ -189,23 +200,24 @@ impl Staging {
         gpu: &mut GpuCopies,
         transfer: u64,
         piece: Piece,
-        message: Region,
+        message: Message<impl Iterator<Item = Region>>,
     ) -> Result<PieceCopy, Obstacle> {
-        let target = message.part(piece.position, piece.length).filter(|it| !it.is_empty());
-        let target = target.ok_or(Obstacle::Outside)?;
-        let mut imported = None;
+        if piece.length == 0 || piece.length > message.length.saturating_sub(piece.position) {
+            return Err(Obstacle::Outside);
+        }
+        let (mut imported, near) = (None, message.near);
         let whole = match (piece.area, &self.their_device_area) {
-            (Area::Host, _) => self.host_area(Side::Theirs, target),
+            (Area::Host, _) => self.host_area(Side::Theirs, near),
             (Area::Device, Some(export)) => {
-                imported = gpu.import(transfer, target, (self.remote, export), DEVICE_AREA_BYTES);
+                imported = gpu.import(transfer, near, (self.remote, export), DEVICE_AREA_BYTES);
                 // SAFETY: the mapping stays in `copies` for as long as the copy runs.
                 imported.as_ref().map(|imported| unsafe { imported.region() })
             }
             (Area::Device, None) => None,
         };
         let source = whole.ok_or(Obstacle::Unmapped)?.part(piece.offset, piece.length);
-        let regions = (source.ok_or(Obstacle::Outside)?, target);
-        Ok(self.copy(gpu, transfer, (piece, message.len()), regions, imported))
+        let place = (Side::Theirs, source.ok_or(Obstacle::Outside)?);
+        Ok(self.copy(gpu, (transfer, piece), message, place, imported))
     }
 
     /// The oldest copy, if it has ended.
@@ -275,25 +287,35 @@ impl Staging {
         }
     }
 
+    /// Starts copying a piece to its `place` in our area, or from that in theirs.
     fn copy(
         &mut self,
         gpu: &mut GpuCopies,
-        transfer: u64,
-        (piece, message_length): (Piece, usize),
-        (from, to): (Region, Region),
+        (transfer, piece): (u64, Piece),
+        message: Message<impl Iterator<Item = Region>>,
+        (side, place): (Side, Region),
         imported: Option<Imported>,
     ) -> PieceCopy {
-        let progress = if from.memory_type().is_host() && to.memory_type().is_host() {
-            Progress::Done(memory::copy(from, to))
-        } else if piece.area == Area::Device {
-            Progress::OnGpu(gpu.submit(from, to), imported)
+        let directed =
+            |(part, place)| if side == Side::Ours { (part, place) } else { (place, part) };
+        let (is_on_host, mut parts) = (piece.area == Area::Host, message.parts.peekable());
+        let progress = if message.near.memory_type().is_host() && is_on_host {
+            let mut copies = beside(parts, place).map(directed);
+            Progress::Done(copies.try_for_each(|(from, to)| memory::copy(from, to)))
         } else {
-            let copy = gpu.submit_staged(transfer, from, to);
+            let copy = match parts.peek().filter(|part| is_on_host && part.len() >= place.len()) {
+                Some(part) => {
+                    let (from, to) = directed((part.take(place.len()), place));
+                    gpu.submit_staged(transfer, from, to)
+                }
+                None if side == Side::Ours => gpu.gather(parts, place),
+                None => gpu.scatter(place, parts),
+            };
             // A batch completes as one, so the pieces of a message go alone, and the two sides overlap.
-            if message_length > HOST_PIECE_BYTES {
-                gpu.launch(piece.position + piece.length == message_length);
+            if is_on_host && message.length > HOST_PIECE_BYTES {
+                gpu.launch(piece.position + piece.length == message.length);
             }
-            Progress::OnGpu(copy, None)
+            Progress::OnGpu(copy, imported)
         };
         self.copies.push_back(Copy { transfer, piece, progress });
         PieceCopy(self.reported + self.copies.len() as u64 - 1)

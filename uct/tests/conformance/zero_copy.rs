@@ -120,7 +120,7 @@ impl Ends {
         }
         let path = sides[0].method(MemoryType::Host, Sender).unwrap();
         assert_eq!(sides.last().unwrap().method(MemoryType::Host, Receiver), Ok(path));
-        Self { sides, gpu: GpuCopies::new(0), path, pair }
+        Self { sides, gpu: GpuCopies::new(&Default::default()), path, pair }
     }
 
     fn side(&mut self, role: Role) -> &mut dyn ZeroCopy {

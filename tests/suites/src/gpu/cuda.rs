@@ -64,6 +64,33 @@ impl Cuda {
         &Self
     }
 
+    /// As [`Program::hold`], with a kernel of so many blocks and threads.
+    pub fn hold_with(&self, stream: Stream, blocks: u32, threads: u32) -> Box<dyn Any> {
+        let module = driver!(made cuModuleLoadData(SPIN_UNTIL_SET.as_ptr().cast()));
+        let spin = driver!(made cuModuleGetFunction(module, c"spin".as_ptr()));
+        let mut flag = self.allocate_raw(Pinned, 4).cast::<u32>();
+        // SAFETY: the pinned word is aligned, and never freed.
+        let gate = Gate(unsafe {
+            flag.write(0);
+            AtomicU32::from_ptr(flag)
+        });
+        let mut parameters = [(&raw mut flag).cast()];
+        driver!(cuLaunchKernel(
+            spin,
+            blocks,
+            1,
+            1,
+            threads,
+            1,
+            1,
+            0,
+            stream as _,
+            parameters.as_mut_ptr(),
+            null_mut()
+        ));
+        Box::new(gate)
+    }
+
     /// Makes a context that is not the primary one, and makes it current.
     pub fn create_context() -> CUcontext {
         type Create = unsafe extern "C" fn(*mut CUcontext, u32, CUdevice) -> CUresult;
@@ -128,29 +155,7 @@ impl Program for Cuda {
     }
 
     fn hold(&self, stream: Stream) -> Box<dyn Any> {
-        let module = driver!(made cuModuleLoadData(SPIN_UNTIL_SET.as_ptr().cast()));
-        let spin = driver!(made cuModuleGetFunction(module, c"spin".as_ptr()));
-        let mut flag = self.allocate_raw(Pinned, 4).cast::<u32>();
-        // SAFETY: the pinned word is aligned, and never freed.
-        let gate = Gate(unsafe {
-            flag.write(0);
-            AtomicU32::from_ptr(flag)
-        });
-        let mut parameters = [(&raw mut flag).cast()];
-        driver!(cuLaunchKernel(
-            spin,
-            1,
-            1,
-            1,
-            1,
-            1,
-            1,
-            0,
-            stream as _,
-            parameters.as_mut_ptr(),
-            null_mut()
-        ));
-        Box::new(gate)
+        self.hold_with(stream, 1, 1)
     }
 
     fn fill(&self, stream: Stream, region: Region, value: u8) {

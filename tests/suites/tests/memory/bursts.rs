@@ -23,9 +23,8 @@ fn more_messages_than_loans(rank: &Rank) {
     const COUNT: usize = LOANS + 500;
     let (allocator, length, staged) = match (rank.memory(), rank.link()) {
         (Memory::Host, _) => (Pageable, 8 * KIB + 1, Path::Stream),
-        (Memory::Device(_), Link::SameProcess) => (Device, 33, Path::HostRelay),
+        (Memory::Device(_), _) => (Device, 33, Path::HostRelay),
         (Memory::Managed(_), Link::SameProcess) => (Managed, 33, Path::HostRelay),
-        (Memory::Device(_), _) => (Device, 33, Path::DeviceRelay),
         (Memory::Managed(_), _) => (Managed, 33, Path::DeviceRelay),
     };
     let (worker, peer) = rank.pair();
@@ -69,8 +68,9 @@ fn the_device_relay_wraps_in_both_directions(rank: &Rank) {
     let mut lengths = [1, 3 * MIB + 1, 33, 16 * KIB, 17 * MIB + 5, 70_001].repeat(3);
     // It keeps the backlog long enough for the device relay, and is itself longer than the area.
     lengths.push(65 * MIB + 1);
-    exchange(rank, (Pool, Managed), &lengths, Path::DeviceRelay);
-    exchange(rank, (Pool, Pool), &[[1, 255, 257, 16 * KIB]; 1000].concat(), Path::DeviceRelay);
+    exchange(rank, (Managed, Pool), &lengths, Path::DeviceRelay);
+    exchange(rank, (Managed, Pool), &[[1, 255, 257, 16 * KIB]; 1000].concat(), Path::DeviceRelay);
+    exchange(rank, (Pool, Pool), &[[1, 255, 257, 4 * KIB]; 20].concat(), Path::Stream);
 }
 
 /// Each rank sends the other all of `lengths` at once.

@@ -22,10 +22,11 @@ pub(crate) fn expected_path(link: Link, from: Allocator, to: Allocator, length: 
         (Link::Tcp, ..) | (Link::ShmOnly, true, true) => Path::Stream,
         (Link::SameProcess, ..) => Path::LocalCopy,
         (_, true, true) => Path::Cma,
+        _ if matches!(from, Pool | Chunks) && length <= eager_limit => Path::Stream,
         (_, true, false) | (_, false, true) => Path::HostRelay,
         _ if from == Device || to == Device => Path::GpuIpc,
         _ if from == Managed || to == Managed => Path::DeviceRelay,
-        _ if length <= 16 * KIB || length >= 8 * MIB => Path::DeviceRelay,
+        _ if length >= 8 * MIB => Path::DeviceRelay,
         _ => Path::HostRelay,
     }
 }

@@ -2,6 +2,7 @@
 
 mod absent;
 mod bursts;
+mod busy;
 mod cards;
 mod common;
 mod contexts;
@@ -16,6 +17,11 @@ mod slices;
 mod stream_order;
 
 fn main() {
+    // Most cases assert a path, and the cases beside them keep the card busy.
+    if std::env::var_os("TAGWIRE_GPU_BUSY").is_none() {
+        // SAFETY: this process has one thread.
+        unsafe { std::env::set_var("TAGWIRE_GPU_BUSY", "no") };
+    }
     let suites = [
         detection::cases(),
         matrix::cases(),
@@ -30,6 +36,7 @@ fn main() {
         slices::cases(),
         absent::cases(),
         cards::cases(),
+        busy::cases(),
     ];
     tagwire_tests::run(suites.concat());
 }

@@ -141,6 +141,7 @@ fn lists_mix_every_kind_of_memory(rank: &Rank) {
             assert_eq!(worker.recv(TAG, &mut list).unwrap().length, total);
             parts.for_each(|(region, bytes)| assert_holds(region, bytes, (total, region)));
         }
-        tally.assert(Path::Stream, 1, total);
+        let is_staged = rank.link() != Link::Tcp && total > 8 * KIB;
+        tally.assert(if is_staged { Path::HostRelay } else { Path::Stream }, 1, total);
     }
 }
