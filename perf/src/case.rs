@@ -8,6 +8,8 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use tagwire::MemoryType;
 
+use crate::kind::Kind;
+
 /// One line of the results.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Case {
@@ -56,8 +58,8 @@ pub(crate) enum Length {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub(crate) struct Memory {
-    pub(crate) send: MemoryType,
-    pub(crate) recv: MemoryType,
+    pub(crate) send: Kind,
+    pub(crate) recv: Kind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
@@ -126,11 +128,15 @@ impl fmt::Display for Test {
 }
 
 impl Memory {
+    pub(crate) fn types(self) -> [MemoryType; 2] {
+        [self.send.memory_type(), self.recv.memory_type()]
+    }
+
     /// Each type that this machine has, on both sides of a transfer. It starts the GPU runtimes.
     pub(crate) fn present() -> Vec<Self> {
         let types = MemoryType::ALL.into_iter();
         let present = types.filter(|&kind| tagwire::memory::availability(kind).is_ok());
-        present.map(|kind| Self { send: kind, recv: kind }).collect()
+        present.map(Kind::Plain).map(|kind| Self { send: kind, recv: kind }).collect()
     }
 }
 

@@ -47,6 +47,7 @@ pub(crate) struct Setup {
     pub(crate) bytes: usize,
     pub(crate) thread_mode: ThreadMode,
     pub(crate) denies_cma: bool,
+    pub(crate) is_card_busy: bool,
 }
 
 /// One run of a case, whose bytes follow from `seed`.

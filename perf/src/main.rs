@@ -8,6 +8,7 @@
 mod case;
 mod control;
 mod cpus;
+mod kind;
 mod launch;
 mod link;
 mod options;

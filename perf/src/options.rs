@@ -38,7 +38,8 @@ pub(crate) struct Options {
     #[arg(short, long = "size", value_name = "SIZE", value_delimiter = ',', value_parser = parse_size)]
     sizes: Vec<usize>,
 
-    /// Memory of the send and receive buffers: host, cuda, cuda-managed, rocm or rocm-managed.
+    /// Memory of the send and receive buffers: host, cuda, cuda-managed, rocm or rocm-managed; or
+    /// cuda-pool, cuda-mapped, cuda-exportable-pool or cuda-exportable-mapped.
     /// May be repeated [default: each type present]
     #[arg(short, long = "memory", value_name = "SEND[,RECV]")]
     pub(crate) memories: Vec<Memory>,
@@ -82,6 +83,10 @@ pub(crate) struct Options {
     /// Make the kernel refuse both processes cross-memory attach, as many containers do
     #[arg(long)]
     pub(crate) deny_cma: bool,
+
+    /// Keep a CUDA kernel running in each process
+    #[arg(long)]
+    pub(crate) busy_card: bool,
 
     /// CPUs of the two processes; with a server, of this host's [default: two different cores]
     #[arg(short, long, value_name = "CPU[,CPU]", value_delimiter = ',', value_parser = |text: &str| text.trim().parse::<usize>())]

@@ -28,7 +28,14 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     for memory in memories {
         bar.set_message(format!("starting on {memory} memory"));
         let (thread_mode, denies_cma) = (options.thread_mode, options.deny_cma);
-        let setup = Setup { is_first: true, memory, bytes, thread_mode, denies_cma };
+        let setup = Setup {
+            is_first: true,
+            memory,
+            bytes,
+            thread_mode,
+            denies_cma,
+            is_card_busy: options.busy_card,
+        };
         let mut pairs = start_pairs(options, &placement, setup, &bar)?;
         for table in &tables {
             let mut rows = Vec::new();

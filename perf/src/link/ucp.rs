@@ -139,7 +139,7 @@ fn make_context(api: &Api, memory: Memory) -> Result<Handle> {
     }
     // It would take memory of a type that it does not know for host memory, and crash.
     let is_unknown = |kind| attributes.first.memory_types >> kind as u8 & 1 == 0;
-    match [memory.send, memory.recv].into_iter().find(|&kind| !kind.is_host() && is_unknown(kind)) {
+    match memory.types().into_iter().find(|&kind| !kind.is_host() && is_unknown(kind)) {
         Some(kind) => Err(Error::new(
             ErrorKind::Unsupported,
             format!("this libucp has no support for {kind} memory"),

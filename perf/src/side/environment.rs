@@ -17,7 +17,7 @@ pub(super) fn prepare(cpu: Option<usize>, denies_cma: bool) -> Result<()> {
 
 /// Makes the first card's context current, as a CUDA program does and as UCX needs.
 pub(super) fn start_gpu(memory: Memory) -> Result<()> {
-    for kind in [memory.send, memory.recv] {
+    for kind in memory.types() {
         tagwire::memory::availability(kind)?;
         if matches!(kind, MemoryType::Cuda | MemoryType::CudaManaged) {
             std::mem::forget(CudaContext::new(0).context("cannot start CUDA")?);

@@ -1,9 +1,11 @@
 //! One of the two measuring processes.
 
+mod busy;
 mod clock;
 mod environment;
 mod payload;
 mod steps;
+mod store;
 #[cfg(test)]
 mod tests;
 mod trial;
@@ -91,6 +93,11 @@ impl Control {
     }
 
     fn run_trials(&self, link: &impl Link, buffers: &mut Buffers, setup: Setup) -> ! {
+        if setup.is_card_busy
+            && let Err(failure) = busy::start()
+        {
+            self.fail(&failure);
+        }
         loop {
             let figures =
                 self.order().and_then(|order| trial::run(link, buffers, setup.is_first, order));

@@ -1,7 +1,9 @@
 //! The bytes that are sent, and the check that they arrived.
 
 use anyhow::{Result, bail};
-use tagwire::{Allocation, bytemuck};
+use tagwire::bytemuck;
+
+use super::store::Store;
 
 /// Small enough to stay in the cache, and large enough to hide the cost of a call to a GPU.
 const PIECE_WORDS: usize = 1 << 17;
@@ -14,12 +16,12 @@ pub(super) struct Payload {
 }
 
 impl Payload {
-    pub(super) fn write_to(self, buffer: &mut Allocation) -> Result<()> {
-        self.for_each_piece(|offset, bytes| Ok(buffer.write(offset, bytes)?))
+    pub(super) fn write_to(self, buffer: &mut Store) -> Result<()> {
+        self.for_each_piece(|offset, bytes| buffer.write(offset, bytes))
     }
 
     /// `size` is that of a message, for saying where a wrong byte is.
-    pub(super) fn check(self, buffer: &Allocation, size: usize) -> Result<()> {
+    pub(super) fn check(self, buffer: &Store, size: usize) -> Result<()> {
         let mut found = Vec::new();
         self.for_each_piece(|offset, expected| {
             found.resize(expected.len(), 0);

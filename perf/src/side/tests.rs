@@ -89,12 +89,12 @@ fn messages_that_meet_the_wrong_receives_are_found() {
 #[test]
 fn one_wrong_byte_at_the_end_of_a_long_buffer_is_found() {
     let payload = payload::Payload { seed: 7, length: (3 << 20) + 5 };
-    let mut buffer =
-        tagwire::Allocation::zeroed(tagwire::MemoryType::Host, payload.length).unwrap();
+    let mut buffer = store::Store::new("host".parse().unwrap(), payload.length).unwrap();
     payload.write_to(&mut buffer).unwrap();
     payload.check(&buffer, 1 << 20).unwrap();
-    let last = buffer.to_vec().unwrap()[payload.length - 1];
-    buffer.write(payload.length - 1, &[last ^ 1]).unwrap();
+    let mut last = [0];
+    buffer.read(payload.length - 1, &mut last).unwrap();
+    buffer.write(payload.length - 1, &[last[0] ^ 1]).unwrap();
     let error = payload.check(&buffer, 1 << 20).unwrap_err().to_string();
     assert!(error.contains("byte 4 of buffer 3"), "{error}");
 }

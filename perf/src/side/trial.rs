@@ -9,6 +9,7 @@ use tagwire::{Allocation, MemoryType};
 use super::clock::Clock;
 use super::payload::Payload;
 use super::steps::Steps;
+use super::store::Store;
 use crate::case::{Case, Figures, Length, Memory, Test};
 use crate::control::Trial;
 use crate::link::Link;
@@ -16,8 +17,8 @@ use crate::options::MAX_WINDOW;
 
 /// A side's memory, which serves all its cases.
 pub(super) struct Buffers {
-    outgoing: Allocation,
-    incoming: Allocation,
+    outgoing: Store,
+    incoming: Store,
     signal: Allocation,
 }
 
@@ -26,13 +27,13 @@ impl Buffers {
         // Pages are given lazily, so the kernel would agree now and kill some process later.
         let host_memory = nix::sys::sysinfo::sysinfo()?.ram_total();
         ensure!(
-            !(memory.send.is_host() || memory.recv.is_host()) || bytes as u64 <= host_memory / 8,
+            !memory.types().contains(&MemoryType::Host) || bytes as u64 <= host_memory / 8,
             "buffers of {} are too large for this host's memory; lower -s or the window",
             format_size(bytes)
         );
         Ok(Self {
-            outgoing: Allocation::zeroed(memory.send, bytes)?,
-            incoming: Allocation::zeroed(memory.recv, bytes)?,
+            outgoing: Store::new(memory.send, bytes)?,
+            incoming: Store::new(memory.recv, bytes)?,
             signal: Allocation::zeroed(MemoryType::Host, size_of::<u64>())?,
         })
     }

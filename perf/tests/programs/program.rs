@@ -30,6 +30,8 @@ pub(crate) fn program(path: &str, arguments: &str) -> Command {
 /// The same, with the test double's simulated ROCm devices.
 pub(crate) fn simulated(mut command: Command) -> Command {
     command.env("LD_PRELOAD", tagwire_hip_double::path()).env_remove("HIP_VISIBLE_DEVICES");
+    // The tests assert paths, and on a loaded machine the double can seem busy.
+    command.env("TAGWIRE_GPU_BUSY", "no");
     command
 }
 

@@ -1,7 +1,10 @@
 //! An array in any type of memory.
 
 use std::marker::PhantomData;
+use std::sync::{Arc, OnceLock};
 
+use tagwire_ucs::cudarc::driver::{CudaStream, CudaView, CudaViewMut};
+use tagwire_ucs::gpu::cuda::{self, Lent};
 use tagwire_ucs::memory::{self, MemoryType, Region};
 
 use super::{OwnedBuffer, RecvBuffer, SendBuffer};
@@ -13,6 +16,8 @@ use crate::{Error, Pod, Result};
 /// GPU memory is made for the thread's current context, or else on device 0. It stays valid if that
 /// context is dropped.
 pub struct Allocation<T = u8> {
+    /// What cudarc knows of it. First, so that its work has ended before the bytes are freed.
+    lent: OnceLock<Box<Lent<T>>>,
     bytes: memory::Allocation,
     length: usize,
     element: PhantomData<T>,
@@ -22,7 +27,7 @@ impl<T: Pod> Allocation<T> {
     /// `length` elements whose bytes are zero.
     pub fn zeroed(memory_type: MemoryType, length: usize) -> Result<Self> {
         let bytes = memory::Allocation::lasting(memory_type, Self::bytes_in(length)?)?;
-        Ok(Self { bytes, length, element: PhantomData })
+        Ok(Self { lent: OnceLock::new(), bytes, length, element: PhantomData })
     }
 
     /// A copy of `values`.
@@ -52,13 +57,34 @@ impl<T: Pod> Allocation<T> {
         unsafe { self.region() }.as_ptr().cast()
     }
 
+    /// CUDA or managed memory as an argument of cudarc's kernels and copies.
+    ///
+    /// From then on the allocation behaves as a `CudaSlice` of the first `stream` that it was given:
+    /// transfers follow the work queued on it, and its other methods wait for that.
+    pub fn view(&self, stream: &Arc<CudaStream>) -> Result<CudaView<'_, T>> {
+        Ok(self.lend(stream)?.slice().as_view())
+    }
+
+    /// The same, for work that writes to it.
+    pub fn view_mut(&mut self, stream: &Arc<CudaStream>) -> Result<CudaViewMut<'_, T>> {
+        self.lend(stream)?;
+        let lent = self.lent.get_mut().expect("it was just lent");
+        // SAFETY: a view cannot replace its slice.
+        Ok(unsafe { lent.slice_mut() }.as_view_mut())
+    }
+
     /// Copies `values` in, from element `start` on. It is complete on return.
     pub fn write(&mut self, start: usize, values: &[T]) -> Result<()> {
+        self.wait_to_write()?;
         self.bytes.write(Self::bytes_in(start)?, bytemuck::cast_slice(values))
     }
 
     /// Fills `values` from element `start` on.
     pub fn read(&self, start: usize, values: &mut [T]) -> Result<()> {
+        if let Some(lent) = self.lent.get() {
+            // SAFETY: only the fence is used, within the borrow.
+            unsafe { cuda::source(lent.slice()) }?.1.wait()?;
+        }
         self.bytes.read(Self::bytes_in(start)?, bytemuck::cast_slice_mut(values))
     }
 
@@ -73,6 +99,26 @@ impl<T: Pod> Allocation<T> {
     pub(crate) unsafe fn region(&self) -> Region {
         // SAFETY: the caller's promise.
         unsafe { self.bytes.region() }
+    }
+
+    /// Waits for all the work that cudarc has queued on it.
+    pub(super) fn wait_to_write(&mut self) -> Result<()> {
+        let Some(lent) = self.lent.get_mut() else { return Ok(()) };
+        // SAFETY: only the fence is used, within the borrow.
+        unsafe { cuda::destination(lent.slice_mut()) }?.1.wait()
+    }
+
+    fn lend(&self, stream: &Arc<CudaStream>) -> Result<&Lent<T>> {
+        if let Some(lent) = self.lent.get() {
+            return Ok(lent);
+        }
+        let memory_type = self.memory_type();
+        if !matches!(memory_type, MemoryType::Cuda | MemoryType::CudaManaged) {
+            return Err(Error::invalid(format!("cudarc cannot use {memory_type} memory")));
+        }
+        // SAFETY: the bytes outlive it, and it is borrowed as they are.
+        let lent = unsafe { Lent::new(self.region(), self.length, stream) }?;
+        Ok(self.lent.get_or_init(|| Box::new(lent)))
     }
 
     fn bytes_in(count: usize) -> Result<usize> {
@@ -97,7 +143,9 @@ unsafe impl<T: Pod> SendBuffer for Allocation<T> {
 
     unsafe fn source(&self) -> Result<Buffer> {
         // SAFETY: the caller's promise.
-        Ok(unsafe { self.region() }.into())
+        unsafe {
+            self.lent.get().map_or_else(|| Ok(self.region().into()), |it| it.slice().source())
+        }
     }
 }
 
@@ -107,7 +155,12 @@ unsafe impl<T: Pod> RecvBuffer for Allocation<T> {
 
     unsafe fn destination(&mut self) -> Result<Buffer> {
         // SAFETY: the caller's promise.
-        unsafe { self.source() }
+        unsafe {
+            match self.lent.get_mut() {
+                Some(lent) => lent.slice_mut().destination(),
+                None => self.source(),
+            }
+        }
     }
 }
 

@@ -42,6 +42,7 @@ impl<T: Pod> Allocation<T> {
                 self.len()
             )));
         }
+        self.wait_to_write()?;
         // SAFETY: the chunks do not overlap, and they keep the allocation borrowed.
         let (whole, bytes) = (unsafe { self.region() }, length.saturating_mul(size_of::<T>()));
         let regions = (0..count).map(|index| whole.skip(index * bytes).take(bytes));
@@ -55,6 +56,15 @@ impl<T: Pod> Allocation<T> {
 }
 
 impl<T> Chunk<'_, T> {
+    /// A chunk of memory that is not an allocation's.
+    ///
+    /// # Safety
+    /// `region` must hold whole elements, and be borrowed exclusively for the chunk's life.
+    #[doc(hidden)]
+    pub unsafe fn from_region(region: Region) -> Self {
+        Self { region, borrow: PhantomData }
+    }
+
     /// The first element's address, for a kernel for instance.
     pub fn as_ptr(&self) -> *mut T {
         self.region.as_ptr().cast()

@@ -6,6 +6,8 @@
 //! | With the feature `bytes`: `BytesMut`, and `Bytes` to send | Host |
 //! | [`Allocation`], and its [`Chunk`]s | Any type |
 //! | cudarc's `CudaSlice`, `CudaView` and `CudaViewMut` | CUDA, after the work queued on their stream |
+//! | [`Tracked`] | The same, after only the work that was given the slice |
+//! | cudarc's `PinnedHostSlice` | Host, after the copies queued for it |
 //! | [`RawBuffer`] | Any type, detected from the pointer |
 //! | [`Part`], [`List`], [`Strided`] and [`After`] of any of these | Theirs |
 //!
@@ -20,8 +22,11 @@ mod host;
 mod raw;
 mod views;
 
+pub use tagwire_ucs::gpu::cuda::shareable::use_exportable_pool;
+
 pub use self::allocation::Allocation;
 pub use self::chunk::Chunk;
+pub use self::cuda::Tracked;
 pub use self::raw::RawBuffer;
 pub use self::views::{After, List, Part, Strided};
 #[doc(inline)]

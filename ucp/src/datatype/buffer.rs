@@ -41,10 +41,22 @@ impl FromIterator<Buffer> for Buffer {
     fn from_iter<I: IntoIterator<Item = Buffer>>(buffers: I) -> Self {
         let mut whole = Composite::default();
         for buffer in buffers {
+            if let Layout::Plain(region) = buffer.0 {
+                whole.push(region);
+                continue;
+            }
             let part = buffer.into_composite();
             part.parts.into_iter().for_each(|(_, region)| whole.push(region));
             whole.fences.extend(part.fences);
         }
+        whole.into_buffer()
+    }
+}
+
+impl FromIterator<Region> for Buffer {
+    fn from_iter<I: IntoIterator<Item = Region>>(regions: I) -> Self {
+        let mut whole = Composite::default();
+        regions.into_iter().for_each(|region| whole.push(region));
         whole.into_buffer()
     }
 }

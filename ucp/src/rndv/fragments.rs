@@ -169,12 +169,12 @@ impl Cursor {
                 return buffer.write(self.moved, fragment);
             }
             self.bounce_at = self.moved;
+            self.bounce.reserve(gpu_copy_bytes(buffer).min(self.length - self.moved));
         }
         fragment.append_to(&mut self.bounce);
         let is_last = self.bounce_at + self.bounce.len() == self.length;
         if is_last || self.bounce.len() >= gpu_copy_bytes(buffer) {
-            transfer.write(cx, self.bounce_at, Span::new(&self.bounce))?;
-            self.bounce.clear();
+            transfer.upload(cx, self.bounce_at, std::mem::take(&mut self.bounce))?;
         }
         Ok(())
     }

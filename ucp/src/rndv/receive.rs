@@ -217,7 +217,7 @@ impl Receives {
     }
 
     /// Chooses the path of a message whose bytes are with its sender, and starts on it.
-    fn ask(&mut self, cx: &mut Context<'_>, id: u64, rts: Rts) {
+    fn ask(&mut self, cx: &mut Context<'_>, id: u64, mut rts: Rts) {
         let Some(Receive { transfer, state, message, subject }) = self.all.get_mut(id) else {
             return;
         };
@@ -234,6 +234,11 @@ impl Receives {
             return self.succeed(cx, id, Path::Eager, true);
         }
         let region = transfer.buffer().contiguous().map(|whole| whole.take(length));
+        if let Some((ours, Locator::Exported(theirs))) = region.zip(rts.locator.as_ref())
+            && cx.gpu.lacks_descriptor(id, ours, (cx.conns[cx.link].remote(), theirs))
+        {
+            rts.locator = Some(Locator::Private);
+        }
         let (sender, memory) = (sender_of(&rts, *subject), transfer.buffer().memory_type());
         // Ours is exported only if that is the one way to a single copy.
         let is_needed =

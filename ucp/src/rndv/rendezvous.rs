@@ -100,9 +100,7 @@ impl Rendezvous {
         let sender = || {
             let access = match buffer.contiguous() {
                 None => Access::Scattered,
-                Some(region) if memory.is_host() || gpu_copy::export(region).is_ok() => {
-                    Access::Open
-                }
+                Some(region) if memory.is_host() || gpu_copy::is_exportable(region) => Access::Open,
                 Some(_) => Access::Private,
             };
             End { memory, access }

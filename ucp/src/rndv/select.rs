@@ -200,7 +200,7 @@ pub(super) fn rendezvous(reach: Reach, sender: End, receiver: End) -> Choice {
             Err("no copy joins these two memory types across processes")
         }
         Path::GpuIpc if !accesses.contains(&Access::Open) => {
-            Err("neither buffer can be exported: each is pool, mapped or managed memory")
+            Err("neither buffer is exported: each is managed memory, or pool or mapped memory that is not exportable or has at most 256 KiB")
         }
         _ => Ok(path),
     });

@@ -236,8 +236,7 @@ impl Transfer {
         cx.conns.mark_dirty(cx.link);
     }
 
-    /// Copies as much of `bytes` as fits to `offset`. A user's GPU memory gets them later, together
-    /// with other messages, and its transfer is not reported until then.
+    /// Copies as much of `bytes` as fits to `offset`. GPU memory gets them by an [upload](Self::upload).
     #[inline]
     pub(super) fn write(
         &mut self,
@@ -245,11 +244,26 @@ impl Transfer {
         offset: usize,
         bytes: Span<'_>,
     ) -> Result<()> {
-        if !self.buffer.needs_copier() || !self.is_users() || bytes.is_empty() {
-            return self.buffer.write(offset, bytes);
+        if self.buffer.needs_copier() && !bytes.is_empty() {
+            return self.upload(cx, offset, bytes.to_vec());
+        }
+        self.buffer.write(offset, bytes)
+    }
+
+    /// The same for a buffer that [needs the copier](Buffer::needs_copier). The copy shares a launch
+    /// with others, and the transfer is not reported before its end.
+    pub(super) fn upload(
+        &mut self,
+        cx: &mut Context<'_>,
+        offset: usize,
+        bytes: Vec<u8>,
+    ) -> Result<()> {
+        // The peer takes a put to be applied once we have read its frames.
+        if !self.is_users() {
+            return self.buffer.write(offset, Span::new(&bytes));
         }
         let parts = self.buffer.regions(offset, bytes.len());
-        self.last_bounce = Some(cx.bounces.upload(cx.gpu, self.id, bytes.to_vec(), parts));
+        self.last_bounce = Some(cx.bounces.upload(cx.gpu, self.id, bytes, parts));
         cx.conns.mark_dirty(cx.link);
         Ok(())
     }

@@ -46,7 +46,7 @@ pub(crate) enum Body<'a> {
 pub(crate) struct Rts {
     pub(crate) length: usize,
     pub(crate) memory: MemoryType,
-    /// Absent for a list or a registered region, which only fragments can carry.
+    /// Absent for a list or a registered region.
     pub(crate) locator: Option<Locator>,
     /// What permits a zero-copy transfer, or zero if the sender has exposed nothing.
     pub(crate) grant: u64,

@@ -186,8 +186,9 @@ impl<M: Mode> Worker<M> {
 
     /// Prepares for transfers in the GPU context that holds `buffer`.
     ///
-    /// The first transfer in a context loads a kernel, which waits for the kernels that are running
-    /// there. Calling this beforehand moves that wait to a time of your choice.
+    /// A worker does this for the context that is current when it is made. In any other, the first
+    /// transfer loads a kernel, which waits for the kernels that are running there. Calling this
+    /// beforehand moves that wait to a time of your choice.
     pub fn warm_up<B: SendBuffer + ?Sized>(&self, buffer: &B) -> Result<()> {
         reading(buffer, |buffer| self.enter(|state| state.engine().warm_up(&buffer)))
     }

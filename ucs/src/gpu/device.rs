@@ -14,6 +14,8 @@ use crate::memory::{MemoryType, Region};
 use crate::sys::exit;
 use crate::{Error, Result, lock};
 
+thread_local!(static LAST: Cell<Option<&'static Device>> = const { Cell::new(None) });
+
 /// A context of a GPU runtime: where copies are issued and mappings are made.
 ///
 /// The program may destroy its context at any time that no transfer uses it. So a device is found
@@ -179,12 +181,18 @@ impl Device {
         vendor: &'static Vendor,
         context: Context,
     ) -> Result<&'static Self> {
-        thread_local!(static LAST: Cell<Option<&'static Device>> = const { Cell::new(None) });
         if let Some(last) = LAST.get().filter(|last| last.is(vendor, context)) {
             return Ok(last);
         }
         // SAFETY: the caller's promise.
         unsafe { Self::find_or_add(vendor, context) }.inspect(|&device| LAST.set(Some(device)))
+    }
+
+    /// The device that this thread found last, if its context has this `serial` number.
+    #[inline]
+    pub(super) fn last_used(vendor: &Vendor, serial: u64) -> Option<&'static Self> {
+        LAST.get()
+            .filter(|last| last.context.serial == serial && last.vendor.device == vendor.device)
     }
 
     /// # Safety

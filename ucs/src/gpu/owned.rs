@@ -8,15 +8,38 @@ use crate::{Error, ErrorKind, Result};
 
 /// Another process's device memory, mapped into this one.
 ///
-/// Dropping it does not wait: it is unmapped on [another thread](blocking).
+/// Dropping it waits for no kernel.
 pub struct Mapping(Owned);
+
+/// When a mapping that is dropped goes.
+#[derive(Clone, Copy)]
+pub(super) enum Unmap {
+    /// The call is known not to wait.
+    AtOnce,
+    /// On [another thread](blocking).
+    Later,
+}
 
 impl Mapping {
     /// Maps the allocation that `handle` names. The runtime checks the handle.
     pub fn new(device: &'static Device, handle: &IpcHandle) -> Result<Self> {
         // SAFETY: the device was found from live memory, and `unmap` undoes `map`.
-        let mut owned = unsafe { Owned::new(device, |it| it.map(handle), |it, at| it.unmap(at)) }?;
-        owned.is_released_later = true;
+        unsafe {
+            Self::with(device, |it| it.map(handle), |it, start| it.unmap(start), Unmap::Later)
+        }
+    }
+
+    /// # Safety
+    /// As [`Owned::new`].
+    pub(super) unsafe fn with(
+        device: &'static Device,
+        map: impl FnOnce(&dyn Runtime) -> Result<usize>,
+        unmap: Release,
+        when: Unmap,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let mut owned = unsafe { Owned::new(device, map, unmap) }?;
+        owned.unmap = Some(when);
         Ok(Self(owned))
     }
 
@@ -76,6 +99,30 @@ impl Memory {
             // SAFETY: the device was just found.
             unsafe { it.allocate(length, managed) }
         })
+    }
+
+    /// The same with no turn on the card, which a fill would have to wait for. It is far slower.
+    pub(crate) fn zeroed_by_copies(
+        device: &'static Device,
+        length: usize,
+        managed: bool,
+    ) -> Result<Self> {
+        let stream = device.stream()?;
+        // SAFETY: the device was just found, and `free` undoes the allocation. The scratch space is
+        // ours until the stream is dropped.
+        let (owned, zeros) = unsafe {
+            let zeros = stream.scratch().0;
+            zeros.as_ptr().write_bytes(0, zeros.len());
+            (
+                Owned::new(device, |it| it.allocate(length, managed), |it, start| it.free(start))?,
+                zeros,
+            )
+        };
+        let whole = owned.region(device.memory_type()).take(length);
+        let queued =
+            (0..length).step_by(zeros.len()).try_for_each(|at| stream.copy(zeros, whole.skip(at)));
+        queued.and(stream.wait())?;
+        Ok(Self { _user: None, owned })
     }
 
     /// Memory for the kernels of `device` that stays even if its context is destroyed.
@@ -152,7 +199,8 @@ struct Owned {
     start: usize,
     block: Block,
     release: Release,
-    is_released_later: bool,
+    /// Absent unless it is a mapping.
+    unmap: Option<Unmap>,
 }
 
 impl Owned {
@@ -166,7 +214,7 @@ impl Owned {
         let runtime = device.enter()?;
         let start = acquire(&*runtime)?;
         match device.locate(start) {
-            Some(block) => Ok(Self { device, start, block, release, is_released_later: false }),
+            Some(block) => Ok(Self { device, start, block, release, unmap: None }),
             None => {
                 // SAFETY: the caller's promise.
                 unsafe { release(&*runtime, start) }?;
@@ -189,13 +237,17 @@ impl Owned {
 
 impl Drop for Owned {
     fn drop(&mut self) {
-        let Self { device, start, block, release, is_released_later } = *self;
+        let Self { device, start, block, release, unmap } = *self;
         if device.vendor.is_inherited() {
             return;
         }
         // SAFETY: the promise made to `new`.
         let job = while_live(device, block, move |runtime| unsafe { release(runtime, start) });
-        if is_released_later { blocking::spawn(job) } else { blocking::call_or_spawn(job) }
+        match unmap {
+            Some(Unmap::AtOnce) => job(),
+            Some(Unmap::Later) => blocking::spawn(job),
+            None => blocking::call_or_spawn(job),
+        }
     }
 }
 

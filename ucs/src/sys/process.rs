@@ -1,7 +1,7 @@
 //! Another process on this host: whether it lives, and copies to and from its memory.
 
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 
@@ -51,6 +51,16 @@ impl Process {
     /// Readable once the process has exited. Where there is none, ask [`Self::has_exited`] at times.
     pub fn pidfd(&self) -> Option<BorrowedFd<'_>> {
         self.life.pidfd()
+    }
+
+    /// A copy of its descriptor `number`. It takes a pidfd, and the permission that [`Self::read`] does.
+    pub fn copy_descriptor(&self, number: RawFd) -> io::Result<OwnedFd> {
+        let pidfd = self.pidfd().ok_or(io::ErrorKind::Unsupported)?.as_raw_fd();
+        // SAFETY: the call touches no memory, and gives a descriptor that nobody owns.
+        unsafe {
+            let copy = Errno::result(libc::syscall(libc::SYS_pidfd_getfd, pidfd, number, 0))?;
+            Ok(OwnedFd::from_raw_fd(copy as RawFd))
+        }
     }
 
     /// Fills the host region `local` from `address` in whichever process has the PID: see

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use tagwire_ucs::config::Config;
 use tagwire_ucs::gpu::Device;
 use tagwire_ucs::memory::Region;
-use tagwire_ucs::{Error, ErrorKind, Result};
+use tagwire_ucs::{Error, ErrorKind, Result, debug};
 
 use super::allocation_cache::AllocationCache;
 use super::export::KnownAllocation;
@@ -15,6 +15,10 @@ use crate::WorkerId;
 
 /// Forgetting a refusal costs only one more try, so a full table is simply emptied.
 const MOST_REFUSALS: usize = 4096;
+
+/// The failures to map that say nothing about the next try.
+const PASSING: [ErrorKind; 4] =
+    [ErrorKind::WouldBlock, ErrorKind::Limit, ErrorKind::Protocol, ErrorKind::Unsupported];
 
 /// The ticket of a copy whose outcome counts toward that of the next.
 const NOT_LAST: u64 = u64::MAX;
@@ -26,8 +30,8 @@ pub struct GpuCopies {
     copier: Copier,
     allocations: AllocationCache,
     import_limit: usize,
-    /// The peers whose memory cannot be mapped for a device of ours.
-    refusals: FxHashSet<(WorkerId, &'static Device)>,
+    /// The peers whose memory cannot be mapped for a device of ours; if true, only by descriptor.
+    refusals: FxHashSet<(WorkerId, &'static Device, bool)>,
     submitted: u64,
     /// The outcomes from the copy numbered `first_done` on, until each is taken.
     done: VecDeque<Option<Copied>>,
@@ -78,13 +82,29 @@ impl GpuCopies {
     pub fn is_refused(&mut self, transfer: u64, near: Region, peer: WorkerId) -> bool {
         !self.refusals.is_empty()
             && (self.allocations.ours(transfer, near))
-                .is_ok_and(|ours| self.refusals.contains(&(peer, ours.device())))
+                .is_ok_and(|ours| self.refusals.contains(&(peer, ours.device(), false)))
+    }
+
+    /// Whether `export` of `peer` needs a descriptor, and is known to be out of reach of `near`: it is
+    /// on another card, or we have been refused before.
+    #[inline]
+    pub fn lacks_descriptor(
+        &mut self,
+        transfer: u64,
+        near: Region,
+        (peer, export): (WorkerId, &Export),
+    ) -> bool {
+        export.needs_descriptor()
+            && self.allocations.ours(transfer, near).is_ok_and(|ours| {
+                ours.device().card() != export.card
+                    || self.refusals.contains(&(peer, ours.device(), true))
+            })
     }
 
     /// How another process can import the GPU memory `region`, if it can.
     #[inline]
     pub fn export(&mut self, transfer: u64, region: Region) -> Option<Export> {
-        self.allocation(transfer, region).ok()?.export(region).ok()
+        self.allocation(transfer, region).ok()?.export_for_transfer(region)
     }
 
     /// Whether [`export`](Self::export) would give anything.
@@ -145,18 +165,19 @@ impl GpuCopies {
         length: usize,
     ) -> Option<Imported> {
         let device = self.allocation(transfer, near).ok()?.device();
-        if !self.refusals.is_empty() && self.refusals.contains(&(exporter, device)) {
+        let refusal = (exporter, device, export.needs_descriptor());
+        if !self.refusals.is_empty() && self.refusals.contains(&refusal) {
             return None;
         }
         let source = (exporter.to_bits(), export);
         let imported = self.allocations.theirs(transfer, source, length, device, self.import_limit);
-        if imported.as_ref().is_err_and(|error| error.kind() == ErrorKind::Gpu) {
+        if imported.as_ref().is_err_and(|error| !PASSING.contains(&error.kind())) {
             if self.refusals.len() >= MOST_REFUSALS {
                 self.refusals.clear();
             }
-            self.refusals.insert((exporter, device));
+            self.refusals.insert(refusal);
         }
-        imported.ok()
+        imported.inspect_err(|it| debug(it)).ok()
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use tagwire_ucs::gpu::{Block, Card, Device, IpcHandle};
 use tagwire_ucs::memory::{MemoryType, Region};
 use tagwire_ucs::sys::fork::PerProcess;
 
-use super::{peers, sweep};
+use super::{descriptors, peers, sweep};
 
 /// The frees of allocations this large are looked for at each new export, as well as in each sweep.
 const LARGE: usize = 16 << 20;
@@ -21,17 +21,40 @@ type Exports = FxHashMap<(MemoryType, u64), (Block, Option<Export>)>;
 #[repr(C)]
 pub struct Export {
     pub(super) handle: IpcHandle,
-    /// The allocation's number in the exporter. Unlike its address, that never comes back.
+    /// The exporter's number for the allocation, pool or chunks. Unlike an address, it never comes back.
     pub(super) id: u64,
     pub(super) offset: u64,
     /// A [`MemoryType`], which tells the vendor.
-    pub(super) memory_type: u64,
+    pub(super) memory_type: u16,
+    pub(super) form: Form,
+    /// The exporter's descriptor of the pool.
+    pub(super) descriptor: i32,
     pub(super) card: Card,
+}
+
+/// What the handle of an [`Export`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub(super) struct Form(u16);
+
+impl Form {
+    /// The runtime's IPC handle.
+    pub(super) const PLAIN: Self = Self(0);
+    /// The name of an allocation in a pool.
+    pub(super) const POOL: Self = Self(1);
+    /// A list of [chunks](descriptors::Chunks).
+    pub(super) const CHUNKS: Self = Self(2);
 }
 
 const _: () = assert!(size_of::<Export>() == 104 && align_of::<Export>() == 8);
 
 impl Export {
+    /// Whether mapping it takes a descriptor of the exporter's, which is slower and can be refused.
+    #[inline]
+    pub fn needs_descriptor(&self) -> bool {
+        self.form != Form::PLAIN
+    }
+
     /// Whether the two are on one card.
     pub fn shares_card_with(&self, other: &Self) -> bool {
         (self.memory_type, self.card) == (other.memory_type, other.card)
@@ -66,9 +89,20 @@ impl KnownAllocation {
         self.device
     }
 
+    /// As [`export`], or else by descriptor, for a transfer of a region that it holds.
+    #[inline]
+    pub(super) fn export_for_transfer(&mut self, region: Region) -> Option<Export> {
+        if self.block.has_context() {
+            return self.export(region).ok();
+        }
+        self.block
+            .contains(region)
+            .then(|| descriptors::export(region, &self.block, self.device.card()))?
+    }
+
     /// As [`export`], for a region that it holds.
     #[inline]
-    pub(super) fn export(&mut self, region: Region) -> Result<Export, &'static str> {
+    fn export(&mut self, region: Region) -> Result<Export, &'static str> {
         let whole = (*self.whole.get_or_insert_with(|| export_whole(&self.block)))?;
         if !self.block.contains(region) {
             return Err("it is not all in one allocation");
@@ -82,9 +116,15 @@ pub fn export(region: Region) -> Result<Export, &'static str> {
     KnownAllocation::of(region).map_err(|_| "no GPU runtime knows this memory")?.export(region)
 }
 
+/// Whether a transfer could export `region`.
+pub fn is_exportable(region: Region) -> bool {
+    export(region).is_ok() || descriptors::backing(region).is_some()
+}
+
 /// Whether any allocation is being watched for its free.
 pub(super) fn is_any() -> bool {
-    !EXPORTS.lock().is_empty()
+    let has_plain = !EXPORTS.lock().is_empty();
+    has_plain || descriptors::is_any()
 }
 
 /// Tells our peers of the exported allocations of at least `length` bytes that have been freed.
@@ -121,5 +161,13 @@ fn export_whole(block: &Block) -> Result<Export, &'static str> {
 #[cold]
 fn describe(block: &Block) -> tagwire_ucs::Result<Export> {
     let (handle, card) = (block.export()?, block.device()?.card());
-    Ok(Export { handle, id: block.id, offset: 0, memory_type: block.memory_type as u64, card })
+    Ok(Export {
+        handle,
+        id: block.id,
+        offset: 0,
+        memory_type: block.memory_type as u16,
+        form: Form::PLAIN,
+        descriptor: 0,
+        card,
+    })
 }

@@ -4,15 +4,19 @@
 //! until its kernels end. So a mapping stays until its exporter [reports](peers) the memory freed, as
 //! it would otherwise keep that on the card.
 
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use tagwire_ucs::gpu::cuda::shareable::{self, ImportedPool};
 use tagwire_ucs::gpu::{Card, Device, IpcHandle, Mapping, blocking};
-use tagwire_ucs::memory::Region;
+use tagwire_ucs::memory::{MemoryType, Region};
 use tagwire_ucs::sys::fork::PerProcess;
 use tagwire_ucs::{Error, ErrorKind, Result};
 
+use super::descriptors::Chunks;
+use super::export::Form;
 use super::peers::{self, Freed};
 use super::{Export, sweep};
 
@@ -25,6 +29,8 @@ static CACHE: PerProcess<Cache> = PerProcess::new();
 #[derive(Clone)]
 pub struct Imported {
     region: Region,
+    /// An allocation from a pool, with its name. It is mapped only while transfers use it.
+    from_pool: Option<Arc<(IpcHandle, Mapping)>>,
     mapping: Arc<Mapped>,
 }
 
@@ -47,16 +53,20 @@ impl Imported {
         length: usize,
         device: &'static Device,
     ) -> Option<Self> {
-        let is_same = self.mapping.key == Key { exporter, id: export.id, device };
-        is_same.then(|| Self::part(self.mapping.clone(), export.offset, length).ok())?
+        let is_same = self.mapping.key == Key { exporter, id: export.id, device }
+            && self.from_pool.as_ref().is_none_or(|it| it.0 == export.handle);
+        is_same.then(|| self.clone().narrow(export.offset, length).ok())?
     }
 
     #[inline]
-    fn part(mapping: Arc<Mapped>, offset: u64, length: usize) -> Result<Self> {
-        // SAFETY: the region is kept together with the mapping.
-        let whole = unsafe { mapping.memory.region() };
+    fn narrow(self, offset: u64, length: usize) -> Result<Self> {
+        let whole = match (self.from_pool.as_deref(), &self.mapping.memory) {
+            // SAFETY: the region is kept together with the mapping.
+            (Some((_, mapping)), _) | (_, Memory::Mapping(mapping)) => unsafe { mapping.region() },
+            (None, Memory::Pool(_)) => Region::EMPTY,
+        };
         match usize::try_from(offset).ok().and_then(|offset| whole.part(offset, length)) {
-            Some(region) => Ok(Self { region, mapping }),
+            Some(region) => Ok(Self { region, ..self }),
             None => Err(Error::protocol(format_args!(
                 "a range of {length} bytes at offset {offset} in a GPU allocation of {}",
                 whole.len()
@@ -77,16 +87,20 @@ pub fn import(
     device: &'static Device,
     limit: usize,
 ) -> Result<Imported> {
-    if export.memory_type != device.memory_type() as u64 {
+    if export.memory_type != device.memory_type() as u16 {
         return Err(Error::new(
             ErrorKind::Unsupported,
             "the peer's memory is of another GPU vendor",
         ));
     }
     let key = Key { exporter, id: export.id, device };
-    let known = CACHE.lock().use_again(key, &export.handle);
+    let known = CACHE.lock().use_again(key, export);
     let mapping = known.map_or_else(|| map(key, export, limit), Ok)?;
-    Imported::part(mapping, export.offset, length)
+    let from_pool = match &mapping.memory {
+        Memory::Pool(pool) => Some(Arc::new((export.handle, pool.map(&export.handle)?))),
+        Memory::Mapping(_) => None,
+    };
+    Imported { region: Region::EMPTY, from_pool, mapping }.narrow(export.offset, length)
 }
 
 /// Whether anything is mapped.
@@ -124,9 +138,48 @@ struct Key {
 
 struct Mapped {
     key: Key,
-    memory: Mapping,
+    memory: Memory,
     /// After `memory`, so that it lasts until the unmap has been queued.
     _card: Arc<()>,
+}
+
+enum Memory {
+    Mapping(Mapping),
+    Pool(ImportedPool),
+}
+
+impl Memory {
+    fn open(key: Key, export: &Export) -> Result<Self> {
+        let copy = |number| {
+            peers::copy_descriptor(key.exporter, number)
+                .map_err(|error| Error::system("copy a peer's descriptor", error))
+        };
+        match export.form {
+            Form::PLAIN => Mapping::new(key.device, &export.handle).map(Self::Mapping),
+            _ if export.card != key.device.card()
+                || export.memory_type != MemoryType::Cuda as u16 =>
+            {
+                Err(Error::new(
+                    ErrorKind::Unsupported,
+                    "the peer's pool or range is on another card",
+                ))
+            }
+            Form::POOL => {
+                ImportedPool::new(key.device, copy(export.descriptor)?.as_fd()).map(Self::Pool)
+            }
+            Form::CHUNKS => {
+                let Chunks { bytes_each, descriptors } = bytemuck::cast(export.handle);
+                let numbers = descriptors.into_iter().take_while(|&number| number >= 0);
+                let files: Vec<_> = numbers.map(copy).collect::<Result<_>>()?;
+                shareable::map_chunks(key.device, &files, bytes_each as usize).map(Self::Mapping)
+            }
+            _ => Err(Error::protocol("GPU memory of an unknown form")),
+        }
+    }
+
+    fn size(&self) -> usize {
+        if let Self::Mapping(mapping) = self { mapping.size() } else { 0 }
+    }
 }
 
 struct Entry {
@@ -151,8 +204,8 @@ fn map(key: Key, export: &Export, limit: usize) -> Result<Arc<Mapped>> {
     // CUDA refuses while we still map what the exporter had at that address before. Unmapping that
     // now could wait for a kernel, so the caller is to take another path until a sweep has done it.
     let others = CACHE.lock().cards.get(&export.card).map_or(0, |it| Arc::strong_count(it) - 1);
-    let may_be_in_the_way = others > 0 || blocking::is_working();
-    let memory = Mapping::new(key.device, &export.handle).map_err(|error| {
+    let may_be_in_the_way = !export.needs_descriptor() && (others > 0 || blocking::is_working());
+    let memory = Memory::open(key, export).map_err(|error| {
         let kind = if may_be_in_the_way { ErrorKind::WouldBlock } else { error.kind() };
         Error::new(kind, error.to_string())
     })?;
@@ -199,8 +252,10 @@ fn idle_beyond(mut uses: Vec<(Duration, usize)>, limit: usize) -> Duration {
 
 impl Cache {
     #[inline]
-    fn use_again(&mut self, key: Key, handle: &IpcHandle) -> Option<Arc<Mapped>> {
-        let entry = self.entries.get_mut(&key).filter(|entry| entry.handle == *handle)?;
+    fn use_again(&mut self, key: Key, export: &Export) -> Option<Arc<Mapped>> {
+        let is_same =
+            |entry: &&mut Entry| export.form == Form::POOL || entry.handle == export.handle;
+        let entry = self.entries.get_mut(&key).filter(is_same)?;
         entry.idle = Duration::ZERO;
         Some(entry.mapping.clone())
     }

@@ -1,5 +1,7 @@
 //! This process's links to others on its host, as the tables of exports and imports need them.
 
+use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -7,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 use tagwire_ucs::sys::fork::{Origin, PerProcess};
 
-use super::{free_log, import, sweep};
+use super::{descriptors, free_log, import, sweep};
 use crate::same_host::{LocalPeer, Segment, Side};
 
 static LINKS: PerProcess<Slab<Link>> = PerProcess::new();
@@ -45,7 +47,13 @@ impl Listing {
 impl Drop for Listing {
     fn drop(&mut self) {
         if self.origin.is_here() {
-            let link = LINKS.lock().remove(self.key);
+            let mut links = LINKS.lock();
+            let link = links.remove(self.key);
+            // Inside the lock, or a new link might already have a transfer that needs one.
+            if links.is_empty() {
+                descriptors::close_all();
+            }
+            drop(links);
             import::forget(link.remote);
         }
     }
@@ -54,6 +62,15 @@ impl Drop for Listing {
 /// Whether there is a link.
 pub(super) fn is_any() -> bool {
     !LINKS.lock().is_empty()
+}
+
+/// A copy of the descriptor `number` of the process of `exporter`.
+pub(super) fn copy_descriptor(exporter: u64, number: i32) -> io::Result<OwnedFd> {
+    let links = LINKS.lock();
+    let process =
+        links.iter().find(|(_, it)| it.remote == exporter).and_then(|it| it.1.peer.process());
+    let process = process.filter(|process| !process.is_ours());
+    process.ok_or(io::ErrorKind::NotConnected)?.copy_descriptor(number)
 }
 
 /// Tells every peer that our allocations with these `ids` are gone.

@@ -7,7 +7,7 @@ use tagwire_ucs::helper;
 use tagwire_ucs::sys::exit;
 use tagwire_ucs::sys::fork::PerProcess;
 
-use super::{export, import, peers};
+use super::{descriptors, export, import, peers};
 
 /// A free is noticed by the exporter's next sweep, and acted on by the importer's next.
 pub(super) const INTERVAL: Duration = Duration::from_millis(400);
@@ -29,6 +29,7 @@ pub(super) fn resume() {
 
 fn sweep() {
     export::report_freed(0);
+    peers::report_freed(&descriptors::close_freed());
     import::sweep();
     *IS_PLANNED.lock() = false;
     resume();

@@ -40,9 +40,13 @@ impl GpuIpc {
             return None;
         }
         let ours = gpu.export(id, target)?;
-        // Between two cards nobody waits for a switch, so the receiver simply copies.
-        let is_one_card = theirs.is_none_or(|theirs| theirs.shares_card_with(&ours));
-        is_one_card.then(|| Locator::Exported(Box::new(ours)))
+        // Between two cards nobody waits for a switch, so the receiver simply copies. It also does if
+        // only its own memory is the sort that is slow to map.
+        let is_worthwhile = theirs.is_none_or(|theirs| {
+            theirs.shares_card_with(&ours)
+                && (theirs.needs_descriptor() || !ours.needs_descriptor())
+        });
+        is_worthwhile.then(|| Locator::Exported(Box::new(ours)))
     }
 
     /// Gives the sender the first chance to copy `transfer`.

@@ -91,6 +91,14 @@ impl Cuda {
         Box::new(gate)
     }
 
+    /// As [`Allocator::Chunks`], but exportable.
+    pub fn exportable_chunks(bytes: usize) -> Region {
+        let start =
+            map_chunks(bytes, CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+        // SAFETY: as in `Program::allocate`.
+        unsafe { Region::detect(start as _, bytes) }
+    }
+
     /// Makes a context that is not the primary one, and makes it current.
     pub fn create_context() -> CUcontext {
         type Create = unsafe extern "C" fn(*mut CUcontext, u32, CUdevice) -> CUresult;
@@ -101,11 +109,12 @@ impl Cuda {
     }
 }
 
-fn map_chunks(bytes: usize) -> CUdeviceptr {
+fn map_chunks(bytes: usize, handles: CUmemAllocationHandleType) -> CUdeviceptr {
     // SAFETY: zeros are valid in it.
     let mut kind: CUmemAllocationProp = unsafe { std::mem::zeroed() };
     kind.type_ = CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
     kind.location.type_ = CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+    kind.requestedHandleTypes = handles;
     let flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
     let access = CUmemAccessDesc { location: kind.location, flags };
     let bytes = bytes.next_multiple_of(CHUNK);
@@ -113,6 +122,7 @@ fn map_chunks(bytes: usize) -> CUdeviceptr {
     for offset in (0..bytes as u64).step_by(CHUNK) {
         let chunk = driver!(made cuMemCreate(CHUNK, &kind, 0));
         driver!(cuMemMap(start + offset, CHUNK, 0, chunk, 0));
+        driver!(cuMemRelease(chunk));
     }
     driver!(cuMemSetAccess(start, bytes, &access, 1));
     start
@@ -137,7 +147,7 @@ impl Program for Cuda {
                 driver!(cuStreamSynchronize(null_mut()));
                 start as _
             }
-            Chunks => map_chunks(bytes) as _,
+            Chunks => map_chunks(bytes, CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE) as _,
             Pageable => unreachable!(),
         }
     }

@@ -8,6 +8,7 @@ mod common;
 mod contexts;
 mod detection;
 mod dropped_contexts;
+mod exportable;
 mod fallbacks;
 mod guest;
 mod mappings;
@@ -37,6 +38,7 @@ fn main() {
         absent::cases(),
         cards::cases(),
         busy::cases(),
+        exportable::cases(),
     ];
     tagwire_tests::run(suites.concat());
 }

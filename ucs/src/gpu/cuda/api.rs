@@ -6,10 +6,11 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use cudarc::driver::sys::{
-    CUDA_MEMCPY2D, CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUipcMemHandle, CUmodule,
-    CUpointer_attribute, CUstream, CUuuid,
+    CUDA_MEMCPY2D, CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUipcMemHandle,
+    CUmemAccessDesc, CUmemPoolProps, CUmodule, CUpointer_attribute, CUstream, CUuuid,
 };
 
+use crate::gpu::runtime::{Handle, IpcHandle};
 use crate::gpu::table::{Failure, function_table};
 
 function_table! {
@@ -47,6 +48,29 @@ function_table! {
     fn cuIpcGetMemHandle(handle: *mut CUipcMemHandle, start: CUdeviceptr);
     fn cuIpcOpenMemHandle_v2(start: *mut CUdeviceptr, handle: CUipcMemHandle, flags: c_uint);
     fn cuIpcCloseMemHandle(start: CUdeviceptr);
+
+    fn cuDeviceSetMemPool(device: CUdevice, pool: Handle);
+    fn cuMemPoolCreate(pool: *mut Handle, properties: *const CUmemPoolProps);
+    fn cuMemPoolDestroy(pool: Handle);
+    fn cuMemPoolSetAccess(pool: Handle, access: *const CUmemAccessDesc, count: usize);
+    fn cuMemPoolExportToShareableHandle(file: *mut c_int, pool: Handle, kind: u32, flags: u64);
+    fn cuMemPoolImportFromShareableHandle(pool: *mut Handle, file: usize, kind: u32, flags: u64);
+    fn cuMemPoolExportPointer(name: *mut IpcHandle, start: CUdeviceptr);
+    fn cuMemPoolImportPointer(start: *mut CUdeviceptr, pool: Handle, name: *mut IpcHandle);
+    fn cuMemGetAddressRange_v2(start: *mut CUdeviceptr, length: *mut usize, at: CUdeviceptr);
+    fn cuMemRetainAllocationHandle(chunk: *mut u64, at: usize);
+    fn cuMemRelease(chunk: u64);
+    fn cuMemExportToShareableHandle(file: *mut c_int, chunk: u64, kind: u32, flags: u64);
+    fn cuMemImportFromShareableHandle(chunk: *mut u64, file: usize, kind: u32);
+    fn cuMemAddressReserve(
+        start: *mut CUdeviceptr, length: usize, alignment: usize, wish: CUdeviceptr, flags: u64
+    );
+    fn cuMemAddressFree(start: CUdeviceptr, length: usize);
+    fn cuMemMap(start: CUdeviceptr, length: usize, offset: usize, chunk: u64, flags: u64);
+    fn cuMemUnmap(start: CUdeviceptr, length: usize);
+    fn cuMemSetAccess(
+        start: CUdeviceptr, length: usize, access: *const CUmemAccessDesc, count: usize
+    );
 
     fn cuStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int);
     fn cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);

@@ -98,6 +98,9 @@ impl Api {
     pub(super) fn current(&self) -> Option<&'static Device> {
         // SAFETY: it writes one integer, and fails unless the current context is live.
         let serial = answer(|out| unsafe { self.cuCtxGetId(std::ptr::null_mut(), out) }).ok()?;
+        if let Some(device) = Device::last_used(&VENDOR, serial) {
+            return Some(device);
+        }
         let context = Context { handle: self.current_context().ok()?, serial };
         // SAFETY: the context has just answered.
         unsafe { Device::identified(&VENDOR, context) }.ok()
@@ -122,7 +125,7 @@ impl Api {
         here.or_else(|| unsafe { Device::in_context(&VENDOR, context) }.ok())
     }
 
-    fn attribute(&self, key: Attribute, region: Region) -> Option<u64> {
+    pub(super) fn attribute(&self, key: Attribute, region: Region) -> Option<u64> {
         // SAFETY: there is one key, and a place that is wide enough for any.
         let ask = |out: *mut u64| unsafe {
             self.cuPointerGetAttributes(1, &raw const key, &mut out.cast(), region.as_ptr() as _)

@@ -1,24 +1,27 @@
 //! NVIDIA's driver API, from CUDA 12.0 on, and cudarc's buffers as transfers see them.
 
 mod api;
+mod buffers;
 mod kernel;
 mod loader;
 mod memops;
 mod module;
 mod runtime;
+pub mod shareable;
 
 use std::sync::OnceLock;
 
+use cudarc::driver::CudaStream;
 use cudarc::driver::sys::{CUevent, CUstream};
-use cudarc::driver::{CudaStream, DevicePtr, DevicePtrMut};
 
+pub use self::buffers::{Lent, destination, destinations, pinned, source, sources, tracked};
 pub(super) use self::memops::Memops;
 pub use self::memops::{sync_memops, sync_memops_for};
 pub use self::module::Module;
 use super::runtime::Entered;
 use super::{Device, Fence, Vendor};
 use crate::Result;
-use crate::memory::{MemoryType, Region};
+use crate::memory::MemoryType;
 
 pub(super) static VENDOR: Vendor = Vendor {
     device: MemoryType::Cuda,
@@ -28,35 +31,6 @@ pub(super) static VENDOR: Vendor = Vendor {
     load: || Ok(loader::load()?),
     running_in: OnceLock::new(),
 };
-
-/// The bytes of a cudarc slice or view, and the fence after which they may be read: the work
-/// queued on its stream, and the writes that cudarc tracks on other streams.
-///
-/// # Safety
-/// `buffer` must stay alive and unwritten while the region or the fence is in use.
-pub unsafe fn source<T>(buffer: &impl DevicePtr<T>) -> Result<(Region, Fence)> {
-    let stream = buffer.stream();
-    let _entered = enter(stream)?;
-    let (start, tracking) = buffer.device_ptr(stream);
-    // It would record the access as made on the stream. The caller's borrow orders it instead.
-    std::mem::forget(tracking);
-    // SAFETY: the caller's promise.
-    unsafe { fenced(start, buffer.num_bytes(), stream) }
-}
-
-/// As [`source`], for writing: the fence also follows the reads that cudarc tracks.
-///
-/// # Safety
-/// `buffer` must stay alive and otherwise unused while the region or the fence is in use, and any
-/// bytes must make a valid `T`.
-pub unsafe fn destination<T>(buffer: &mut impl DevicePtrMut<T>) -> Result<(Region, Fence)> {
-    let (stream, length) = (buffer.stream().clone(), buffer.num_bytes());
-    let _entered = enter(&stream)?;
-    let (start, tracking) = buffer.device_ptr_mut(&stream);
-    std::mem::forget(tracking);
-    // SAFETY: the caller's promise.
-    unsafe { fenced(start, length, &stream) }
-}
 
 impl Fence {
     /// The work queued so far on a cudarc stream.
@@ -96,16 +70,4 @@ pub(super) fn current_device() -> Option<&'static Device> {
 fn enter(stream: &CudaStream) -> Result<Entered> {
     // SAFETY: the stream keeps its context alive.
     unsafe { Entered::new(VENDOR.runtime()?, Some(stream.context().cu_ctx() as _)) }
-}
-
-/// # Safety
-/// As [`Region::new`].
-unsafe fn fenced(start: u64, length: usize, stream: &CudaStream) -> Result<(Region, Fence)> {
-    let context = stream.context();
-    if !context.is_primary() {
-        // Have the transfer run in the primary context, the only one that safe code cannot destroy.
-        VENDOR.runtime()?.primary_context(context.cu_device())?;
-    }
-    // SAFETY: the caller's promise. cudarc's buffers can also be managed or pinned memory.
-    Ok((unsafe { Region::detect(start as _, length) }, Fence::after(stream)?))
 }
