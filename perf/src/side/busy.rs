@@ -1,7 +1,6 @@
 //! Keeping the card busy, as a program's own kernels do.
 
 use std::ffi::CStr;
-use std::ptr::null_mut;
 
 use anyhow::{Context, Result};
 use tagwire::cudarc::driver::{CudaContext, result};
@@ -39,7 +38,7 @@ pub(super) fn start() -> Result<()> {
         // SAFETY: the kernel has no parameters, and touches no memory.
         unsafe {
             let (kernel, one) = (kernel as _, (1, 1, 1));
-            result::launch_kernel(kernel, one, one, 0, stream.cu_stream(), &mut [null_mut(); 0])
+            result::launch_kernel(kernel, one, one, 0, stream.cu_stream(), &mut [])
         }?;
         // A plain wait would spin on the core that is being measured.
         let blocking = tagwire::cudarc::driver::sys::CUevent_flags::CU_EVENT_BLOCKING_SYNC;

@@ -35,12 +35,11 @@ impl Store {
     pub(super) fn chunks_mut(&mut self, length: usize, count: usize) -> Result<Vec<Chunk<'_>>> {
         match self {
             Self::Library(allocation) => Ok(allocation.chunks_mut(length, count)?),
-            Self::Driver(whole) => (0..count)
+            Self::Driver(whole) => {
+                let parts = (0..count).map(|index| part(*whole, index * length, length));
                 // SAFETY: the parts do not overlap, and they keep the store borrowed.
-                .map(|index| {
-                    Ok(unsafe { Chunk::from_region(part(*whole, index * length, length)?) })
-                })
-                .collect(),
+                parts.map(|part| part.map(|it| unsafe { Chunk::from_region(it) })).collect()
+            }
         }
     }
 
