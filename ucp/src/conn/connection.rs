@@ -691,9 +691,9 @@ impl Connection {
 
     /// Whether our user has no use for it. If it `is_newest` of the links to its worker, the user
     /// may yet claim a waiting message and reply on it.
-    pub(super) fn is_unused(&self, is_newest: bool) -> bool {
-        let may_reply = self.claims > 0 || (self.messages > 0 && is_newest);
-        self.references() == 0 && !(may_reply && self.closing.may_use())
+    pub(super) fn is_unused(&self, is_newest: impl Fn() -> bool) -> bool {
+        let may_reply = || self.claims > 0 || (self.messages > 0 && is_newest());
+        self.references() == 0 && !(self.closing.may_use() && may_reply())
     }
 
     /// Queues our next frame toward closing it.

@@ -560,7 +560,7 @@ impl Connections {
         let (is_our_move, is_agreed) =
             (connection.closing().is_our_move(), connection.closing().is_agreed());
         let is_newest = || self.links_to(connection.remote()).last() == Some(&link);
-        if !(is_our_move || is_agreed) || !connection.is_unused(is_newest()) {
+        if !(is_our_move || is_agreed) || !connection.is_unused(is_newest) {
             return Winding::Open;
         }
         if is_agreed && (connection.may_be_unread() || connection.has_operations() || is_owed()) {

@@ -144,6 +144,10 @@ impl SendQueue {
     /// Reports the completions whose frames have left. Returns whether there were any.
     #[inline]
     pub(super) fn report(&mut self, io: &Interface, link: LinkId, events: &mut Events) -> bool {
+        !(self.due.is_empty() && self.unwritten.is_empty()) && self.report_each(io, link, events)
+    }
+
+    fn report_each(&mut self, io: &Interface, link: LinkId, events: &mut Events) -> bool {
         let mut is_any = !self.due.is_empty();
         self.due.drain(..).for_each(|completion| events.complete(completion));
         while let Some((mark, deferred)) =

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use tagwire_ucs::{Error, ErrorKind};
 use tagwire_uct::{Heartbeat, LinkId};
 
+use super::protocols::Protocols;
 use super::{Engine, closed_by_force};
 use crate::conn::{Connection, Wait};
 
@@ -51,6 +52,21 @@ impl Engine {
     #[inline(never)]
     pub(crate) fn progress_unattended(&mut self) -> bool {
         self.advance()
+    }
+
+    /// The same for a caller that comes only now and then, and must miss nothing.
+    pub(crate) fn look_unattended(&mut self) -> bool {
+        self.io.poll_everything();
+        self.progress_unattended()
+    }
+
+    /// Whether a frame could complete an operation, ours or a peer's, and so should not wait.
+    pub(crate) fn is_expecting(&self) -> bool {
+        let Protocols { tags, conns, regions, .. } = &self.protocols;
+        tags.has_posted()
+            || self.has_pending_work()
+            || !regions.is_empty()
+            || conns.iter().any(Connection::has_operations)
     }
 
     /// As [`arm`](Self::arm), for such a caller.

@@ -133,15 +133,17 @@ impl Protocols {
         }
         worked |= self.rndv.send_output(io, &mut self.conns, link);
         worked |= self.conns.end_pump(io, link, &mut self.events);
-        let (streams, below) = &mut self.streams();
-        streams.take_landed(below);
+        self.take_landed();
         worked
     }
 
     /// Pumps `link`, and takes it a step toward its end if nobody needs it. Returns whether anything
     /// moved.
     pub(super) fn attend(&mut self, io: &mut Interface, link: LinkId) -> bool {
-        let worked = self.pump(io, link);
+        let conn = &self.conns[link];
+        let may_send = conn.has_output() || conn.wait().is_some() || conn.has_new_close();
+        let worked = (may_send || self.rndv.has_output(link)) && self.pump(io, link);
+        self.take_landed();
         if self.rndv.has_output(link) {
             return worked;
         }
@@ -201,6 +203,12 @@ impl Protocols {
                 survey.add_backlog(backlog);
             }
         }
+    }
+
+    #[inline]
+    fn take_landed(&mut self) {
+        let (streams, below) = &mut self.streams();
+        streams.take_landed(below);
     }
 
     /// Frees the descriptors and memory of a link that has ended, and its records if our user can no

@@ -128,11 +128,12 @@ impl Job {
         match self.vigil.after_look(self.guest.look(), read(&self.heartbeat)) {
             Step::Wait(next) => next,
             Step::Turn => {
-                let (next, worked) = self.take_turn(false);
+                let may_poll = self.vigil.may_poll(read(&self.heartbeat));
+                let (next, worked) = self.take_turn(false, may_poll);
                 self.vigil.after_turn(next, worked, read(&self.heartbeat))
             }
             Step::ForcedTurn => {
-                let (next, worked) = self.take_turn(true);
+                let (next, worked) = self.take_turn(true, false);
                 self.vigil.after_forced_turn(worked, read(&self.heartbeat));
                 next
             }
@@ -140,14 +141,15 @@ impl Job {
     }
 
     /// Returns when to run next, and whether there was work. A turn that `is_forced` waits for the
-    /// owner's call to end, and does not give way to its next.
-    fn take_turn(&self, is_forced: bool) -> (Next, bool) {
+    /// owner's call to end, and does not give way to its next. If it `may_poll`, an engine that
+    /// expects nothing is looked at once and left unarmed.
+    fn take_turn(&self, is_forced: bool, may_poll: bool) -> (Next, bool) {
         let (began, mut worked) = (Instant::now(), false);
         let step = || {
             let Some(mut turn) = self.guest.take(|| is_forced && began.elapsed() < ABSENCE) else {
                 return next_tick();
             };
-            let next = self.step(&mut turn, is_forced);
+            let next = self.step(&mut turn, is_forced, may_poll);
             worked = matches!(turn.stage, Stage::Serving { idle_turns: 0 });
             next
         };
@@ -157,7 +159,7 @@ impl Job {
         (next, worked)
     }
 
-    fn step(&self, turn: &mut Turn<'_, Served>, is_forced: bool) -> Next {
+    fn step(&self, turn: &mut Turn<'_, Served>, is_forced: bool, may_poll: bool) -> Next {
         let idle_turns = match turn.stage {
             Stage::Serving { idle_turns } => idle_turns,
             Stage::Fresh if !turn.engine.is_armed() => 0,
@@ -178,7 +180,13 @@ impl Job {
                 0
             }
         };
+        let polls = may_poll && !turn.engine.is_armed() && !turn.engine.is_expecting();
+        if polls && !turn.engine.look_unattended() {
+            turn.stage = Stage::Serving { idle_turns: 1 };
+            return next_tick();
+        }
         let (worked, is_armed) = serve(turn, is_forced);
+        let worked = worked || polls;
         let idle_turns = if worked { 0 } else { idle_turns.saturating_add(1) };
         turn.stage = Stage::Serving { idle_turns };
         turn.has_worked |= worked;

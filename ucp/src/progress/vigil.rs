@@ -88,6 +88,17 @@ impl Vigil {
         Step::Wait(Next::After(if self.is_confirming_absence { ABSENCE } else { at.until_tick }))
     }
 
+    /// Whether a [`Step::Turn`] may leave the engine to the next tick instead of arming it. That
+    /// spares the owner's return a wake-up of the helper, and its peers their doorbells.
+    pub(super) fn may_poll(&mut self, at: Reading) -> bool {
+        self.take_over.as_mut().is_none_or(|take_over| {
+            !take_over.has_worked && {
+                take_over.check_idle(at);
+                take_over.is_on_standby(at)
+            }
+        })
+    }
+
     /// Decides when to run again after a [`Step::Turn`] that asks for `next`.
     pub(super) fn after_turn(&mut self, next: Next, worked: bool, at: Reading) -> Next {
         let take_over = self.take_over.get_or_insert_with(|| TakeOver {
@@ -111,13 +122,23 @@ impl TakeOver {
     /// well, that next run comes at once.
     fn pass_standby_tick(&mut self, at: Reading) -> Option<Next> {
         self.standby_tick.take().filter(|&due| at.now >= due)?;
-        let before = self.cpu_time?;
-        self.cpu_time = Some((at.cpu_time)()).filter(|now| now.saturating_sub(before) < TICK / 2);
+        self.check_idle(at);
         Some(self.await_descriptor(at))
     }
 
+    /// Ends standby if the process has been computing since the last tick.
+    fn check_idle(&mut self, at: Reading) {
+        self.cpu_time = self.cpu_time.and_then(|before| {
+            Some((at.cpu_time)()).filter(|now| now.saturating_sub(before) < TICK / 2)
+        });
+    }
+
+    fn is_on_standby(&self, at: Reading) -> bool {
+        self.cpu_time.is_some() && at.now - self.began < STANDBY
+    }
+
     fn await_descriptor(&mut self, at: Reading) -> Next {
-        if self.cpu_time.is_none() || at.now - self.began >= STANDBY {
+        if !self.is_on_standby(at) {
             return Next::Readable;
         }
         self.standby_tick = Some(at.now + at.until_tick);
@@ -176,6 +197,22 @@ mod tests {
         let busy = Reading { cpu_time: || TICK, ..at(1) };
         assert_eq!(vigil.after_look(Absent, busy), Step::Wait(Next::Readable));
         assert_eq!(vigil.after_turn(Next::Readable, true, at(2)), Next::Readable);
+    }
+
+    #[test]
+    fn polling_ends_with_work_computing_or_standby() {
+        for (worked, tick, cpu_time) in [
+            (true, 1, (|| Duration::ZERO) as fn() -> _),
+            (false, 1, || TICK),
+            (false, 50, || Duration::ZERO),
+        ] {
+            let (mut vigil, at) = start();
+            assert!(vigil.may_poll(at(0)));
+            vigil.after_turn(Next::After(TICK), false, at(0));
+            assert!(vigil.may_poll(at(1)));
+            vigil.after_turn(Next::After(TICK), worked, at(1));
+            assert!(!vigil.may_poll(Reading { cpu_time, ..at(tick) }));
+        }
     }
 
     #[test]

@@ -76,6 +76,10 @@ impl Regions {
         })
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
     fn find(&self, access: Access) -> Result<(Region, Arc<MapLock>)> {
         let (whole, lock) = self.0.lock().get(&access.key).cloned().ok_or_else(denied)?;
         let offset = usize::try_from(access.offset).map_err(|_| denied())?;

@@ -253,6 +253,10 @@ impl Receive {
 
 /// Reporting.
 impl Tags {
+    pub(crate) fn has_posted(&self) -> bool {
+        self.posted.entries().0 > 0
+    }
+
     /// The sequence numbers of the latest posted receive and the latest unexpected message.
     pub(crate) fn latest(&self) -> (u64, u64) {
         (self.posted.latest(), self.unexpected.latest())

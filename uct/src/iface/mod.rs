@@ -238,6 +238,11 @@ impl Interface {
         }
     }
 
+    /// Has the next progress call poll every link and descriptor.
+    pub fn poll_everything(&mut self) {
+        self.pace.restart();
+    }
+
     /// Has the next progress call act on what a transport reported while there was no sink to tell.
     fn note_reports(&mut self) {
         if self.transports.has_reports() {
