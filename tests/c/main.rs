@@ -9,6 +9,7 @@ mod inquiry;
 mod mpi;
 mod perftest;
 mod programs;
+mod servers;
 mod tools;
 
 fn main() {
@@ -19,6 +20,7 @@ fn main() {
         inquiry::cases,
         mpi::cases,
         perftest::cases,
+        servers::cases,
     ];
     tagwire_tests::run(suites.iter().flat_map(|suite| suite()).map(|case| case.ranks(1)));
 }

@@ -19,7 +19,7 @@ const ROUND_TRIPS: u32 = 50_000;
 /// The whole benchmark's watchdog, in seconds.
 const PATIENCE: u32 = 300;
 
-/// Measures the cost of quiet peers, an all-to-all, and cycles of connect and close.
+/// Measures the cost of quiet peers, an all-to-all, cycles of connect and close, and a server.
 #[derive(Parser)]
 struct Options {
     /// Quiet peers beside a busy pair
@@ -31,6 +31,9 @@ struct Options {
     /// Cycles of connect and close in each of five stretches
     #[arg(long, default_value_t = 2000)]
     cycles: u32,
+    /// Clients that come and go at the server, in each of five stretches
+    #[arg(long, default_value_t = 2000)]
+    clients: u32,
     /// The limit on descriptors
     #[arg(long, default_value_t = 1024)]
     descriptors: u64,
@@ -55,7 +58,8 @@ fn main() -> Result<()> {
     println!("As uid {}, with at most {} descriptors.", process::user(), options.descriptors);
     quiet_peers(options.peers.max(1))?;
     all_to_all(options.processes.max(2))?;
-    connect_and_close(options.cycles)
+    connect_and_close(options.cycles)?;
+    clients_come_and_go(options.clients)
 }
 
 /// Two pairs take turns at a ping-pong. One process of the second has the quiet peers as well.
@@ -125,6 +129,25 @@ fn connect_and_close(cycles: u32) -> Result<()> {
             "  after {done:6} at {each:.0?} each: caller {}; listener {}",
             usages[0], usages[1]
         );
+    }
+    Ok(())
+}
+
+/// Each client is a new worker, and several processes have a crowd of them connected at a time.
+fn clients_come_and_go(count: u32) -> Result<()> {
+    const PROCESSES: u32 = 4;
+    let (mut server, mut clients) =
+        (Process::start_many(1)?.remove(0), Process::start_many(PROCESSES)?);
+    let (port, share): (String, _) = (server.ask(&Order::Listen)?, count.div_ceil(PROCESSES));
+    println!("\nA server whose clients connect, ask, hear the answer and leave");
+    for stretch in 1..=5 {
+        let start = Instant::now();
+        server.tell(&Order::Serve(share * PROCESSES))?;
+        Process::ask_all::<()>(&mut clients, &Order::Visit(port.clone(), share))?;
+        server.hear::<()>()?;
+        let each = start.elapsed() / (share * PROCESSES).max(1);
+        let usage: Usage = server.ask(&Order::Usage)?;
+        println!("  after {:6} at {each:.0?} each: server {usage}", share * PROCESSES * stretch);
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! A process with one worker. It makes progress only while it carries out an order that needs it.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 use std::{fmt, fs, io};
 
@@ -7,10 +8,13 @@ use anyhow::{Context as _, Result, ensure};
 use nix::sys::{prctl, signal::Signal};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tagwire::{Context, Endpoint, Match, Request, Worker};
+use tagwire::{Context, Endpoint, Listener, Match, Request, Worker};
 
 const GREETING: u64 = 1;
 const PING: u64 = 2;
+const SECRET: &str = "scale";
+/// How many clients each process has connected at a time.
+const CROWD: usize = 50;
 /// Long enough to learn of the last close before descriptors are counted.
 const SETTLING: Duration = Duration::from_millis(50);
 
@@ -29,6 +33,12 @@ pub(crate) enum Order {
     /// Connect, send, hear the answer and close, this many times.
     Call(String, u32),
     Answer(u32),
+    /// The answer is the listener's address.
+    Listen,
+    /// Accept and answer this many clients, and wait until they have all left.
+    Serve(u32),
+    /// Be that many of them.
+    Visit(String, u32),
     Usage,
 }
 
@@ -40,6 +50,7 @@ pub(crate) struct Usage {
 
 struct Member {
     worker: Worker,
+    listener: Option<Listener>,
     peers: Vec<Endpoint>,
     /// One for each of the latest peers.
     greetings: Vec<Request<Vec<u64>>>,
@@ -49,7 +60,7 @@ pub(crate) fn serve() -> Result<()> {
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     let worker = Context::new()?.worker()?;
     println!("{}", json!(worker.address().to_string()));
-    let mut member = Member { worker, peers: Vec::new(), greetings: Vec::new() };
+    let mut member = Member { worker, listener: None, peers: Vec::new(), greetings: Vec::new() };
     for line in io::stdin().lines() {
         println!("{}", member.obey(serde_json::from_str(&line?)?)?);
     }
@@ -67,6 +78,12 @@ impl Member {
                 (0..count).try_for_each(|cycle| self.call(&address, cycle))?
             }
             Order::Answer(count) => (0..count).try_for_each(|_| self.answer())?,
+            Order::Listen => {
+                let listener = self.listener.insert(self.worker.listen("127.0.0.1:0", SECRET)?);
+                return Ok(json!(listener.local_addr().to_string()));
+            }
+            Order::Serve(count) => self.serve_clients(count)?,
+            Order::Visit(server, count) => visit(&server, count)?,
             Order::Usage => return Ok(json!(self.usage()?)),
         }
         Ok(Value::Null)
@@ -125,6 +142,19 @@ impl Member {
         Ok(caller.close()?)
     }
 
+    fn serve_clients(&self, count: u32) -> Result<()> {
+        let (listener, mut present) = (self.listener.as_ref().context("no listener")?, Vec::new());
+        for _ in 0..count {
+            let (client, mut question) = (listener.accept()?, [0u32]);
+            self.worker.recv(Match::tag(PING).from(&client), &mut question)?;
+            client.send(PING, &question)?;
+            present.push(client);
+            present.retain(|client| client.status().is_ok());
+        }
+        self.worker.wait_until(None, || present.iter().all(|client| client.status().is_err()));
+        Ok(())
+    }
+
     fn usage(&self) -> Result<Usage> {
         self.worker.wait_until(Some(SETTLING), || false);
         let totals = fs::read_to_string("/proc/self/smaps_rollup")?;
@@ -133,6 +163,21 @@ impl Member {
         // One of them is the listing's own.
         Ok(Usage { resident_kib, descriptors: fs::read_dir("/proc/self/fd")?.count() as u64 - 1 })
     }
+}
+
+fn visit(server: &str, count: u32) -> Result<()> {
+    let (context, mut present) = (Context::new()?, VecDeque::new());
+    for number in 0..count {
+        let (server, mut answer) = (context.worker()?.connect_to(server, SECRET)?, [0u32]);
+        server.send(PING, &[number])?;
+        server.worker().recv(PING, &mut answer)?;
+        ensure!(answer == [number], "wrong bytes arrived");
+        if present.len() == CROWD {
+            present.pop_front();
+        }
+        present.push_back(server);
+    }
+    Ok(())
 }
 
 impl fmt::Display for Usage {

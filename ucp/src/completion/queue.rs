@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use tagwire_ucs::Error;
 use tagwire_uct::WorkerId;
+use tagwire_uct::cm::ListenerId;
 
 use super::parts::{Parts, is_part};
 use super::{Arrival, Completion, Envelope, Event, Outcome, Token};
@@ -15,6 +16,8 @@ pub(crate) struct Events {
     taken: usize,
     others: VecDeque<Event>,
     parts: Parts,
+    /// The listeners that have an [`Event::Called`] waiting.
+    called: Vec<ListenerId>,
 }
 
 #[derive(Clone, Copy)]
@@ -79,6 +82,14 @@ impl Events {
         }
     }
 
+    /// Queues an [`Event::Called`], unless one is waiting: callers may come and go without end.
+    pub(crate) fn push_call(&mut self, listener: ListenerId) {
+        if !self.called.contains(&listener) {
+            self.called.push(listener);
+            self.push(Event::Called(listener));
+        }
+    }
+
     pub(crate) fn push(&mut self, event: Event) {
         if let Event::Done(token, Outcome { envelope, error: None }) = event {
             return self.push_success(token, envelope);
@@ -95,7 +106,11 @@ impl Events {
     pub(crate) fn pop(&mut self) -> Option<Event> {
         let entry = self.oldest()?;
         self.drop_oldest();
-        entry.or_else(|| self.others.pop_front())
+        let event = entry.or_else(|| self.others.pop_front())?;
+        if let Event::Called(listener) = event {
+            self.called.retain(|&other| other != listener);
+        }
+        Some(event)
     }
 
     /// Takes the oldest event, in registers, if it is the success of an operation.

@@ -7,7 +7,7 @@ use tagwire_uct::{Frame, LinkId, LinkInfo, Path, Sink};
 
 use super::protocols::Protocols;
 use crate::am;
-use crate::completion::{Awaited, Event};
+use crate::completion::Awaited;
 use crate::conn::{self, Connections, HEADER_LIMIT, Kind};
 use crate::inbox::Incoming;
 use crate::rma::target;
@@ -26,7 +26,7 @@ impl Sink for Protocols {
 
     fn called(&mut self, listener: ListenerId) {
         self.end_waits(Awaited::Caller(listener), None);
-        self.events.push(Event::Called(listener));
+        self.events.push_call(listener);
     }
 
     #[inline(always)]

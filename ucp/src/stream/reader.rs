@@ -363,7 +363,7 @@ impl Arrived {
 
     #[cold]
     fn lose_first(&mut self, below: &mut Below<'_>, first: Held, cause: Error) {
-        self.pieces[0] = Piece::End(cause, false);
+        (self.pieces[0], self.offset) = (Piece::End(cause, false), 0);
         below.inbox.drop_message((below.rndv, below.conns), first, Some(Reason::Cancelled));
     }
 

@@ -1,7 +1,8 @@
 //! One listener, and its callers until the program takes their requests.
 //!
 //! Those that have proved nothing are bounded in number and in time, and the oldest gives way to a
-//! newcomer. Callers that have said hello are counted apart, so that silent ones cannot push them out.
+//! newcomer. Callers that have sent a signed hello are counted apart, so that silent ones cannot push
+//! them out, and have a moment to answer, so that a burst of real ones does not push out its own.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -20,6 +21,8 @@ use crate::tcp::{self, Exchange};
 
 /// How many callers may owe a hello, and how many a proof.
 const MAX_STRANGERS: usize = 128;
+/// How long one that owes its proof keeps its place, while newcomers wait in the kernel's backlog.
+const GRACE: Duration = Duration::from_millis(250);
 /// How many requests may wait for the program. Later callers wait in the kernel's backlog.
 const MAX_REQUESTS: usize = 128;
 /// How many callers are taken from the kernel at a time, so that a flood cannot keep us here.
@@ -137,7 +140,7 @@ impl Callers {
     fn accept(&mut self, watcher: Watcher<'_>) {
         self.is_behind = true;
         for _ in 0..BATCH {
-            if self.proved.len() >= MAX_REQUESTS {
+            if self.proved.len() >= MAX_REQUESTS || !self.make_room(watcher) {
                 return;
             }
             match next_caller(&self.socket, TcpListener::accept) {
@@ -146,7 +149,11 @@ impl Callers {
                     (self.is_behind, self.has_warned) = (false, false);
                     return;
                 }
-                Err(error) if is_shortage(&error) && self.shed_any(watcher) => {}
+                Err(error) if is_shortage(&error) && self.has_strangers() => {
+                    if !self.shed_silent(watcher) && !self.shed_greeted(watcher) {
+                        return;
+                    }
+                }
                 Err(error) => {
                     if !std::mem::replace(&mut self.has_warned, true) {
                         tagwire_ucs::warn(format_args!("a client is waiting to connect: {error}"));
@@ -178,12 +185,7 @@ impl Callers {
         if let Some(mut caller) = self.silent.remove(&number) {
             match caller.greet(&self.key, self.timeout) {
                 Ok(None) => _ = self.silent.insert(number, caller),
-                Ok(Some(transcript)) => {
-                    if self.greeted.len() >= MAX_STRANGERS {
-                        self.shed_greeted(watcher);
-                    }
-                    self.greeted.insert(number, (caller, transcript));
-                }
+                Ok(Some(transcript)) => _ = self.greeted.insert(number, (caller, transcript)),
                 Err(_) => caller.hang_up(watcher),
             }
         } else if let Some((mut caller, transcript)) = self.greeted.remove(&number) {
@@ -204,9 +206,14 @@ impl Callers {
         }
     }
 
-    /// Frees a descriptor, or at least takes a stranger further. Returns whether there was one.
-    fn shed_any(&mut self, watcher: Watcher<'_>) -> bool {
-        self.shed_silent(watcher) || self.shed_greeted(watcher)
+    /// Returns whether one more caller may owe its proof.
+    fn make_room(&mut self, watcher: Watcher<'_>) -> bool {
+        while self.greeted.len() >= MAX_STRANGERS {
+            if !self.shed_greeted(watcher) {
+                return false;
+            }
+        }
+        true
     }
 
     /// Drops the oldest silent caller, unless its hello has now come. Returns whether there was one.
@@ -219,9 +226,12 @@ impl Callers {
         true
     }
 
-    /// The same for the oldest that owes its proof.
+    /// The same for the oldest that owes its proof, once it has had its [`GRACE`].
     fn shed_greeted(&mut self, watcher: Watcher<'_>) -> bool {
-        let Some(&oldest) = self.greeted.keys().next() else { return false };
+        let first = self.greeted.first_key_value();
+        let Some((&oldest, _)) = first.filter(|(_, (it, _))| it.arrived.elapsed() >= GRACE) else {
+            return false;
+        };
         self.advance(oldest, watcher);
         if let Some((caller, _)) = self.greeted.remove(&oldest) {
             caller.hang_up(watcher);

@@ -8,6 +8,7 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use nix::sys::resource::Resource;
+use tagwire::engine::{Engine, Event, Flush};
 use tagwire::{ErrorKind, Worker};
 use tagwire_tests::{Case, Link, Rank, cases, sandbox};
 use tagwire_uct::cm::handshake::{Challenge, Hello, Key, Terms};
@@ -18,8 +19,11 @@ use crate::{SECRET, listen};
 const CROWD: usize = 600;
 
 pub(crate) fn cases() -> Vec<Case> {
-    let apart =
-        cases![a_crowd_is_bounded_and_keeps_nobody_out, strangers_cannot_take_the_last_descriptors];
+    let apart = cases![
+        a_crowd_is_bounded_and_keeps_nobody_out,
+        strangers_cannot_take_the_last_descriptors,
+        a_burst_of_real_callers_all_get_in
+    ];
     let alone = cases![no_bytes_pass_for_a_signature, what_is_no_listener_is_named];
     let all = apart.into_iter().chain(alone.map(|case| case.ranks(1)));
     all.flat_map(|case| case.over(&[Link::Tcp])).collect()
@@ -53,6 +57,32 @@ fn strangers_cannot_take_the_last_descriptors(rank: &Rank) {
     get_in_past_a_crowd(rank, &worker, || {});
 }
 
+/// They all call before any of them answers its challenge.
+fn a_burst_of_real_callers_all_get_in(rank: &Rank) {
+    sandbox::limit(Resource::RLIMIT_NOFILE, u64::MAX);
+    let context = rank.context();
+    let worker = context.worker().unwrap();
+    let (listener, address) = listen(rank, &worker);
+    if let Some(listener) = listener {
+        let _peers: Vec<_> = (0..CROWD).map(|_| listener.accept().unwrap()).collect();
+        return rank.barrier_with(&worker);
+    }
+    let mut engine = Engine::new(&context).unwrap();
+    for token in 0..CROWD {
+        let peer = engine.dial(address, SECRET.as_bytes(), 0).unwrap();
+        let _ = engine.flush(peer, Flush::Departed, token);
+    }
+    let mut accepted = 0;
+    while accepted < CROWD {
+        engine.progress();
+        if let Some(Event::Done(_, outcome)) = engine.next_event() {
+            assert!(outcome.error.is_none(), "{outcome:?}");
+            accepted += 1;
+        }
+    }
+    rank.barrier_with(&worker);
+}
+
 fn get_in_past_a_crowd(rank: &Rank, worker: &Worker, check_server: impl Fn()) {
     match listen(rank, worker) {
         (Some(listener), _) => {
@@ -60,7 +90,7 @@ fn get_in_past_a_crowd(rank: &Rank, worker: &Worker, check_server: impl Fn()) {
             assert_eq!(worker.recv_vec::<u8>(1).unwrap().0, b"real");
             assert!(listener.try_request().unwrap().is_none(), "a stranger got in");
             check_server();
-            rank.barrier();
+            rank.barrier_with(worker);
         }
         (None, address) => {
             let _crowd = crowd(address);

@@ -100,7 +100,7 @@ fn a_lost_writer_is_an_error_and_no_end(rank: &Rank) {
     let (mut stream, mut read) = (connection(rank, &worker).into_stream(), Vec::new());
     if rank.index() == 1 {
         stream.write_all(&pattern(1, LARGE)).and_then(|()| stream.flush()).unwrap();
-        rank.barrier();
+        rank.barrier_with(&worker);
         rank.hear(0);
     }
     rank.barrier_with(&worker);

@@ -273,6 +273,7 @@ impl Player {
     fn take_events(&mut self) {
         while let Some(event) = self.engine.next_event() {
             match event {
+                Event::Called(_) => unreachable!("no player listens on a port"),
                 Event::Done(token, outcome) => {
                     self.endings.push(format!("operation {token}: {outcome:?}"));
                     self.operations[token].end(outcome)
