@@ -5,6 +5,7 @@ import asyncio
 import numpy as np
 import ucxx
 from ucxx._lib_async import Endpoint
+from ucxx._lib_async.utils_test import wait_listener_client_handlers
 
 LENGTHS = [1, 1000, 1 << 20]
 
@@ -18,13 +19,7 @@ async def echo(client: Endpoint) -> None:
 
 
 async def main() -> None:
-    served = asyncio.Event()
-
-    async def serve(client: Endpoint) -> None:
-        await echo(client)
-        served.set()
-
-    listener = ucxx.create_listener(serve)
+    listener = ucxx.create_listener(echo)
     server = await ucxx.create_endpoint("127.0.0.1", listener.port)
     for length in LENGTHS:
         sent, received = np.arange(length, dtype="u8"), np.empty(length, dtype="u8")
@@ -34,7 +29,7 @@ async def main() -> None:
         await server.am_send(sent.view("u1"))
         assert bytes(await server.am_recv()) == sent.tobytes()
     await server.close()
-    await served.wait()
+    await wait_listener_client_handlers(listener)
     listener.close()
     ucxx.stop_notifier_thread()
     print("echoed")

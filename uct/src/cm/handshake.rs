@@ -1,7 +1,7 @@
 //! The messages by which a caller and a listener prove that they share a secret. It has no I/O.
 //!
 //! The caller sends a [`Hello`], the listener a [`Challenge`], and the caller its [`Proof`]. The
-//! listener's [`Verdict`] follows when its program has decided. A listener that is open to all has
+//! listener's verdict follows when its program has decided. A listener that is open to all has
 //! the empty secret.
 
 use bytemuck::{Pod, Zeroable, bytes_of};
