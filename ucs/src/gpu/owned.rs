@@ -101,30 +101,6 @@ impl Memory {
         })
     }
 
-    /// The same with no turn on the card, which a fill would have to wait for. It is far slower.
-    pub(crate) fn zeroed_by_copies(
-        device: &'static Device,
-        length: usize,
-        managed: bool,
-    ) -> Result<Self> {
-        let stream = device.stream()?;
-        // SAFETY: the device was just found, and `free` undoes the allocation. The scratch space is
-        // ours until the stream is dropped.
-        let (owned, zeros) = unsafe {
-            let zeros = stream.scratch().0;
-            zeros.as_ptr().write_bytes(0, zeros.len());
-            (
-                Owned::new(device, |it| it.allocate(length, managed), |it, start| it.free(start))?,
-                zeros,
-            )
-        };
-        let whole = owned.region(device.memory_type()).take(length);
-        let queued =
-            (0..length).step_by(zeros.len()).try_for_each(|at| stream.copy(zeros, whole.skip(at)));
-        queued.and(stream.wait())?;
-        Ok(Self { _user: None, owned })
-    }
-
     /// Memory for the kernels of `device` that stays even if its context is destroyed.
     ///
     /// We cannot keep a context that the program created, so the card's primary context holds the

@@ -48,15 +48,14 @@ impl Allocation {
     }
 
     /// Allocates `bytes` of plain device memory beside the GPU memory `near`: in its context.
-    /// It shares its pages with no other allocation, so a peer that maps it sees nothing else. Making
-    /// it waits for no kernel.
+    /// It shares its pages with no other allocation, so a peer that maps it sees nothing else.
     pub fn near(near: Region, bytes: usize) -> Result<Self> {
         /// CUDA packs smaller allocations together.
         const OWN_PAGES: usize = 2 << 20;
         let device = Device::near(near)?;
         let reserved = bytes.saturating_add(PAGE).checked_next_multiple_of(OWN_PAGES);
         let reserved = reserved.map_or(bytes, |whole_pages| whole_pages - PAGE);
-        let whole = Self::on(device, device.memory_type(), reserved, Memory::zeroed_by_copies)?;
+        let whole = Self::on(device, device.memory_type(), reserved, Memory::zeroed)?;
         Ok(Self { region: whole.region.take(bytes), ..whole })
     }
 

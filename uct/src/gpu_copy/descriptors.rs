@@ -34,18 +34,12 @@ pub(super) struct Chunks {
 
 #[derive(Default)]
 struct Open {
-    pools: FxHashMap<Pool, OpenPool>,
+    /// Each with its id.
+    pools: FxHashMap<Pool, (u64, OwnedFd)>,
     /// By the ids of their chunks.
     spans: FxHashMap<Vec<u64>, OpenSpan>,
     descriptors: usize,
     last_id: u64,
-}
-
-struct OpenPool {
-    id: u64,
-    file: OwnedFd,
-    /// What we have exported from it. While one of them lives, this is still the same pool.
-    allocations: FxHashMap<u64, Block>,
 }
 
 struct OpenSpan {
@@ -66,7 +60,6 @@ pub(super) fn export(region: Region, block: &Block, card: Card) -> Option<Export
     let offset_in = |block: &Block| (region.as_ptr() as usize - block.start) as u64;
     let export = match backing(region)? {
         Backing::Pool(pool) => {
-            // In this order: CUDA names no allocation of a pool that has not been exported.
             let (id, descriptor) = OPEN.lock().pool(pool, block)?;
             let handle = shareable::name_in_pool(block).inspect_err(|it| debug(it)).ok()?;
             Export { handle, id, offset: offset_in(block), form: Form::POOL, descriptor, ..blank }
@@ -89,15 +82,10 @@ pub(super) fn is_any() -> bool {
 /// Closes those whose memory has been freed, and gives their ids.
 pub(super) fn close_freed() -> Vec<u64> {
     let open = &mut *OPEN.lock();
-    let pools = open.pools.extract_if(|pool, it| {
-        it.allocations.retain(|_, block| block.is_live());
-        it.allocations.is_empty() && !pool.is_lasting()
-    });
-    let mut closed: Vec<_> = pools.map(|(_, pool)| (pool.id, 1)).collect();
-    let spans = open.spans.extract_if(|_, span| !span.chunks.iter().all(Block::is_live));
-    closed.extend(spans.map(|(_, span)| (span.id, span.files.len())));
-    open.descriptors -= closed.iter().map(|&(_, count)| count).sum::<usize>();
-    closed.into_iter().map(|(id, _)| id).collect()
+    let freed = open.spans.extract_if(|_, span| !span.chunks.iter().all(Block::is_live));
+    let freed: Vec<_> = freed.map(|(_, span)| span).collect();
+    open.descriptors -= freed.iter().map(|span| span.files.len()).sum::<usize>();
+    freed.iter().map(|span| span.id).collect()
 }
 
 /// Closes them all, as there is no peer.
@@ -112,21 +100,10 @@ impl Open {
         if !self.pools.contains_key(&pool) {
             let file =
                 self.has_room(1).then(|| pool.export(block).inspect_err(|it| debug(it)).ok())??;
-            let opened = OpenPool { id: self.add(1), file, allocations: FxHashMap::default() };
-            self.pools.insert(pool, opened);
-        } else if !self.is_same(pool, block) {
-            // The next sweep closes the old one.
-            return None;
+            let id = self.add(1);
+            self.pools.insert(pool, (id, file));
         }
-        let open = self.pools.get_mut(&pool)?;
-        open.allocations.insert(block.id, *block);
-        Some((open.id, open.file.as_raw_fd()))
-    }
-
-    /// Whether `block` is sure to come from the pool that we opened under this handle.
-    fn is_same(&self, pool: Pool, block: &Block) -> bool {
-        let known = &self.pools[&pool].allocations;
-        pool.is_lasting() || known.contains_key(&block.id) || known.values().any(Block::is_live)
+        self.pools.get(&pool).map(|(id, file)| (*id, file.as_raw_fd()))
     }
 
     fn span(&mut self, chunks: Vec<Block>) -> Option<(u64, Chunks)> {

@@ -6,7 +6,6 @@ use tagwire::buffer::use_exportable_pool;
 use tagwire::cudarc::driver::CudaContext;
 use tagwire::cudarc::driver::result::mem_get_info;
 use tagwire::cudarc::driver::sys::*;
-use tagwire::memory::Region;
 use tagwire_tests::gpu::Allocator::*;
 use tagwire_tests::gpu::{Cuda, Vendor};
 use tagwire_tests::{Case, Memory, Rank, cases, driver, pattern, sandbox};
@@ -14,14 +13,13 @@ use tagwire_tests::{Case, Memory, Rank, cases, driver, pattern, sandbox};
 use crate::common::*;
 
 pub(crate) fn cases() -> Vec<Case> {
-    let [slices, pools, chunks, refused, freed] = cases![
+    let [slices, chunks, refused, freed] = cases![
         fresh_slices_from_the_exportable_pool_take_one_copy,
-        a_programs_own_pools_may_come_and_go,
         a_message_may_span_chunks,
         without_the_descriptor_a_relay_serves,
         freed_chunks_go_back_to_the_card,
     ];
-    let all = [slices, pools, chunks, refused, freed.alone()];
+    let all = [slices, chunks, refused, freed.alone()];
     all.into_iter().flat_map(|case| case.on(&[Memory::Device(Vendor::Cuda)])).collect()
 }
 
@@ -46,35 +44,6 @@ fn fresh_slices_from_the_exportable_pool_take_one_copy(rank: &Rank) {
             assert!(stream.clone_dtoh(&slice).unwrap() == [&[0], &bytes[3..], &[0, 0]].concat());
         }
         tally.assert(path, 1, length);
-    }
-}
-
-/// A new pool is likely to get the handle of the last.
-fn a_programs_own_pools_may_come_and_go(rank: &Rank) {
-    let (program, (worker, peer)) = (rank.program(), rank.pair());
-    let plain = program.allocate(Pool, MIB);
-    for seed in 0..3 {
-        // SAFETY: zeros are valid in it.
-        let mut kind: CUmemPoolProps = unsafe { std::mem::zeroed() };
-        kind.allocType = CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
-        kind.handleTypes = CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-        kind.location.type_ = CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
-        let pool = driver!(made cuMemPoolCreate(&kind));
-        let start = driver!(made cuMemAllocFromPoolAsync(MIB, pool, std::ptr::null_mut()));
-        driver!(cuCtxSynchronize());
-        // SAFETY: it is freed after its last use.
-        let region = [unsafe { Region::detect(start as _, MIB) }, plain][rank.index()];
-        for round in 0.. {
-            let tally = Tally::start(rank, &worker);
-            (0..2)
-                .for_each(|sender| pass((rank, &peer), sender, region, 7 * seed + round + sender));
-            if tally.paths() == [(Path::GpuIpc, 2)] {
-                break;
-            }
-            assert!(seed > 0, "only an older pool can be in the way: {:?}", tally.paths());
-        }
-        driver!(cuMemFree_v2(start));
-        driver!(cuMemPoolDestroy(pool));
     }
 }
 

@@ -1,5 +1,5 @@
-//! Pool and `cuMemCreate` memory, which another process maps through file descriptors, if it was made
-//! exportable.
+//! Memory that another process maps through file descriptors: that of our own exportable pool, and
+//! `cuMemCreate` ranges that were made exportable.
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -43,7 +43,10 @@ pub fn use_exportable_pool(context: &CudaContext) -> Result<()> {
                 properties.handleTypes =
                     sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
                 properties.location = access(card).location;
-                answer(|out| api.cuMemPoolCreate(out, &properties))?
+                let pool = answer(|out| api.cuMemPoolCreate(out, &properties))?;
+                // CUDA names no allocation of a pool that has not been exported.
+                own(|out| api.cuMemPoolExportToShareableHandle(out, pool, DESCRIPTOR, 0))?;
+                pool
             }
         };
         pools.insert(card, pool);
@@ -59,7 +62,7 @@ pub enum Backing {
     Chunks(Vec<Block>),
 }
 
-/// An exportable pool of this process. Once it is destroyed, another may get the same value.
+/// A pool of [`use_exportable_pool`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Pool(Handle);
 
@@ -80,7 +83,9 @@ impl Backing {
         };
         let pool = api.attribute(Attribute::CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, region)?;
         if pool != 0 {
-            return is_exportable(region).then_some(Self::Pool(Pool(pool as _)));
+            // Any other may be destroyed, and its handle given to a new one, without our knowing.
+            let is_ours = lock(&OUR_POOLS).values().any(|&ours| ours == pool as Handle);
+            return is_ours.then_some(Self::Pool(Pool(pool as _)));
         }
         let (mut chunks, mut rest) = (Vec::<Block>::new(), region);
         while !rest.is_empty() {
@@ -98,11 +103,6 @@ impl Backing {
 }
 
 impl Pool {
-    /// Whether it is one of ours, which is never destroyed.
-    pub fn is_lasting(self) -> bool {
-        lock(&OUR_POOLS).values().any(|&pool| pool == self.0)
-    }
-
     /// A descriptor for [`ImportedPool::new`]. `block` is a live allocation from this pool.
     pub fn export(self, block: &Block) -> Result<OwnedFd> {
         let (api, _entered) = (loader::load()?, block.device()?.enter()?);
