@@ -32,7 +32,7 @@ struct Options {
     #[arg(long, default_value_t = 2000)]
     cycles: u32,
     /// Clients that come and go at the server, in each of five stretches
-    #[arg(long, default_value_t = 2000)]
+    #[arg(long, default_value_t = 400)]
     clients: u32,
     /// The limit on descriptors
     #[arg(long, default_value_t = 1024)]
