@@ -28,7 +28,6 @@ pub(crate) struct Case {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
-#[expect(clippy::enum_variant_names, reason = "they are the names that users type")]
 pub(crate) enum Test {
     /// Half the time of a round trip
     #[value(alias = "tag-lat")]
@@ -45,6 +44,24 @@ pub(crate) enum Test {
     /// Time per message when a deep queue is matched back to front
     #[value(alias = "tag-match")]
     TagMatch,
+    /// Half the time of a round trip of puts, each seen by watching the memory
+    #[value(alias = "ucp-put-lat")]
+    UcpPutLat,
+    /// Rate and bandwidth, a window of puts and a flush at a time
+    #[value(alias = "ucp-put-bw")]
+    UcpPutBw,
+    /// Rate and bandwidth, a window of gets at a time
+    #[value(alias = "ucp-get")]
+    UcpGet,
+    /// The time of an atomic fetch-and-add of 8 bytes
+    #[value(alias = "ucp-fadd")]
+    UcpFadd,
+    /// As tag_lat, with active messages
+    #[value(alias = "ucp-am-lat")]
+    UcpAmLat,
+    /// As tag_bw, with active messages
+    #[value(alias = "ucp-am-bw")]
+    UcpAmBw,
 }
 
 /// When a measurement ends.
@@ -101,6 +118,7 @@ impl Case {
     /// How many messages an iteration's time is divided by. Two that cross count as one.
     pub(crate) fn messages_per_iteration(&self) -> f64 {
         match (self.test.is_latency(), self.is_both_ways) {
+            _ if self.test == Test::UcpFadd => 1.0,
             (true, false) | (false, true) => 2.0,
             _ => 1.0,
         }
@@ -109,11 +127,21 @@ impl Case {
 
 impl Test {
     pub(crate) fn is_latency(self) -> bool {
-        matches!(self, Self::TagLat | Self::TagSyncLat)
+        matches!(
+            self,
+            Self::TagLat | Self::TagSyncLat | Self::UcpPutLat | Self::UcpFadd | Self::UcpAmLat
+        )
     }
 
     pub(crate) fn is_bandwidth(self) -> bool {
-        matches!(self, Self::TagBw | Self::TagSyncBw)
+        matches!(
+            self,
+            Self::TagBw | Self::TagSyncBw | Self::UcpPutBw | Self::UcpGet | Self::UcpAmBw
+        )
+    }
+
+    pub(crate) fn is_tagged(self) -> bool {
+        matches!(self, Self::TagLat | Self::TagBw | Self::TagMatch) || self.is_sync()
     }
 
     pub(crate) fn is_sync(self) -> bool {

@@ -48,6 +48,8 @@ pub(crate) struct Setup {
     pub(crate) thread_mode: ThreadMode,
     pub(crate) denies_cma: bool,
     pub(crate) is_card_busy: bool,
+    /// Whether every test is of tagged messages.
+    pub(crate) is_only_tagged: bool,
 }
 
 /// One run of a case, whose bytes follow from `seed`.

@@ -16,7 +16,7 @@ pub(crate) const MAX_WINDOW: usize = 1 << 19;
 const SIZES: [usize; 7] = [8, 256, 4 << 10, 64 << 10, 1 << 20, 16 << 20, 64 << 20];
 const DEPTHS: [usize; 3] = [16, 512, 16384];
 
-/// Measures tagged messages between two processes, and checks the bytes that arrive.
+/// Measures messages and one-sided access between two processes, and checks the bytes that arrive.
 ///
 /// With no arguments it starts both processes here, and measures latency and bandwidth over a
 /// sweep of sizes for each type of memory that is present.
@@ -132,6 +132,11 @@ impl Options {
         let has_match = tests.contains(&Test::TagMatch);
         ensure!(has_match || self.depths.is_empty(), "--depth needs -t tag_match");
         ensure!(!(has_match && self.both_ways), "tag_match cannot run with --both-ways");
+        let shapes_tags = self.wildcard || self.unexpected || self.both_ways;
+        ensure!(
+            !shapes_tags || tests.iter().all(|test| test.is_tagged()),
+            "-C, -U and --both-ways are only for the tag_ tests"
+        );
         Ok(tests.iter().map(|&test| self.cases(test)).collect())
     }
 
@@ -140,7 +145,11 @@ impl Options {
     }
 
     fn cases(&self, test: Test) -> Vec<Case> {
-        let sizes = or(&self.sizes, if test == Test::TagMatch { &SIZES[..1] } else { &SIZES });
+        let sizes = match test {
+            Test::UcpFadd => &[8],
+            Test::TagMatch => or(&self.sizes, &SIZES[..1]),
+            _ => or(&self.sizes, &SIZES),
+        };
         let windows = |size: usize| match test {
             Test::TagMatch => or(&self.depths, &DEPTHS).to_vec(),
             _ if test.is_latency() => vec![1],

@@ -35,6 +35,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             thread_mode,
             denies_cma,
             is_card_busy: options.busy_card,
+            is_only_tagged: cases().all(|case| case.test.is_tagged()),
         };
         let mut pairs = start_pairs(options, &placement, setup, &bar)?;
         for table in &tables {

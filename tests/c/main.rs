@@ -7,6 +7,7 @@ mod example;
 mod header;
 mod inquiry;
 mod mpi;
+mod one_sided;
 mod perftest;
 mod programs;
 mod servers;
@@ -19,6 +20,7 @@ fn main() {
         example::cases,
         inquiry::cases,
         mpi::cases,
+        one_sided::cases,
         perftest::cases,
         servers::cases,
     ];

@@ -8,14 +8,13 @@ use tagwire_tests::Case;
 
 use crate::tools::{client, compiler, counters, isolated, run, source};
 
+pub(crate) const OPEN_MPI: &str = "mpirun --allow-run-as-root --oversubscribe --mca btl self,sm --mca mtl ^ofi --mca pml ucx \
+     --mca pml_ucx_tls any --mca pml_ucx_devices any \
+     --prtemca odls_base_exec_agent \"env LD_PRELOAD=$1\"";
+
 /// Each MPI's folder, and the launch that makes it use libucp between the ranks of one host.
 const LAUNCHERS: [(&str, &str); 2] = [
-    (
-        "openmpi",
-        "mpirun --allow-run-as-root --oversubscribe --mca btl self,sm --mca mtl ^ofi --mca pml ucx \
-         --mca pml_ucx_tls any --mca pml_ucx_devices any \
-         --prtemca odls_base_exec_agent \"env LD_PRELOAD=$1\"",
-    ),
+    ("openmpi", OPEN_MPI),
     (
         "mpich",
         "mpiexec -launcher fork -hosts 127.0.0.1 -iface lo -genv MPIR_CVAR_CH4_NETMOD ucx \

@@ -36,9 +36,10 @@ pub(crate) fn cases() -> Vec<Case> {
     runs.extend(
         OPTIONS.map(|(name, flags)| (format!("tag_lat::{name}"), format!("tag_lat {flags}"))),
     );
-    // The target of these makes no progress.
+    // With `-o` the target makes no progress.
     runs.extend(
-        ["ucp_put_bw", "ucp_get"].map(|test| (format!("{test}::one_sided"), format!("{test} -o"))),
+        ["ucp_put_lat", "ucp_put_bw", "ucp_get", "ucp_fadd"]
+            .map(|test| (format!("{test}::one_sided"), format!("{test} -o"))),
     );
     let case = |(name, arguments): (String, String)| {
         Case::new(format!("ucx_perftest::{name}"), move |_| check(&arguments))
@@ -62,8 +63,12 @@ fn check(arguments: &str) {
     let processes = counters(folder.path());
     assert!(processes.len() == 2 && processes.iter().all(|it| it["endpoints.shm"] > 0));
     // Atomics are not messages, and are not counted.
-    let sent = processes.iter().flatten().filter(|(name, _)| name.starts_with("sent."));
+    let sent = processes
+        .iter()
+        .flatten()
+        .filter(|(name, _)| name.starts_with("sent.") || *name == "received.mapped");
     assert!(
-        ATOMICS.contains(&arguments) || sent.map(|(_, count)| count).sum::<u64>() >= ITERATIONS
+        ATOMICS.iter().any(|it| arguments.starts_with(it))
+            || sent.map(|(_, count)| count).sum::<u64>() >= ITERATIONS
     );
 }

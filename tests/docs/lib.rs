@@ -15,6 +15,7 @@ pages! {
     memory_types: "docs/memory-types.md",
     mpi: "docs/mpi.md",
     servers: "docs/servers.md",
+    one_sided: "docs/one-sided.md",
     sycl: "docs/sycl.md",
     troubleshooting: "docs/troubleshooting.md",
 }

@@ -87,7 +87,7 @@ pub use wire::AtomicOp;
 #[doc(hidden)]
 pub use worker::LongWait;
 pub use worker::{
-    ActiveMessage, AtomicWord, Claimed, ConnectionRequest, Context, Done, Endpoint, Failed,
+    ActiveMessage, AtomicWord, Block, Claimed, ConnectionRequest, Context, Done, Endpoint, Failed,
     Listener, Local, Mode, Pack, Pending, Request, Scope, Shared, SharedWorker, Stream, Unpack,
     Window, Worker,
 };

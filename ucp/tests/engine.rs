@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 
 use nix::poll::{PollFd, PollFlags, poll};
-use tagwire::engine::{Buffer, Engine, Event, Flush, SendMode, Started, Token};
+use tagwire::engine::{Action, Block, Buffer, Engine, Event, Flush, SendMode, Started, Token};
 use tagwire::memory::Region;
 use tagwire::{Config, Context, ErrorKind, MemoryType, Window};
 
@@ -46,7 +46,12 @@ fn a_refused_put_fails_the_flush_after_it_and_no_other() {
     let open = || Window::new(&context, MemoryType::Host, 1).unwrap();
     let (window, stale) = (open(), open().key());
     for (token, key) in [window.key(), stale, window.key()].into_iter().enumerate() {
-        let _ = engine.put(peer, key, 0, Buffer::EMPTY, SendMode::Standard, Token::MAX);
+        let _ = engine.access(
+            peer,
+            Action::Put(SendMode::Standard),
+            Block { key, offset: 0, buffer: Buffer::EMPTY },
+            Token::MAX,
+        );
         let _ = engine.flush(peer, Flush::Departed, token);
     }
     let mut outcomes = Vec::new();

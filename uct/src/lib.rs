@@ -12,11 +12,13 @@
 //! | [`cm`] | Listeners, and links that are made by host and port |
 //! | [`shm`], [`tcp`] | One transport each |
 //! | [`transport`], [`events`] | The contract that a transport keeps |
+//! | [`direct`] | One-sided access with no call by its target |
 //! | [`zcopy`], then [`gpu_copy`] | Moving bytes outside frames |
 //! | `same_host` | The memory that two processes share, and the process at the other end |
 
 mod address;
 pub mod cm;
+pub mod direct;
 pub mod events;
 mod frame;
 pub mod gpu_copy;

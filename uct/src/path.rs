@@ -20,11 +20,13 @@ pub enum Path {
     HostRelay,
     /// In fragments over the link itself. This always works.
     Stream,
+    /// One `memcpy` to or from host memory that Tagwire allocated, which the other process maps.
+    Mapped,
 }
 
 impl Path {
     /// Every path, in the order of their discriminants.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Eager,
         Self::LocalCopy,
         Self::Cma,
@@ -32,11 +34,12 @@ impl Path {
         Self::DeviceRelay,
         Self::HostRelay,
         Self::Stream,
+        Self::Mapped,
     ];
 
     /// A short name for tables.
     pub fn name(self) -> &'static str {
-        ["eager", "local-copy", "cma", "gpu-ipc", "device-relay", "host-relay", "stream"]
+        ["eager", "local-copy", "cma", "gpu-ipc", "device-relay", "host-relay", "stream", "mapped"]
             [self as usize]
     }
 }

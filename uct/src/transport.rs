@@ -13,6 +13,7 @@ use tagwire_ucs::memory::Region;
 use tagwire_ucs::{Error, ErrorKind, Result, config};
 
 use crate::cm::{ListenerId, Sockets};
+use crate::direct::DirectAccess;
 use crate::events::{Event, LinkWatcher, Watcher};
 use crate::gpu_copy::Staging;
 use crate::zcopy::ZeroCopy;
@@ -195,6 +196,8 @@ pub struct LinkInfo {
     pub zero_copy: Result<Box<dyn ZeroCopy>, &'static str>,
     /// Memory that both ends reach, if there is any.
     pub staging: Option<Staging>,
+    /// How it gets at the peer's registered regions without the peer's help, if it may.
+    pub direct: Option<Box<DirectAccess>>,
 }
 
 /// What a link can do. The layer above asks this, and never which transport it is.

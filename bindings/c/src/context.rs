@@ -48,7 +48,7 @@ impl fmt::Display for Context {
         writeln!(f, "# UCP context {}, on Tagwire {}", self.name, env!("CARGO_PKG_VERSION"))?;
         let interfaces = local_addresses(&config.net_devices).unwrap_or_default();
         let mut resources = Vec::new();
-        for transport in config.transports.iter() {
+        for transport in config.transports.iter().filter(|&it| it != Transport::Mapped) {
             let devices = match transport {
                 Transport::Tcp => interfaces.iter().map(|(name, _)| name.as_str()).collect(),
                 _ => vec!["memory"],

@@ -153,8 +153,8 @@ unsafe fn generic_type(datatype: ucp_datatype_t) -> Result<Generic> {
     unsafe { Generic::of(datatype) }.ok_or_else(|| {
         refusal!(
             UNSUPPORTED,
-            "datatype {datatype:#x} is unsupported, as are UCP_DATATYPE_STRIDED and \
-             UCP_DATATYPE_SGL; use a contiguous, iov or generic type"
+            "datatype {datatype:#x} is unsupported, as is UCP_DATATYPE_STRIDED, and \
+             UCP_DATATYPE_SGL but in ucp_put_nbx; use a contiguous, iov or generic type"
         )
     })
 }

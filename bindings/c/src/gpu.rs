@@ -26,9 +26,11 @@ pub(crate) fn is_ready(region: Region) -> bool {
 }
 
 /// `region`, once those copies are complete: for a use that cannot be put off.
-#[inline]
+#[inline(always)]
 pub(crate) fn settled(region: Region) -> Result<Region> {
-    wait(&mut ordered(region)?).map_err(explain)?;
+    if !region.memory_type().is_host() {
+        wait(&mut fenced(region)?).map_err(explain)?;
+    }
     Ok(region)
 }
 

@@ -27,5 +27,6 @@ mod options;
 mod pool;
 mod request;
 mod settings;
+mod sgl;
 mod sockaddr;
 mod worker;

@@ -3,18 +3,18 @@
 use std::ffi::c_uint;
 
 use tagwire::RemoteKey;
-use tagwire::engine::Registration;
+use tagwire::engine::{MappedRegion, Registration};
 use tagwire::memory::{self, MemoryType, Region};
 
 use crate::abi::*;
 use crate::boundary::{Failure, Handle, INVALID, Result, explain, refusal};
 use crate::gpu;
 
+const DENIED: Failure = Failure(UCS_ERR_INVALID_ADDR);
+
 /// Memory that is open to one-sided access.
 pub(crate) struct Mapping {
-    /// First, so that peers are shut out before the memory goes.
     registration: Registration,
-    _allocation: Option<memory::Allocation>,
     pub(crate) address: *mut u8,
     pub(crate) length: usize,
     pub(crate) memory: MemoryType,
@@ -26,12 +26,13 @@ impl Handle for ucp_mem {
 }
 
 /// What reaches one registered region of a peer.
-#[derive(Clone, Copy)]
 pub(crate) struct Key {
     key: RemoteKey,
     /// Where the region starts in its owner's address space.
     base: u64,
     rights: c_uint,
+    /// The region in our own address space, if we have mapped it.
+    mapped: Option<MappedRegion>,
 }
 
 impl Handle for ucp_rkey {
@@ -41,27 +42,29 @@ impl Handle for ucp_rkey {
 impl Mapping {
     /// Registers the client's memory. `rights` are `UCP_MEM_MAP_PROT_*` bits.
     pub(crate) fn new(context: &tagwire::Context, region: Region, rights: c_uint) -> Result<Self> {
-        Ok(Self {
-            registration: context.register(gpu::settled(region)?)?,
-            _allocation: None,
+        Ok(Self::of(context.register(gpu::settled(region)?)?, region, rights))
+    }
+
+    /// Registers memory that we have allocated, and frees it when it is unmapped.
+    pub(crate) fn owning(
+        context: &tagwire::Context,
+        allocation: memory::Allocation,
+        rights: c_uint,
+    ) -> Result<Self> {
+        // SAFETY: the registration keeps the allocation for as long as the mapping lives.
+        let (region, memory) = (unsafe { allocation.region() }, allocation.memory_type());
+        gpu::settled(region)?;
+        Ok(Self { memory, ..Self::of(context.register_allocation(allocation)?, region, rights) })
+    }
+
+    fn of(registration: Registration, region: Region, rights: c_uint) -> Self {
+        Self {
+            registration,
             address: if region.is_empty() { std::ptr::null_mut() } else { region.as_ptr() },
             length: region.len(),
             memory: region.memory_type(),
             rights,
-        })
-    }
-
-    /// Allocates memory and registers it.
-    pub(crate) fn allocate(
-        context: &tagwire::Context,
-        memory: MemoryType,
-        length: usize,
-        rights: c_uint,
-    ) -> Result<Self> {
-        let allocation = memory::Allocation::new(memory, length).map_err(explain)?;
-        // SAFETY: the mapping keeps the allocation for longer than the registration.
-        let region = unsafe { allocation.region() };
-        Ok(Self { _allocation: Some(allocation), memory, ..Self::new(context, region, rights)? })
+        }
     }
 
     /// Whether the `length` bytes at `start` are all inside.
@@ -71,14 +74,19 @@ impl Mapping {
     }
 
     pub(crate) fn key(&self) -> Key {
-        Key { key: self.registration.key(), base: self.address.addr() as u64, rights: self.rights }
+        Key {
+            key: self.registration.key(),
+            base: self.address.addr() as u64,
+            rights: self.rights,
+            mapped: None,
+        }
     }
 }
 
 impl Key {
     pub(crate) const LENGTH: usize = RemoteKey::LENGTH + 12;
 
-    pub(crate) fn to_bytes(self) -> [u8; Self::LENGTH] {
+    pub(crate) fn to_bytes(&self) -> [u8; Self::LENGTH] {
         let bytes =
             [&self.key.to_bytes()[..], &self.base.to_le_bytes(), &self.rights.to_le_bytes()]
                 .concat();
@@ -89,15 +97,33 @@ impl Key {
         let (key, rest) = bytes.split_at(RemoteKey::LENGTH);
         let (base, rights) = rest.first_chunk().zip(rest.last_chunk()).ok_or(INVALID)?;
         let key = RemoteKey::from_bytes(key).map_err(explain)?;
-        Ok(Self { key, base: u64::from_le_bytes(*base), rights: c_uint::from_le_bytes(*rights) })
+        Ok(Self {
+            key,
+            base: u64::from_le_bytes(*base),
+            rights: c_uint::from_le_bytes(*rights),
+            mapped: None,
+        })
+    }
+
+    /// Has `map` map the region, if it can.
+    pub(crate) fn mapped_by(self, map: impl FnOnce(&RemoteKey) -> Option<MappedRegion>) -> Self {
+        Self { mapped: map(&self.key), ..self }
+    }
+
+    /// Where the owner's `address` is in our mapping.
+    pub(crate) fn pointer_to(&self, address: u64) -> Result<*mut u8> {
+        // SAFETY: the client may use the pointer only while it keeps the key, and so the mapping.
+        let region = unsafe { self.mapped.as_ref().ok_or(Failure(UCS_ERR_UNREACHABLE))?.region() };
+        let byte = region.part(address.wrapping_sub(self.base) as usize, 1);
+        byte.map(Region::as_ptr).ok_or(DENIED)
     }
 
     /// The engine's key and offset for the owner's `address`, if the mapping grants `rights`.
-    pub(crate) fn locate(&self, address: u64, rights: c_uint) -> Result<(RemoteKey, u64)> {
-        const DENIED: Failure = Failure(UCS_ERR_INVALID_ADDR);
+    #[inline(always)]
+    pub(crate) fn locate(&self, address: u64, rights: c_uint) -> Result<(&RemoteKey, u64)> {
         if self.rights & rights != rights {
             return Err(refusal!(DENIED, "the `prot` of the peer's region forbids this access"));
         }
-        Ok((self.key, address.checked_sub(self.base).ok_or(DENIED)?))
+        Ok((&self.key, address.checked_sub(self.base).ok_or(DENIED)?))
     }
 }

@@ -73,6 +73,12 @@ impl Options {
         Self { memory: region.map(Region::memory_type).or(self.memory), ..*self }
     }
 
+    /// Whether an operation that succeeds at once need touch no request.
+    #[inline(always)]
+    pub(crate) fn may_be_silent(&self) -> bool {
+        !self.wants_request && self.request.is_none()
+    }
+
     /// The same, for a one-sided operation on `endpoint`.
     pub(crate) fn through(&self, endpoint: EndpointId) -> Self {
         Self { endpoint: Some(endpoint), ..*self }
@@ -135,8 +141,10 @@ impl Options {
             } else if has(UCP_OP_ATTR_FLAG_FAST_CMPL) {
                 options.mode = SendMode::Prompt;
             }
-            if has(UCP_OP_ATTR_FIELD_REMOTE_DATATYPE) {
-                return Err(refusal!(UNSUPPORTED, "`remote_datatype` is unsupported"));
+            if has(UCP_OP_ATTR_FIELD_REMOTE_DATATYPE)
+                && !(has(UCP_OP_ATTR_FIELD_DATATYPE) && (*param).datatype == UCP_DATATYPE_SGL)
+            {
+                return Err(refusal!(UNSUPPORTED, "`remote_datatype` is only for a put of an SGL"));
             }
             options.wants_request = has(UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
             if has(UCP_OP_ATTR_FIELD_REQUEST) {

@@ -11,10 +11,12 @@ use crate::abi::ucp_config;
 use crate::boundary::{Handle, warn_once};
 
 /// The names in `UCX_TLS` that select each of our transports.
-const ALIASES: [(Transport, &[&str]); 6] = [
+const ALIASES: [(Transport, &[&str]); 8] = [
     (Transport::Loopback, &["self"]),
     (Transport::Shm, &["posix", "mm", "sm", "shm"]),
     (Transport::Shm, &["sysv", "mm", "sm", "shm"]),
+    (Transport::Mapped, &["posix", "mm", "sm", "shm"]),
+    (Transport::Mapped, &["sysv", "mm", "sm", "shm"]),
     (Transport::Cma, &["cma", "sm", "shm"]),
     (Transport::Tcp, &["tcp"]),
     (Transport::GpuIpc, &["cuda_ipc", "rocm_ipc", "gpu_ipc", "cuda", "rocm"]),
@@ -217,16 +219,16 @@ mod tests {
     #[test]
     fn ucx_names_select_our_transports() {
         for (theirs, ours) in [
-            ("", "self,shm,cma,tcp,gpu-ipc"),
-            (" All ", "self,shm,cma,tcp,gpu-ipc"),
+            ("", "self,shm,cma,tcp,gpu-ipc,mapped"),
+            (" All ", "self,shm,cma,tcp,gpu-ipc,mapped"),
             ("tcp", "self,tcp"),
-            ("sm, SELF", "self,shm,cma"),
-            ("mm", "self,shm"),
-            ("\\sysv,tcp:aux", "self,shm"),
+            ("sm, SELF", "self,shm,cma,mapped"),
+            ("mm", "self,shm,mapped"),
+            ("\\sysv,tcp:aux", "self,shm,mapped"),
             ("rc_x,ud,self,cuda", "self,gpu-ipc"),
             ("tcp,cuda_copy", "self,tcp"),
-            ("^tcp", "self,shm,cma,gpu-ipc"),
-            ("^posix,xpmem,ib", "self,shm,cma,tcp,gpu-ipc"),
+            ("^tcp", "self,shm,cma,gpu-ipc,mapped"),
+            ("^posix,xpmem,ib", "self,shm,cma,tcp,gpu-ipc,mapped"),
             ("^posix,sysv", "self,cma,tcp,gpu-ipc"),
             ("^self,shm,cuda_ipc", "tcp"),
         ] {

@@ -1,12 +1,15 @@
 //! The few calls that the tests need of a library, so that every library runs the same loops.
 
+mod active;
 mod native;
 mod ucp;
 mod ucp_abi;
+mod ucp_window;
 
-use tagwire::Result;
 use tagwire::buffer::Chunk;
+use tagwire::{Allocation, Block, MemoryType, Result};
 
+pub(crate) use self::active::Active;
 pub(crate) use self::native::Native;
 pub(crate) use self::ucp::Ucp;
 pub(crate) use self::ucp_abi::Api;
@@ -38,6 +41,42 @@ pub(crate) trait Link {
     fn trace(&self) -> impl FnOnce(u64) -> Option<Route> {
         |_| None
     }
+}
+
+/// What a library offers beside tagged messages. Each call returns when its operations are over.
+pub(crate) trait Library: Link {
+    fn send_active<'a, 'b: 'a>(&self, payloads: impl Iterator<Item = &'a Chunk<'b>>) -> Result<()>;
+
+    /// Takes the payload of the next active message.
+    fn recv_active(&self, buffer: &mut Chunk<'_>) -> Result<()>;
+
+    /// Has the library allocate a window. `exchange` trades its key for that of the peer's.
+    fn windows(
+        &self,
+        memory: MemoryType,
+        bytes: usize,
+        exchange: impl FnOnce(Vec<u8>) -> Result<Vec<u8>>,
+    ) -> Result<impl Windows>;
+
+    fn progress(&self);
+}
+
+/// Our window, and the way to the peer's.
+pub(crate) trait Windows {
+    fn read_ours(&self, offset: usize, bytes: &mut [u8]) -> Result<()>;
+
+    fn write_ours(&self, offset: usize, bytes: &[u8]) -> Result<()>;
+
+    /// Returns when `source` is free again.
+    fn put(&self, blocks: &[Block], source: &Allocation) -> Result<()>;
+
+    /// Returns when every put has been applied.
+    fn flush(&self) -> Result<()>;
+
+    fn get(&self, blocks: &[Block], target: &mut Allocation) -> Result<()>;
+
+    /// Adds one to the peer's first word, and gives its old value.
+    fn fetch_add(&self) -> Result<u64>;
 }
 
 /// How the operations of a [batch](Link::batch) are started.

@@ -2,15 +2,33 @@
 
 #![forbid(unsafe_code)]
 
-use tagwire::buffer::Chunk;
-use tagwire::{Endpoint, Match, MemoryType, Mode, Path, Result};
+use std::sync::mpsc::Receiver;
 
-use super::{Link, Pattern, Style};
+use tagwire::buffer::Chunk;
+use tagwire::{
+    Allocation, AtomicOp, Block, Claimed, Context, Endpoint, Match, MemoryType, Mode, Path,
+    RemoteKey, Result, Window,
+};
+
+use super::{Library, Link, Pattern, Style, Windows};
 use crate::case::Route;
 
-pub(crate) struct Native<M: Mode>(pub(crate) Endpoint<M>);
+/// An endpoint, its context, and the payloads that the handler of [`Self::HANDLER`] has been given.
+pub(crate) struct Native<M: Mode>(
+    pub(crate) Endpoint<M>,
+    pub(crate) Context,
+    pub(crate) Receiver<Claimed<M>>,
+);
+
+struct NativeWindows<'e, M: Mode> {
+    peer: &'e Endpoint<M>,
+    ours: Window,
+    theirs: RemoteKey,
+}
 
 impl<M: Mode> Native<M> {
+    pub(crate) const HANDLER: u16 = 1;
+
     /// Naming the sender makes its loss fail the receive.
     fn matching(&self, Pattern(tag, mask): Pattern) -> Match {
         Match::masked(tag, mask).from(&self.0)
@@ -60,7 +78,8 @@ impl<M: Mode> Link for Native<M> {
         let before = self.0.worker().statistics();
         move |messages| {
             let after = self.0.worker().statistics();
-            let count = |path| after.received(path) - before.received(path);
+            let total = |of: &tagwire::Statistics, path| of.received(path) + of.sent(path);
+            let count = |path| total(&after, path) - total(&before, path);
             // The benchmark's own control messages are eager too, so the count of eager messages
             // proves nothing.
             let others =
@@ -74,5 +93,66 @@ impl<M: Mode> Link for Native<M> {
             let transport = self.0.route("", MemoryType::Host).ok()?.transport;
             Some(Route { path: format!("{transport}/{}", names.join("+")), refusal })
         }
+    }
+}
+
+impl<M: Mode> Library for Native<M> {
+    fn send_active<'a, 'b: 'a>(&self, payloads: impl Iterator<Item = &'a Chunk<'b>>) -> Result<()> {
+        self.0.worker().scope(|scope| {
+            for payload in payloads {
+                scope.isend_active(&self.0, Self::HANDLER, &[], payload);
+            }
+        })
+    }
+
+    fn recv_active(&self, buffer: &mut Chunk<'_>) -> Result<()> {
+        let mut payload = None;
+        self.0.worker().wait_until(None, || {
+            payload = self.2.try_recv().ok();
+            payload.is_some()
+        });
+        payload.map_or(Ok(()), |payload| payload.recv(buffer).map(drop))
+    }
+
+    fn windows(
+        &self,
+        memory: MemoryType,
+        bytes: usize,
+        exchange: impl FnOnce(Vec<u8>) -> Result<Vec<u8>>,
+    ) -> Result<impl Windows> {
+        let ours = Window::new(&self.1, memory, bytes)?;
+        let theirs = RemoteKey::from_bytes(&exchange(ours.key().to_bytes().into())?)?;
+        Ok(NativeWindows { peer: &self.0, ours, theirs })
+    }
+
+    fn progress(&self) {
+        self.0.worker().progress();
+    }
+}
+
+impl<M: Mode> Windows for NativeWindows<'_, M> {
+    fn read_ours(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        self.ours.read(offset, bytes)
+    }
+
+    fn write_ours(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.ours.write(offset, bytes)
+    }
+
+    fn put(&self, blocks: &[Block], source: &Allocation) -> Result<()> {
+        self.peer.put_blocks(self.theirs, blocks, source)
+    }
+
+    /// A put is over only when it has been applied.
+    fn flush(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn get(&self, blocks: &[Block], target: &mut Allocation) -> Result<()> {
+        self.peer.get_blocks(self.theirs, blocks, target)
+    }
+
+    fn fetch_add(&self) -> Result<u64> {
+        self.peer.atomic(self.theirs, 0, AtomicOp::Add(1))
     }
 }

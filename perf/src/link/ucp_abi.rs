@@ -14,6 +14,8 @@ pub(super) const IN_PROGRESS: Status = 1;
 /// A request pointer from here up is a negative status.
 pub(super) const FIRST_ERROR: usize = -100isize as usize;
 pub(super) const FEATURE_TAG: u64 = 1;
+/// Put and get, atomics of 8 bytes, and active messages.
+pub(super) const OTHER_FEATURES: u64 = 1 << 1 | 1 << 3 | 1 << 6;
 pub(super) const ATTRIBUTE_MEMORY_TYPES: u64 = 1 << 2;
 
 /// Any of UCP's structures of parameters or attributes. Each starts with a mask of the fields that
@@ -37,6 +39,36 @@ pub(super) struct ContextAttributes {
     thread_mode: c_int,
     /// A bit for each type, in the order of [`tagwire::MemoryType::ALL`].
     pub(super) memory_types: u64,
+}
+
+/// A `ucp_am_handler_param_t` after its mask.
+#[repr(C)]
+pub(super) struct Handler {
+    pub(super) id: c_uint,
+    pub(super) flags: u32,
+    pub(super) call: unsafe extern "C" fn(Handle, Handle, usize, Handle, usize, Handle) -> Status,
+    pub(super) argument: Handle,
+}
+
+/// A `ucp_mem_map_params_t` after its mask. A `ucp_mem_attr_t` starts in the same way.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct MapParameters {
+    pub(super) address: usize,
+    pub(super) length: usize,
+    pub(super) flags: c_uint,
+    pub(super) rights: c_uint,
+    pub(super) memory_type: c_uint,
+}
+
+/// A `ucp_request_param_t` after its mask and flags, as far as an atomic needs it.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct AtomicParameters {
+    pub(super) request_and_callback: [usize; 2],
+    pub(super) datatype: u64,
+    pub(super) user_data: usize,
+    pub(super) reply_buffer: Handle,
 }
 
 impl<T> Fields<T> {
@@ -84,6 +116,20 @@ api! {
     ucp_tag_send_sync_nbx(Handle, *const u8, usize, u64, &Fields<u64>) -> Handle;
     ucp_tag_recv_nbx(Handle, *mut u8, usize, u64, u64, &Fields<u64>) -> Handle;
     ucp_tag_probe_nb(Handle, u64, u64, c_int, &mut [u64; 2]) -> Handle;
+    ucp_worker_set_am_recv_handler(Handle, &Fields<Handler>) -> Status;
+    ucp_am_send_nbx(Handle, c_uint, Handle, usize, *const u8, usize, &Fields<u64>) -> Handle;
+    ucp_am_recv_data_nbx(Handle, Handle, *mut u8, usize, &Fields<u64>) -> Handle;
+    ucp_mem_map(Handle, &Fields<MapParameters>, &mut Handle) -> Status;
+    ucp_mem_query(Handle, &mut Fields<MapParameters>) -> Status;
+    ucp_mem_unmap(Handle, Handle) -> Status;
+    ucp_rkey_pack(Handle, Handle, &mut *mut u8, &mut usize) -> Status;
+    ucp_rkey_buffer_release(*mut u8);
+    ucp_ep_rkey_unpack(Handle, *const u8, &mut Handle) -> Status;
+    ucp_rkey_destroy(Handle);
+    ucp_put_nbx(Handle, *mut u8, usize, u64, Handle, &Fields<u64>) -> Handle;
+    ucp_get_nbx(Handle, *mut u8, usize, u64, Handle, &Fields<u64>) -> Handle;
+    ucp_atomic_op_nbx(Handle, c_uint, &u64, usize, u64, Handle, &Fields<AtomicParameters>) -> Handle;
+    ucp_ep_flush_nbx(Handle, &Fields<u64>) -> Handle;
     ucp_request_check_status(Handle) -> Status;
     ucp_request_free(Handle);
     ucs_status_string(Status) -> *const c_char;

@@ -11,6 +11,7 @@ pub(super) fn render(series: &Series, conditions: &str) -> String {
     let test = series.test();
     let meaning = match test {
         Test::TagMatch => "time per message",
+        Test::UcpFadd => "time per operation",
         _ if test.is_latency() => "one-way latency",
         _ => "rate and bandwidth",
     };

@@ -3,6 +3,7 @@
 mod busy;
 mod clock;
 mod environment;
+mod one_sided;
 mod payload;
 mod steps;
 mod store;
@@ -12,20 +13,20 @@ mod trial;
 
 use std::convert::Infallible;
 use std::os::fd::AsFd;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::{io, thread};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use socket2::Socket;
-use tagwire::{Address, Context, ErrorKind, Local, Mode, Shared, Worker};
+use tagwire::{Address, Claimed, Context, ErrorKind, Local, Mode, Shared, Worker};
 
 use self::trial::Buffers;
-use crate::case::ThreadMode;
-use crate::control::{self, Lines, Reply, Setup, VERSION};
-use crate::link::{Api, Link, Native, Ucp};
-use crate::options::Options;
+use crate::case::{Figures, Test, ThreadMode};
+use crate::control::{self, Lines, Reply, Setup, Trial, VERSION};
+use crate::link::{Active, Api, Library, Native, Ucp};
+use crate::options::{MAX_WINDOW, Options};
 
 /// The connection to the process that gives the orders.
 struct Control {
@@ -51,24 +52,54 @@ fn work(options: &Options, control: &Control) -> Result<Infallible> {
         control.order()
     };
     match (api, setup.thread_mode) {
-        (Some(api), mode) => control.run_trials(
-            &Ucp::connect(api, setup.memory, mode, exchange)?,
+        (Some(api), _) => {
+            control.run_trials(&Ucp::connect(api, setup, exchange)?, &mut buffers, setup)
+        }
+        (None, ThreadMode::Multi) => control.run_trials(
+            &connect(exchange, |worker: &Worker<Shared>, id, payloads| {
+                worker.on_message(id, move |message| _ = payloads.send(message.payload))
+            })?,
             &mut buffers,
             setup,
         ),
-        (None, ThreadMode::Multi) => {
-            control.run_trials(&connect::<Shared>(exchange)?, &mut buffers, setup)
-        }
-        (None, _) => control.run_trials(&connect::<Local>(exchange)?, &mut buffers, setup),
+        (None, _) => control.run_trials(
+            &connect(exchange, |worker: &Worker<Local>, id, payloads| {
+                worker.on_message(id, move |message| _ = payloads.send(message.payload))
+            })?,
+            &mut buffers,
+            setup,
+        ),
     }
 }
 
+/// `forward` sets the handler with an id, which each mode of worker does in its own way.
 fn connect<M: Mode>(
     exchange: impl FnOnce(String, Vec<u8>) -> Result<Vec<u8>>,
+    forward: impl FnOnce(&Worker<M>, u16, Sender<Claimed<M>>),
 ) -> Result<Native<M>> {
-    let worker = Worker::new(&Context::new()?)?;
+    let (context, (sender, payloads)) = (Context::new()?, mpsc::channel());
+    let worker = Worker::new(&context)?;
+    forward(&worker, Native::<M>::HANDLER, sender);
     let theirs = exchange(format!("Tagwire {VERSION}"), worker.address().to_bytes())?;
-    Ok(Native(worker.connect(&Address::from_bytes(&theirs)?)?))
+    Ok(Native(worker.connect(&Address::from_bytes(&theirs)?)?, context, payloads))
+}
+
+fn run_trial(
+    link: &impl Library,
+    buffers: &mut Buffers,
+    is_first: bool,
+    order: Trial,
+) -> Result<Figures> {
+    let case = order.case;
+    ensure!((1..=MAX_WINDOW).contains(&case.window), "the window is out of range");
+    ensure!(case.size > 0 || case.test != Test::UcpPutLat, "ucp_put_lat needs a byte to watch");
+    match case.test {
+        Test::UcpAmLat | Test::UcpAmBw => {
+            trial::run(&Active(link, steps::DATA), buffers, is_first, order)
+        }
+        test if test.is_tagged() => trial::run(link, buffers, is_first, order),
+        _ => one_sided::run(link, buffers, is_first, order),
+    }
 }
 
 impl Control {
@@ -92,7 +123,7 @@ impl Control {
         Ok(control::write(&self.socket, reply)?)
     }
 
-    fn run_trials(&self, link: &impl Link, buffers: &mut Buffers, setup: Setup) -> ! {
+    fn run_trials(&self, link: &impl Library, buffers: &mut Buffers, setup: Setup) -> ! {
         if setup.is_card_busy
             && let Err(failure) = busy::start()
         {
@@ -100,7 +131,7 @@ impl Control {
         }
         loop {
             let figures =
-                self.order().and_then(|order| trial::run(link, buffers, setup.is_first, order));
+                self.order().and_then(|order| run_trial(link, buffers, setup.is_first, order));
             if let Err(failure) = figures.and_then(|figures| self.reply(&Reply::Measured(figures)))
             {
                 self.fail(&failure);

@@ -22,10 +22,18 @@ impl Payload {
 
     /// `size` is that of a message, for saying where a wrong byte is.
     pub(super) fn check(self, buffer: &Store, size: usize) -> Result<()> {
+        self.check_with(size, |offset, bytes| buffer.read(offset, bytes))
+    }
+
+    pub(super) fn check_with(
+        self,
+        size: usize,
+        read: impl Fn(usize, &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
         let mut found = Vec::new();
         self.for_each_piece(|offset, expected| {
             found.resize(expected.len(), 0);
-            buffer.read(offset, &mut found)?;
+            read(offset, &mut found)?;
             if found != expected {
                 let index = found.iter().zip(expected).take_while(|(a, b)| a == b).count();
                 let (message, byte) = ((offset + index) / size, (offset + index) % size);
@@ -36,7 +44,10 @@ impl Payload {
         })
     }
 
-    fn for_each_piece(self, mut visit: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
+    pub(super) fn for_each_piece(
+        self,
+        mut visit: impl FnMut(usize, &[u8]) -> Result<()>,
+    ) -> Result<()> {
         let mut words = vec![0u64; self.length.div_ceil(8).min(PIECE_WORDS)];
         let key = self.seed.wrapping_mul(0xd1b5_4a32_d192_ed03);
         for offset in (0..self.length).step_by(PIECE_WORDS * 8) {

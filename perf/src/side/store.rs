@@ -1,6 +1,6 @@
 //! One of a side's buffers, from whichever allocator `-m` names.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use tagwire::buffer::{Chunk, use_exportable_pool};
 use tagwire::cudarc::driver::{CudaContext, sys};
 use tagwire::memory::{self, Region};
@@ -20,6 +20,8 @@ pub(super) enum Store {
 impl Store {
     pub(super) fn new(kind: Kind, bytes: usize) -> Result<Self> {
         let start = match kind {
+            // Ordinary memory, as most programs' is, which no peer maps.
+            Kind::Plain(MemoryType::Host) => return Ok(Self::Library(Allocation::private(bytes)?)),
             Kind::Plain(memory_type) => {
                 return Ok(Self::Library(Allocation::zeroed(memory_type, bytes)?));
             }
@@ -30,6 +32,16 @@ impl Store {
             start.with_context(|| format!("cannot allocate {bytes} bytes of {kind} memory"))?;
         // SAFETY: see the variant.
         Ok(Self::Driver(unsafe { Region::new(start as _, bytes, MemoryType::Cuda) }))
+    }
+
+    /// The memory of a put or a get.
+    pub(super) fn allocation(&mut self) -> Result<&mut Allocation> {
+        match self {
+            Self::Library(allocation) => Ok(allocation),
+            Self::Driver(_) => {
+                bail!("one-sided tests do not run on pool or mapped memory; use -m cuda")
+            }
+        }
     }
 
     pub(super) fn chunks_mut(&mut self, length: usize, count: usize) -> Result<Vec<Chunk<'_>>> {

@@ -8,8 +8,7 @@ use tagwire::buffer::Chunk;
 
 use super::steps::DATA;
 use super::*;
-use crate::control::Trial;
-use crate::link::{Pattern, Style};
+use crate::link::{Link, Pattern, Style};
 
 /// A test double that passes each message through `spoil` on its way to the real link.
 struct Faulty(Native<Local>, fn(&mut Vec<&Chunk<'_>>));
@@ -46,9 +45,13 @@ fn verdicts(arguments: &str, spoil: fn(&mut Vec<&Chunk<'_>>)) -> [String; 2] {
     let side = move |is_first, to_peer: mpsc::Sender<Address>, from_peer: Receiver<Address>| {
         let mut config = tagwire::Config::default();
         config.set("TAGWIRE_TLS", "^tcp").unwrap();
-        let worker = Context::with_config(config).unwrap().worker().unwrap();
+        let context = Context::with_config(config).unwrap();
+        let worker = context.worker().unwrap();
         to_peer.send(worker.address()).unwrap();
-        let link = Faulty(Native(worker.connect(&from_peer.recv().unwrap()).unwrap()), spoil);
+        let link = Faulty(
+            Native(worker.connect(&from_peer.recv().unwrap()).unwrap(), context, mpsc::channel().1),
+            spoil,
+        );
         let mut buffers = Buffers::new("host".parse().unwrap(), case.bytes()).unwrap();
         let outcome = trial::run(&link, &mut buffers, is_first, Trial { case, seed: 1 });
         outcome.map_or_else(|error| error.to_string(), |_| "right".into())

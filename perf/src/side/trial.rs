@@ -13,12 +13,11 @@ use super::store::Store;
 use crate::case::{Case, Figures, Length, Memory, Test};
 use crate::control::Trial;
 use crate::link::Link;
-use crate::options::MAX_WINDOW;
 
 /// A side's memory, which serves all its cases.
 pub(super) struct Buffers {
-    outgoing: Store,
-    incoming: Store,
+    pub(super) outgoing: Store,
+    pub(super) incoming: Store,
     signal: Allocation,
 }
 
@@ -38,7 +37,12 @@ impl Buffers {
         })
     }
 
-    fn steps<'a, L>(&'a mut self, link: &'a L, case: Case, is_first: bool) -> Result<Steps<'a, L>> {
+    pub(super) fn steps<'a, L>(
+        &'a mut self,
+        link: &'a L,
+        case: Case,
+        is_first: bool,
+    ) -> Result<Steps<'a, L>> {
         let outgoing = self.outgoing.chunks_mut(case.size, case.window)?;
         let incoming = self.incoming.chunks_mut(case.size, case.window)?;
         let signal = self.signal.chunks_mut(size_of::<u64>(), 1)?.pop().context("no chunk")?;
@@ -52,13 +56,28 @@ pub(super) fn run(
     is_first: bool,
     Trial { case, seed }: Trial,
 ) -> Result<Figures> {
-    ensure!((1..=MAX_WINDOW).contains(&case.window), "the window is out of range");
     let seed_of = |is_first| u64::from(seed) << 1 | u64::from(is_first);
     Payload { seed: seed_of(is_first), length: case.bytes() }.write_to(&mut buffers.outgoing)?;
     let time =
         |buffers: &mut Buffers, iterations| time(buffers.steps(link, case, is_first)?, iterations);
+    let figures = repeat(link, buffers, is_first, case, time)?;
+    if buffers.steps(link, case, is_first)?.receives() {
+        let length = case.size * figures.iterations.min(case.window as u64) as usize;
+        Payload { seed: seed_of(!is_first), length }.check(&buffers.incoming, case.size)?;
+    }
+    Ok(figures)
+}
+
+/// Has `time` run the warm-up, and then as many iterations as the case asks for.
+pub(super) fn repeat(
+    link: &impl Link,
+    buffers: &mut Buffers,
+    is_first: bool,
+    case: Case,
+    mut time: impl FnMut(&mut Buffers, u64) -> Result<(Duration, Figures)>,
+) -> Result<Figures> {
     time(buffers, case.warm_up)?;
-    let figures = match case.length {
+    Ok(match case.length {
         Length::Iterations(iterations) => time(buffers, iterations)?.1,
         Length::About(goal) => {
             let mut iterations = case.window as u64;
@@ -75,12 +94,7 @@ pub(super) fn run(
                 }
             }
         }
-    };
-    if buffers.steps(link, case, is_first)?.receives() {
-        let length = case.size * figures.iterations.min(case.window as u64) as usize;
-        Payload { seed: seed_of(!is_first), length }.check(&buffers.incoming, case.size)?;
-    }
-    Ok(figures)
+    })
 }
 
 fn time(mut steps: Steps<'_, impl Link>, mut iterations: u64) -> Result<(Duration, Figures)> {

@@ -14,7 +14,8 @@ fn library() -> std::path::PathBuf {
 #[ignore = "needs the path of a libucp.so.0 in TAGWIRE_TEST_LIBUCP"]
 fn both_libraries_run_every_test() {
     let tests = "-t tag_lat,tag_bw,tag_sync_lat,tag_sync_bw";
-    for style in ["", "-C -U -t tag_match --depth 20", "--both-ways -M multi --deny-cma"] {
+    let others = "-t ucp_put_lat,ucp_put_bw,ucp_get,ucp_fadd,ucp_am_lat,ucp_am_bw -m host";
+    for style in [others, "-C -U -t tag_match --depth 20", "--both-ways -M multi --deny-cma"] {
         let mut command = perf(&format!("{tests} -s 8,100k -n 20 --rounds 1 {style} --against"));
         for pair in records(command.arg(library())).chunks(2) {
             assert_eq!(column(pair, "library"), json!(["tagwire", library()]));

@@ -31,6 +31,18 @@ fn every_test_runs_in_every_style() {
 }
 
 #[test]
+fn one_sided_and_active_tests_run_on_each_transport() {
+    for (transports, path) in [("all", "shm/mapped"), ("tcp", "tcp/stream")] {
+        let mut command = perf(
+            "-t ucp_put_lat,ucp_put_bw,ucp_get,ucp_am_lat,ucp_am_bw,ucp_fadd -m host -s 9,100k -n 20 -O 8",
+        );
+        let records = records(command.env("TAGWIRE_TLS", transports));
+        assert_eq!(column(&records, "iterations"), json!(vec![20; 11]), "{transports}");
+        assert!([1, 3, 5].iter().all(|&large| records[large]["path"] == path), "{records:?}");
+    }
+}
+
+#[test]
 fn tag_match_runs_whole_queues() {
     for style in ["", "-C", "-U", "-C -U", "-U -s 20k"] {
         let records = records(&mut perf(&format!("-t tag_match --depth 1,300 -n 400 {style}")));

@@ -24,7 +24,7 @@ fn it_says_what_is_missing_and_why() {
         "tcp yes lo 127.0.0.1",
         "gpu-ipc no there is no GPU",
         "cuda no no cuda device",
-        "TAGWIRE_TLS=self,shm,tcp,gpu-ipc (default: self,shm,cma,tcp,gpu-ipc)",
+        "TAGWIRE_TLS=self,shm,tcp,gpu-ipc,mapped (default: self,shm,cma,tcp,gpu-ipc,mapped)",
     ];
     assert_says(info().env("TAGWIRE_TLS", "^cma"), &expected);
     assert_says(

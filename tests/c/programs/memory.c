@@ -174,7 +174,8 @@ TEST(a_mapping_that_is_refused_names_the_field) {
     const uint64_t type = UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE, exported = UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER;
     start();
     REFUSED(map(0, (params_t){0}), UCS_ERR_INVALID_PARAM, "`address`");
-    REFUSED(map(0, (params_t){.flags = ALLOCATE | UCP_MEM_MAP_FIXED}), UCS_ERR_UNSUPPORTED, "FIXED");
+    REFUSED(map(0, (params_t){.flags = ALLOCATE | UCP_MEM_MAP_FIXED}), UCS_ERR_INVALID_PARAM, "page's address");
+    REFUSED(map(0, (params_t){.flags = UCP_MEM_MAP_FIXED}), UCS_ERR_INVALID_PARAM, "FIXED needs");
     REFUSED(map(0, (params_t){.flags = ALLOCATE | UCP_MEM_MAP_LOCK | UCP_MEM_MAP_NONBLOCK}), UCS_ERR_INVALID_PARAM,
             "LOCK excludes");
     REFUSED(map(type, (params_t){.flags = ALLOCATE, .memory_type = (int)RDMA_MEMORY}), UCS_ERR_UNSUPPORTED,

@@ -68,9 +68,9 @@ TEST(a_prefixed_variable_comes_before_a_plain_one_and_that_before_a_file) {
     sprintf(file, "/proc/self/fd/%d", descriptor);
     CHECK(is_set("APP", file, "TLS=self,tcp\n"));
     setenv("UCX_TLS", "mm", 1);
-    CHECK(is_set("APP", file, "TLS=self,shm\n"));
+    CHECK(is_set("APP", file, "TLS=self,shm,mapped\n"));
     setenv("APP_UCX_TLS", "sm", 1);
-    CHECK(is_set("APP", "/no/such/file", "TLS=self,shm,cma\n"));
+    CHECK(is_set("APP", "/no/such/file", "TLS=self,shm,cma,mapped\n"));
 }
 
 TEST(tagwires_variables_come_first) {

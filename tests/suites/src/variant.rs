@@ -11,7 +11,7 @@ pub enum Link {
     SameProcess,
     /// Shared memory, with direct copies between the processes.
     ShmCma,
-    /// Shared memory, without `cma`.
+    /// Shared memory, without `cma` or `mapped`.
     ShmOnly,
     /// TCP on the loopback interface.
     Tcp,
@@ -34,7 +34,7 @@ impl Link {
 
     /// The value of `TAGWIRE_TLS`.
     pub(crate) fn transports(self) -> &'static str {
-        ["^tcp", "^tcp", "^tcp,cma", "self,tcp"][self as usize]
+        ["^tcp", "^tcp", "^tcp,cma,mapped", "self,tcp"][self as usize]
     }
 }
 

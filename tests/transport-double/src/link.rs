@@ -54,7 +54,14 @@ impl DoubleLink {
     pub(crate) fn info(&self, remote: WorkerId) -> LinkInfo {
         let zero_copy = Box::new(DoubleZeroCopy::new(self.time.clone(), self.grants.clone()));
         let transport = Transport::Loopback;
-        LinkInfo { remote, transport, caps: CAPS, zero_copy: Ok(zero_copy), staging: None }
+        LinkInfo {
+            remote,
+            transport,
+            caps: CAPS,
+            zero_copy: Ok(zero_copy),
+            staging: None,
+            direct: None,
+        }
     }
 
     /// Puts its doorbell in the epoll set, to be taken over when it opens.

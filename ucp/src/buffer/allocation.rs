@@ -15,6 +15,10 @@ use crate::{Error, Pod, Result};
 ///
 /// GPU memory is made for the thread's current context, or else on device 0. It stays valid if that
 /// context is dropped.
+///
+/// Peers on this host can map host memory, so a large message from or to it takes one `memcpy`. In a
+/// forked child such an allocation can only be dropped: other calls fail as
+/// [`Forked`](crate::ErrorKind::Forked).
 pub struct Allocation<T = u8> {
     /// What cudarc knows of it. First, so that its work has ended before the bytes are freed.
     lent: OnceLock<Box<Lent<T>>>,
@@ -27,6 +31,12 @@ impl<T: Pod> Allocation<T> {
     /// `length` elements whose bytes are zero.
     pub fn zeroed(memory_type: MemoryType, length: usize) -> Result<Self> {
         let bytes = memory::Allocation::lasting(memory_type, Self::bytes_in(length)?)?;
+        Ok(Self { lent: OnceLock::new(), bytes, length, element: PhantomData })
+    }
+
+    /// `length` zeroed elements in ordinary host memory, which no peer maps and `fork` copies.
+    pub fn private(length: usize) -> Result<Self> {
+        let bytes = memory::Allocation::new(MemoryType::Host, Self::bytes_in(length)?)?;
         Ok(Self { lent: OnceLock::new(), bytes, length, element: PhantomData })
     }
 
@@ -142,6 +152,7 @@ unsafe impl<T: Pod> SendBuffer for Allocation<T> {
     type Element = T;
 
     unsafe fn source(&self) -> Result<Buffer> {
+        self.bytes.check_origin()?;
         // SAFETY: the caller's promise.
         unsafe {
             self.lent.get().map_or_else(|| Ok(self.region().into()), |it| it.slice().source())

@@ -257,6 +257,11 @@ impl Connection {
         self.queue.push(lane, Queued::Operation(id));
     }
 
+    /// Gives the turn that has come in the ordered lane to the operation `id`.
+    pub(crate) fn pass_turn_to(&mut self, id: u64) {
+        self.queue.replace_first(Lane::Ordered, Queued::Operation(id));
+    }
+
     /// Ends the turn of the operation that [`first_queued`](super::Connections::first_queued) gave.
     #[inline]
     pub(crate) fn dequeue(&mut self, lane: Lane) {
@@ -443,6 +448,12 @@ impl Connection {
         }
     }
 
+    /// How many accesses have begun and are not over.
+    #[inline]
+    pub(crate) fn accesses(&self) -> usize {
+        self.ledger.accesses()
+    }
+
     pub(crate) fn outgoing_bytes(&self) -> usize {
         self.ledger.outgoing_bytes()
     }
@@ -577,7 +588,13 @@ impl Connection {
         loss.or(refusal)
     }
 
-    fn ping(&mut self, io: &Interface) -> u64 {
+    /// Whether the peer has answered the ping with this number.
+    pub(crate) fn is_answered(&self, ping: u64) -> bool {
+        self.pings.is_answered(ping)
+    }
+
+    /// Queues a ping, and returns its number.
+    pub(crate) fn ping(&mut self, io: &Interface) -> u64 {
         self.send_control(Control::Ping);
         self.pings.send(io.mark(self.link))
     }

@@ -85,6 +85,11 @@ impl Ledger {
         self.undelivered > 0
     }
 
+    #[inline]
+    pub(super) fn accesses(&self) -> usize {
+        self.accesses
+    }
+
     pub(super) fn has_accesses(&self) -> bool {
         self.accesses > 0
     }

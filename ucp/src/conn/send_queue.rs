@@ -65,6 +65,12 @@ impl SendQueue {
         self.lanes[lane as usize].push_back(queued);
     }
 
+    pub(super) fn replace_first(&mut self, lane: Lane, queued: Queued) {
+        if let Some(first) = self.lanes[lane as usize].front_mut() {
+            *first = queued;
+        }
+    }
+
     #[inline]
     pub(super) fn pop(&mut self, lane: Lane) -> Option<Queued> {
         self.lanes[lane as usize].pop_front()

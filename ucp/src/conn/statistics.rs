@@ -1,8 +1,11 @@
 //! Counts of what a worker has carried, by path.
 
 use tagwire_uct::Path;
+use tagwire_uct::direct::Direction;
 
 /// How many messages a worker has sent and received by each [`Path`], so that no fallback is silent.
+///
+/// A put counts as sent, and a get as received. The target of a direct one counts nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Statistics {
     sent: [u64; Path::ALL.len()],
@@ -34,6 +37,14 @@ impl Statistics {
     #[inline(always)]
     pub(crate) fn count_received(&mut self, path: Path) {
         self.received[path as usize] += 1;
+    }
+
+    #[inline(always)]
+    pub(crate) fn count_access(&mut self, direction: Direction, path: Path) {
+        match direction {
+            Direction::Put => self.count_sent(path),
+            Direction::Get => self.count_received(path),
+        }
     }
 
     pub(crate) fn note_refusal(&mut self, refusal: Option<&'static str>) {

@@ -86,6 +86,8 @@ pub(crate) enum Kind {
     Send,
     Receive,
     Request,
+    /// A direct access.
+    Access,
 }
 
 impl Kind {
@@ -96,7 +98,8 @@ impl Kind {
         match id >> Self::SHIFT & 3 {
             0 => Self::Send,
             1 => Self::Receive,
-            _ => Self::Request,
+            2 => Self::Request,
+            _ => Self::Access,
         }
     }
 }

@@ -6,7 +6,7 @@ use tagwire_ucs::Result;
 use tagwire_ucs::gpu::Fence;
 use tagwire_ucs::memory::{self, MemoryType, Region, Span};
 
-use super::MapLock;
+use super::{MapLock, Pin};
 
 /// The memory of one operation: a [`Region`] or a list of them, perhaps behind fences.
 #[derive(Clone)]
@@ -27,6 +27,8 @@ struct Composite {
     fences: Vec<Arc<Fence>>,
     /// Present if the parts lie in a registered region. They may be touched only inside this.
     lock: Option<Arc<MapLock>>,
+    /// Present in place of the lock, if the region stays mapped for as long as this lives.
+    pin: Option<Arc<Pin>>,
 }
 
 impl From<Region> for Buffer {
@@ -80,8 +82,8 @@ impl Buffer {
         offset.checked_add(length).filter(|&end| end <= self.len())?;
         let mut part = Composite::default();
         self.regions(offset, length).for_each(|region| part.push(region));
-        let Composite { fences, lock, .. } = self.into_composite();
-        Some(Composite { fences, lock, ..part }.into_buffer())
+        let Composite { fences, lock, pin, .. } = self.into_composite();
+        Some(Composite { fences, lock, pin, ..part }.into_buffer())
     }
 
     /// `count` runs of `length` bytes, which start `stride` apart from `start` on. It is `None` if
@@ -145,6 +147,20 @@ impl Buffer {
 
     pub(crate) fn is_behind_lock(&self) -> bool {
         matches!(&self.0, Layout::Composite(composite) if composite.lock.is_some())
+    }
+
+    /// The bytes, if they are host memory behind a lock, and what keeps them mapped. That spares a
+    /// copy where a link reads or writes them. Drop the pin within the call, as unmapping waits for it.
+    pub(crate) fn pin_briefly(&self) -> Option<(Region, Pin)> {
+        let Layout::Composite(composite) = &self.0 else { return None };
+        let (lock, &[(_, region)]) = (composite.lock.as_ref()?, &composite.parts[..]) else {
+            return None;
+        };
+        region.memory_type().is_host().then(|| Some((region, lock.clone().pin().ok()?)))?
+    }
+
+    pub(crate) fn pinned(region: Region, pin: Pin) -> Self {
+        Composite { pin: Some(Arc::new(pin)), ..Self::from(region).into_composite() }.into_buffer()
     }
 
     /// The region, if it is just one with no fence: what the fast path takes.
@@ -272,7 +288,11 @@ impl Composite {
     }
 
     fn into_buffer(self) -> Buffer {
-        if self.parts.len() <= 1 && self.fences.is_empty() && self.lock.is_none() {
+        if self.parts.len() <= 1
+            && self.fences.is_empty()
+            && self.lock.is_none()
+            && self.pin.is_none()
+        {
             return self.parts.first().map_or(Buffer::EMPTY, |&(_, region)| region.into());
         }
         Buffer(Layout::Composite(Box::new(self)))

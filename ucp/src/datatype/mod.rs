@@ -4,4 +4,4 @@ mod buffer;
 mod map_lock;
 
 pub use self::buffer::Buffer;
-pub(crate) use self::map_lock::MapLock;
+pub(crate) use self::map_lock::{MapLock, Pin};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tagwire_ucs::Result;
 use tagwire_ucs::config::Config;
-use tagwire_ucs::memory::Region;
+use tagwire_ucs::memory::{Allocation, Region};
 
 use crate::rma::{Regions, Registration};
 
@@ -16,18 +16,22 @@ pub struct Domain {
 
 impl Domain {
     pub(crate) fn new(config: Config) -> Self {
-        Self { config, regions: Arc::default() }
+        Self { regions: Arc::new(Regions::new(config.transports)), config }
     }
 
     pub(crate) fn config(&self) -> &Config {
         &self.config
     }
 
-    pub(crate) fn register(&self, region: Region) -> Result<Registration> {
-        self.regions.register(region)
+    pub(crate) fn register(
+        &self,
+        region: Region,
+        allocation: Option<Allocation>,
+    ) -> Result<Registration> {
+        self.regions.register(region, allocation)
     }
 
-    pub(super) fn regions(&self) -> Arc<Regions> {
-        self.regions.clone()
+    pub(super) fn regions(&self) -> &Arc<Regions> {
+        &self.regions
     }
 }

@@ -1,15 +1,21 @@
-//! The fast path: a small message in host memory, when nothing is in its way, and its completion.
+//! The fast path: a small message in host memory, when nothing is in its way, and its completion;
+//! and likewise an access to memory that we have mapped.
 //!
 //! Every value here is `Copy` and made of whole words, so that it stays in registers. One that has a
 //! destructor goes through the stack, and reading it back waits for the store to the ring before it.
 
 use tagwire_ucs::memory::{Region, Span};
-use tagwire_uct::{Frame, LinkId, Sent};
+use tagwire_uct::{Frame, LinkId, Path, Sent};
 
 use super::protocols::Protocols;
-use super::{EndpointId, Engine, Envelope, Event, Handle, Outcome, Quick, Token};
+use super::{
+    Direction, EndpointId, Engine, Envelope, Event, Handle, Outcome, Quick, RemoteKey, Token,
+    order_direct_accesses,
+};
 use crate::completion::Completion;
 use crate::matcher::Match;
+use crate::rma::Direct;
+use crate::wire::AtomicOp;
 use crate::{conn, wire};
 
 impl Engine {
@@ -56,6 +62,62 @@ impl Engine {
             self.send_now(link);
         }
         Some(quick)
+    }
+
+    /// A put or a get, if it is a plain copy with memory that is mapped. Returns whether it was made.
+    #[inline(always)]
+    pub fn try_copy(
+        &mut self,
+        peer: EndpointId,
+        direction: Direction,
+        (key, offset): (&RemoteKey, u64),
+        ours: Region,
+    ) -> bool {
+        let is_made = ours.memory_type().is_host()
+            && self.clear_way(peer).is_some_and(|it| it.try_copy(key, direction, offset, ours));
+        if is_made {
+            self.protocols.conns.statistics_mut().count_access(direction, Path::Mapped);
+            self.count_direct(1, ours.len());
+        }
+        is_made
+    }
+
+    /// An atomic on the word of `width` bytes at `offset`, if that is mapped. Gives its old value.
+    #[inline(always)]
+    pub fn try_atomic(
+        &mut self,
+        peer: EndpointId,
+        (key, offset): (&RemoteKey, u64),
+        width: usize,
+        operation: AtomicOp,
+    ) -> Option<u64> {
+        let old = self.clear_way(peer)?.try_atomic(key, (offset, width), operation)?;
+        self.count_direct(1, 0);
+        Some(old)
+    }
+
+    /// A [`flush`](Self::flush), if only direct accesses came before it. Returns whether it is over.
+    #[inline]
+    pub fn try_flush(&mut self, peer: EndpointId) -> bool {
+        // An operation that is over must be reported before the flush that covers it.
+        let is_flushed = self.clear_way(peer).is_some_and(Direct::is_possible)
+            && !self.has_events()
+            && self.protocols.conns[peer.link].is_flushed(&self.io);
+        if is_flushed {
+            order_direct_accesses();
+            self.count_direct(1, 0);
+        }
+        is_flushed
+    }
+
+    /// The direct accesses to `peer`, unless a new one would have to wait its turn.
+    #[inline(always)]
+    fn clear_way(&self, EndpointId { link, .. }: EndpointId) -> Option<&Direct> {
+        let Protocols { conns, initiators, direct, .. } = &self.protocols;
+        let conn = conns.get(link).filter(|_| self.origin.is_here())?;
+        let is_clear =
+            conn.is_live() && conn.is_unblocked() && !initiators.get(link)?.has_unapplied_puts();
+        direct.get(link).filter(|_| is_clear)
     }
 
     /// Whether an event is waiting.

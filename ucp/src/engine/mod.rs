@@ -13,6 +13,7 @@ mod protocols;
 mod sockets;
 
 use std::sync::Arc;
+use std::sync::atomic::{self, Ordering};
 use std::time::{Duration, Instant};
 
 use tagwire_ucs::config::Transport;
@@ -20,7 +21,8 @@ use tagwire_ucs::memory::MemoryType;
 use tagwire_ucs::sys::fork::Origin;
 use tagwire_ucs::{Error, ErrorKind, Result};
 pub use tagwire_uct::cm::{ListenerId, Request as ConnectionRequest, Sockets};
-use tagwire_uct::{Address, Interface, LinkId, Sent, WorkerId};
+pub use tagwire_uct::direct::{Direction, MappedRegion};
+use tagwire_uct::{Address, Interface, LinkId, Path, Sent, WorkerId};
 
 pub use self::domain::Domain;
 use self::progress::Stall;
@@ -35,11 +37,12 @@ pub use crate::conn::{Flush, Statistics};
 pub use crate::datatype::Buffer;
 use crate::matcher::Match;
 use crate::report::{Call, Dialect, Report, Survey, Timeline, Wait};
-pub use crate::rma::{Registration, RemoteKey};
+use crate::rma::{self, Start};
+pub use crate::rma::{Action, Block, Registration, RemoteKey};
 pub use crate::rndv::SendMode;
 use crate::rndv::{Outgoing, Route};
 pub use crate::stream::Until;
-use crate::wire::{self, Access, AtomicOp, Label, Reason, Request};
+use crate::wire::{self, Label, Reason};
 use crate::{am, inbox};
 
 /// A worker without the safe wrapper: no lock, no waiting, and raw [`Buffer`]s.
@@ -52,6 +55,8 @@ pub struct Engine {
     io: Interface,
     origin: Origin,
     stall: Stall,
+    /// How many more small direct accesses may be made before one makes progress in passing.
+    direct_budget: isize,
     is_shut_down: bool,
     timeline: Timeline,
     dialect: Option<Arc<dyn Dialect>>,
@@ -76,6 +81,7 @@ impl Engine {
             io,
             origin: Origin::here(),
             stall: Stall::default(),
+            direct_budget: 0,
             is_shut_down: false,
             timeline: Timeline::new(),
             dialect: None,
@@ -97,6 +103,11 @@ impl Engine {
     #[inline]
     pub fn check(&self) -> Result<()> {
         self.origin.check()
+    }
+
+    /// Notes that the helper thread drives this engine while its owner is away.
+    pub(crate) fn note_attended(&mut self) {
+        self.protocols.regions.note_attended();
     }
 
     /// Loads what copies in the GPU context of `near` need. That waits for the kernels running
@@ -259,6 +270,7 @@ impl Engine {
 
     /// Holds back every later message and access until the earlier accesses have been applied.
     pub fn fence(&mut self, EndpointId { link, .. }: EndpointId) {
+        order_direct_accesses();
         if self.connection(link).is_ok_and(Connection::needs_fence) {
             self.protocols.conns[link].fence();
         }
@@ -266,6 +278,7 @@ impl Engine {
 
     /// Does so on every link. It visits only those that have had an operation since the last time.
     pub fn fence_all(&mut self) {
+        order_direct_accesses();
         if self.origin.is_here() {
             self.protocols.conns.fence_all();
         }
@@ -280,6 +293,7 @@ impl Engine {
         if flush == Flush::Completed {
             self.close_stream(peer);
         }
+        order_direct_accesses();
         self.flush_link(peer.link, Some(peer.number), flush, token);
         Started::Pending(Handle::default())
     }
@@ -290,6 +304,8 @@ impl Engine {
         if let Err(error) = self.check() {
             return self.refuse(error);
         }
+        order_direct_accesses();
+        self.count_direct(1, 0);
         let Protocols { conns, initiators, events, .. } = &mut self.protocols;
         let links = conns.unflushed(|conn| match conn.is_live() {
             true => !initiators[conn.link()].has_unconfirmed_puts() && conn.is_flushed(&self.io),
@@ -314,12 +330,13 @@ impl Engine {
             Err(error) => return self.refuse(error),
         };
         self.close_stream(peer);
-        let Protocols { conns, initiators, rndv, .. } = &mut self.protocols;
+        let Protocols { conns, initiators, direct, rndv, .. } = &mut self.protocols;
         if conns.references_to(remote) == 1 {
             self.abort(peer);
         } else if conns[link].has_operations_of(peer.number) {
             rndv.stop_endpoint(conns, peer, &closed_by_force());
             initiators[link].stop_endpoint(conns, peer.number, &closed_by_force());
+            direct[link].stop((rndv.gpu(), conns), Some(peer.number), &closed_by_force());
         }
         self.protocols.conns[link].await_buffers(token, peer.number);
         self.send_now(link);
@@ -409,56 +426,89 @@ impl Engine {
         self.start_send(peer, am::label(id, flags, peer.number, header), payload, mode, token)
     }
 
-    /// Starts writing `buffer` at `offset` of a region of the peer.
-    ///
-    /// Unless it is [synchronous](SendMode::Synchronous), a put may complete before the target has
-    /// applied it; if the target then refuses it, the next [flush](Self::flush) fails.
-    pub fn put(
+    /// Starts a put, a get or an atomic on a region of the peer.
+    pub fn access(
         &mut self,
         peer: EndpointId,
-        key: RemoteKey,
-        offset: u64,
-        buffer: Buffer,
-        mode: SendMode,
+        action: Action,
+        block: Block,
         token: Token,
     ) -> Started {
-        let label = key.access(offset, buffer.len());
-        let label = label.map(|Access { key, offset, .. }| Label::Put { key, offset });
-        if label.is_ok() && mode != SendMode::Synchronous && self.status(peer).is_ok() {
-            let Protocols { initiators, conns, .. } = &mut self.protocols;
-            initiators[peer.link].note_unconfirmed_put(conns, peer.number);
-        }
-        self.start_send(peer, label, buffer, mode, token)
-    }
-
-    /// Starts filling `buffer` from `offset` of a region of the peer.
-    pub fn get(
-        &mut self,
-        peer: EndpointId,
-        key: RemoteKey,
-        offset: u64,
-        buffer: Buffer,
-        token: Token,
-    ) -> Started {
-        self.start_request(peer, key.access(offset, buffer.len()).map(Request::Get), buffer, token)
-    }
-
-    /// Starts an atomic operation on the aligned word of `width` bytes, 4 or 8, at `offset` of a
-    /// region of the peer. The word's old value goes to `old`, which may be empty.
-    pub fn atomic(
-        &mut self,
-        peer: EndpointId,
-        key: RemoteKey,
-        (offset, width): (u64, usize),
-        operation: AtomicOp,
-        old: Buffer,
-        token: Token,
-    ) -> Started {
-        let access = match width {
-            4 | 8 => key.access(offset, width),
-            _ => Err(Error::invalid(format!("an atomic's word has 4 or 8 bytes, not {width}"))),
+        let (Block { key, offset, buffer }, link) = (block, peer.link);
+        let access = match self.status(peer).and_then(|()| action.access(&key, offset, &buffer)) {
+            Ok(access) => access,
+            Err(error) => return self.refuse(error),
         };
-        self.start_request(peer, access.map(|word| Request::Atomic(word, operation)), old, token)
+        let Protocols { direct, initiators, rndv, conns, .. } = &mut self.protocols;
+        let envelope = Envelope { tag: 0, length: buffer.len(), sender: conns.local() };
+        let operation =
+            rma::Operation { action, key, access, buffer, endpoint: peer.number, token };
+        let started = match direct[link].start(
+            &mut self.io,
+            (rndv.gpu(), conns),
+            &mut initiators[link],
+            operation,
+        ) {
+            Start::Done(path, result) => {
+                self.count_direct(if path == Path::Cma { 16 } else { 1 }, envelope.length);
+                Started::Done(Outcome { envelope, error: result.err() })
+            }
+            Start::Pending(id) => {
+                self.send_now(link);
+                Started::Pending(Handle::outgoing(link, id))
+            }
+            Start::ByMessage(rma::Operation { action: Action::Put(mode), buffer, .. }) => {
+                if mode != SendMode::Synchronous {
+                    initiators[link].note_unconfirmed_put(conns, peer.number);
+                }
+                self.start_send(
+                    peer,
+                    Ok(Label::Put { key: access.key, offset }),
+                    buffer,
+                    mode,
+                    token,
+                )
+            }
+            Start::ByMessage(operation) => {
+                let id = self.protocols.add_message(link, operation);
+                self.take_turn(link, id)
+            }
+        };
+        if self.protocols.direct[link].take_awaits_pong() {
+            self.progress_in_passing();
+        }
+        started
+    }
+
+    /// Starts one `action` on many blocks. It ends when all have, with the first failure among them.
+    pub fn access_all(
+        &mut self,
+        peer: EndpointId,
+        action: Action,
+        blocks: Vec<Block>,
+        token: Token,
+    ) -> Started {
+        let length = blocks.iter().fold(0, |sum, block| block.buffer.len().saturating_add(sum));
+        let envelope = Envelope { tag: 0, length, sender: self.protocols.conns.local() };
+        let fits =
+            |Block { key, offset, buffer }: &Block| action.access(key, *offset, buffer).map(drop);
+        let error = self.status(peer).and_then(|()| blocks.iter().try_for_each(fits)).err();
+        if error.is_some() || blocks.is_empty() {
+            return Started::Done(Outcome { envelope, error });
+        }
+        let part = self.protocols.events.split(token, envelope, blocks.len());
+        for block in blocks {
+            if let Started::Done(outcome) = self.access(peer, action, block, part) {
+                self.protocols.events.complete(Completion { token: part, outcome });
+            }
+        }
+        Started::Pending(Handle::default())
+    }
+
+    /// Maps the whole of a region of the peer, if it is host memory that allows that.
+    pub fn map(&mut self, peer: EndpointId, key: &RemoteKey) -> Option<MappedRegion> {
+        self.status(peer).ok()?;
+        self.protocols.direct[peer.link].map(key)
     }
 
     fn start_send(
@@ -508,23 +558,6 @@ impl Engine {
             Err(error) => outcome.error = Some(error),
         }
         Some(Started::Done(outcome))
-    }
-
-    fn start_request(
-        &mut self,
-        peer @ EndpointId { link, number }: EndpointId,
-        request: Result<Request>,
-        buffer: Buffer,
-        token: Token,
-    ) -> Started {
-        match request.and_then(|request| self.status(peer).map(|()| request)) {
-            Ok(request) => {
-                let Protocols { initiators, conns, .. } = &mut self.protocols;
-                let id = initiators[link].add(conns, number, request, buffer, Some(token));
-                self.take_turn(link, id)
-            }
-            Err(error) => self.refuse(error),
-        }
     }
 
     /// Sends the first frame of the operation `id` if it is the first in its queue, or else queues it.
@@ -671,7 +704,8 @@ impl Engine {
     }
 
     fn stop(&mut self, handle: Handle, may_withdraw: bool) -> Withdrawal {
-        let Protocols { tags, initiators, rndv, conns, events, waits, .. } = &mut self.protocols;
+        let Protocols { tags, initiators, direct, rndv, conns, events, waits, .. } =
+            &mut self.protocols;
         let stopped_if =
             |is_stopped| if is_stopped { Withdrawal::Stopped } else { Withdrawal::TooLate };
         match handle.operation() {
@@ -694,6 +728,7 @@ impl Engine {
             Operation::Outgoing(link, id) if conns.get(link).is_some() => {
                 let withdrawal = match Kind::of(id) {
                     Kind::Request => stopped_if(initiators[link].cancel(conns, id)),
+                    Kind::Access => stopped_if(direct[link].cancel(rndv.gpu(), conns, id)),
                     _ => rndv.stop(conns, (link, id), may_withdraw),
                 };
                 if withdrawal != Withdrawal::TooLate {
@@ -705,6 +740,12 @@ impl Engine {
             _ => Withdrawal::TooLate,
         }
     }
+}
+
+/// Has the loads and stores of earlier direct accesses take effect before any later ones.
+#[inline(always)]
+fn order_direct_accesses() {
+    atomic::fence(Ordering::SeqCst);
 }
 
 fn closed_by_force() -> Error {

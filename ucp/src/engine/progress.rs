@@ -16,6 +16,9 @@ const SHORTEST_POLL: Duration = Duration::from_micros(100);
 const LONGEST_POLL: Duration = Duration::from_secs(1);
 /// How long [`Engine::shut_down`] waits for a peer to take our answers, or to finish a copy.
 const GRACE: Duration = Duration::from_secs(1);
+/// How many small direct accesses are made for each progress in passing, and the bytes that count as one.
+const DIRECT_BUDGET: isize = 256;
+const BYTES_PER_ACCESS: usize = 1024;
 
 /// Since when a sleeper has been polling for a peer's acknowledgement, or the end of its copy.
 #[derive(Default)]
@@ -93,6 +96,27 @@ impl Engine {
     /// Shows another thread whether anyone is making progress.
     pub(crate) fn heartbeat(&self) -> Heartbeat {
         self.io.heartbeat()
+    }
+
+    /// Counts a direct access of `length` bytes, which took as long as `weight` small ones.
+    ///
+    /// A program may spin on such accesses and make no other call. So now and then we make the
+    /// progress that its peers are waiting for, and that would show their deaths.
+    #[inline(always)]
+    pub(super) fn count_direct(&mut self, weight: usize, length: usize) {
+        self.direct_budget -= (weight + length / BYTES_PER_ACCESS) as isize;
+        if self.direct_budget < 0 {
+            self.progress_in_passing();
+        }
+    }
+
+    /// Makes progress inside a call that the owner did not make for that.
+    #[inline(never)]
+    pub(super) fn progress_in_passing(&mut self) {
+        self.direct_budget = DIRECT_BUDGET;
+        if self.advance() {
+            self.resume_attended(true);
+        }
     }
 
     /// Whether whoever sleeps on the descriptor may go on sleeping.

@@ -1,8 +1,6 @@
 //! The protocols side by side, and what concerns several of them: a link's start, its turn to send,
 //! and its end.
 
-use std::sync::Arc;
-
 use tagwire_ucs::{Error, ErrorKind};
 use tagwire_uct::{Interface, LinkId, LinkInfo, WorkerId};
 
@@ -11,10 +9,11 @@ use crate::completion::{Awaited, Event, Events, Outcome, Waits};
 use crate::conn::{ByLink, Connections, Kind, Lane, Wait, Winding};
 use crate::inbox::Inbox;
 use crate::report::{Counters, Survey};
-use crate::rma::{Initiator, Regions};
-use crate::rndv::Rendezvous;
+use crate::rma::{Action, Direct, Initiator, Operation, Served, Turn};
+use crate::rndv::{Outgoing, Rendezvous};
 use crate::stream::{Below, Streams};
 use crate::tag::Tags;
+use crate::wire::{Label, Request};
 
 /// It has no state of its own. Each part keeps its own private, and is lent those below it.
 pub(super) struct Protocols {
@@ -23,7 +22,8 @@ pub(super) struct Protocols {
     pub(super) tags: Tags,
     pub(super) streams: Streams,
     pub(super) initiators: ByLink<Initiator>,
-    pub(super) regions: Arc<Regions>,
+    pub(super) direct: ByLink<Direct>,
+    pub(super) regions: Served,
     pub(super) inbox: Inbox,
     pub(super) conns: Connections,
     pub(super) events: Events,
@@ -37,7 +37,8 @@ impl Protocols {
             tags: Tags::default(),
             streams: Streams::default(),
             initiators: ByLink::default(),
-            regions: domain.regions(),
+            direct: ByLink::default(),
+            regions: domain.regions().serve(local),
             inbox: Inbox::default(),
             conns: Connections::new(local, domain.config().unmatched_budget),
             events: Events::default(),
@@ -50,6 +51,7 @@ impl Protocols {
         self.conns.open((link, info.remote), info.transport, info.caps, is_ours);
         self.rndv.add_link(link, info.zero_copy, info.staging);
         self.initiators.insert(link, Initiator::new(link));
+        self.direct.insert(link, Direct::new(link, info.direct));
     }
 
     /// Fails all that needs `link`, which has ended. `is_news` unless our user asked for that.
@@ -69,6 +71,7 @@ impl Protocols {
             conns.fail(link, cause.clone(), is_news, may_have_lost_puts);
             self.rndv.fail_link(conns, link, &cause);
             initiator.fail_all(conns, &cause);
+            self.direct[link].stop((self.rndv.gpu(), conns), None, &cause);
             let (remote, (streams, below)) = (conns[link].remote(), &mut self.streams());
             streams.on_link_ended(below, remote);
             self.end_waits(Awaited::Loss(link), Some(&cause));
@@ -98,6 +101,7 @@ impl Protocols {
         for link in self.conns.iter().map(|conn| conn.link()).collect::<Vec<_>>() {
             self.rndv.stop_all(&mut self.conns, link, cause);
             self.initiators[link].fail_all(&mut self.conns, cause);
+            self.direct[link].stop((self.rndv.gpu(), &mut self.conns), None, cause);
         }
     }
 
@@ -114,7 +118,36 @@ impl Protocols {
     pub(super) fn announce(&mut self, io: &mut Interface, link: LinkId, id: u64) -> bool {
         match Kind::of(id) {
             Kind::Request => self.initiators[link].ask(io, &mut self.conns, id),
+            Kind::Access => self.access_in_turn(io, link, id),
             _ => self.rndv.announce(io, &mut self.conns, link, id),
+        }
+    }
+
+    /// Books a one-sided operation as a message, which must be queued or announced. Returns its id.
+    pub(super) fn add_message(&mut self, link: LinkId, operation: Operation) -> u64 {
+        let Operation { action, access, buffer, endpoint, token, .. } = operation;
+        let request = match action {
+            Action::Get => Request::Get(access, buffer.memory_type()),
+            Action::Atomic(_, operation) => Request::Atomic(access, operation),
+            Action::Put(mode) => {
+                let label = Label::Put { key: access.key, offset: access.offset };
+                let message = Outgoing { label, buffer, mode, owner: Some((endpoint, token)) };
+                return self.rndv.add_send(&mut self.conns, link, message);
+            }
+        };
+        self.initiators[link].add(&mut self.conns, endpoint, request, buffer, Some(token))
+    }
+
+    #[inline(never)]
+    fn access_in_turn(&mut self, io: &mut Interface, link: LinkId, id: u64) -> bool {
+        match self.direct[link].take_turn(self.rndv.gpu(), &mut self.conns, id) {
+            Turn::Taken => true,
+            Turn::Wait => false,
+            Turn::ByMessage(operation) => {
+                let message = self.add_message(link, operation);
+                self.conns[link].pass_turn_to(message);
+                self.announce(io, link, message)
+            }
         }
     }
 
@@ -123,6 +156,7 @@ impl Protocols {
     pub(super) fn pump(&mut self, io: &mut Interface, link: LinkId) -> bool {
         let mut worked = self.rndv.prepare_output(&mut self.conns, link);
         worked |= self.conns.begin_pump(io, link);
+        worked |= self.direct[link].collect(self.rndv.gpu(), &mut self.conns);
         for lane in [Lane::Replies, Lane::Ordered] {
             while let Some(id) = self.conns.first_queued(io, link, lane)
                 && self.announce(io, link, id)
@@ -199,6 +233,7 @@ impl Protocols {
         for conn in self.conns.iter() {
             self.rndv.survey(&self.conns, conn.link(), survey);
             self.initiators[conn.link()].survey(&self.conns, survey);
+            self.direct[conn.link()].survey(&self.conns, survey);
             if let Some(backlog) = conn.backlog() {
                 survey.add_backlog(backlog);
             }
@@ -216,6 +251,7 @@ impl Protocols {
     fn free_link(&mut self, io: &mut Interface, link: LinkId) -> bool {
         self.fail_orphaned_receives();
         self.rndv.drop_paths(link);
+        self.direct[link].drop_access();
         let (remote, is_gone) = (self.conns[link].remote(), self.conns.remove_if_unused(link));
         if is_gone {
             if self.conns.links_to(remote).is_empty() {
@@ -223,6 +259,7 @@ impl Protocols {
             }
             self.rndv.remove_link(link);
             self.initiators.remove(link);
+            self.direct.remove(link);
             io.remove(link);
         }
         is_gone

@@ -37,7 +37,11 @@ impl Attended {
                 })
                 .ok(),
         };
-        Ok(Self { attendant, owner })
+        let attended = Self { attendant, owner };
+        if attended.attendant.is_some() {
+            attended.enter().note_attended();
+        }
+        Ok(attended)
     }
 
     /// Enters the engine. Anything that progress does may have happened since the last entry.

@@ -1,22 +1,24 @@
 //! The initiator's side on one link: requests that await their answers, and puts that have none.
 
-use tagwire_ucs::memory::Span;
 use tagwire_ucs::{Error, Result};
 use tagwire_uct::{Interface, LinkId};
 
+use super::direct::write_word;
 use crate::completion::{Completion, EndpointId, Envelope, Outcome, Token, cancelled};
 use crate::conn::{Booking, Connections, Kind, Lane, Operations, Wait};
 use crate::datatype::Buffer;
 use crate::inbox::Incoming;
 use crate::report::{Direction, Finding, List, Stage, Subject, Survey};
 use crate::rndv::{Rendezvous, Target};
-use crate::wire::{self, Access, Control, Reason, Request};
+use crate::wire::{self, Control, Reason, Request};
 
 pub(crate) struct Initiator {
     link: LinkId,
     requests: Operations<Pending>,
     /// The endpoint whose puts have completed here, and may not yet have been applied.
     unconfirmed_puts: Option<u32>,
+    /// How many echoes are queued or on their way, to confirm such puts.
+    echoes: usize,
     /// The refusal of such a put, which the next flush reports.
     refused_put: Option<Error>,
 }
@@ -35,7 +37,7 @@ struct Pending {
 impl Initiator {
     pub(crate) fn new(link: LinkId) -> Self {
         let requests = Operations::new(Kind::Request);
-        Self { link, requests, unconfirmed_puts: None, refused_put: None }
+        Self { link, requests, unconfirmed_puts: None, echoes: 0, refused_put: None }
     }
 
     /// Books a get or an atomic, which the caller must queue or [ask](Self::ask). Returns its id.
@@ -92,11 +94,18 @@ impl Initiator {
         self.unconfirmed_puts.is_some()
     }
 
+    /// Whether a put that has completed here may not yet have been applied, flushed or not.
+    #[inline(always)]
+    pub(crate) fn has_unapplied_puts(&self) -> bool {
+        self.unconfirmed_puts.is_some() || self.echoes > 0
+    }
+
     /// Has the next flush wait until such puts `of` one endpoint, or of any, have been applied.
     pub(crate) fn confirm_puts(&mut self, conns: &mut Connections, of: Option<u32>) {
         if let Some(endpoint) = self.unconfirmed_puts.take_if(|it| of.is_none_or(|of| of == *it)) {
             let echo = self.add(conns, endpoint, Request::Echo, Buffer::EMPTY, None);
             conns[self.link].enqueue(Lane::Ordered, echo);
+            self.echoes += 1;
         }
     }
 }
@@ -106,7 +115,7 @@ impl Initiator {
     pub(crate) fn survey(&self, conns: &Connections, survey: &mut Survey<'_>) {
         for (id, &Pending { ref request, token, is_asked, .. }) in self.requests.iter() {
             let (direction, subject, length) = match request {
-                Request::Get(access) => (Direction::In, Subject::Get, access.length),
+                Request::Get(access, _) => (Direction::In, Subject::Get, access.length),
                 Request::Atomic(word, _) => (Direction::Out, Subject::Atomic, word.length),
                 // It shows as its flush.
                 Request::Echo => continue,
@@ -127,11 +136,8 @@ impl Initiator {
             return Ok(());
         };
         let written = match pending.request {
-            Request::Get(_) => return Err(Error::protocol("a value that we did not ask for")),
-            Request::Atomic(Access { length: 4, .. }, _) => {
-                pending.buffer.write(0, Span::new(&(old as u32).to_ne_bytes()))
-            }
-            Request::Atomic(..) => pending.buffer.write(0, Span::new(&old.to_ne_bytes())),
+            Request::Get(..) => return Err(Error::protocol("a value that we did not ask for")),
+            Request::Atomic(word, _) => write_word(&pending.buffer, word.length, old),
             Request::Echo => {
                 // Answers come in order, so a refusal was of a put before this echo's flush.
                 if let Some(refusal) = self.refused_put.take() {
@@ -157,7 +163,7 @@ impl Initiator {
             }
             return Ok(());
         };
-        if !matches!(pending.request, Request::Get(access) if access.length == incoming.body.len())
+        if !matches!(pending.request, Request::Get(access, _) if access.length == incoming.body.len())
         {
             return Err(Error::protocol("an answer to a get that we did not make"));
         }
@@ -207,7 +213,10 @@ impl Initiator {
     }
 
     fn end(&mut self, conns: &mut Connections, id: u64, error: Option<Error>) {
-        let Some(Pending { buffer, token, booking, .. }) = self.requests.remove(id) else { return };
+        let Some(Pending { request, buffer, token, booking, .. }) = self.requests.remove(id) else {
+            return;
+        };
+        self.echoes -= usize::from(request == Request::Echo);
         let envelope = Envelope { tag: 0, length: buffer.len(), sender: conns.local() };
         let conn = &mut conns[self.link];
         conn.unbook(booking);

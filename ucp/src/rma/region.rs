@@ -1,25 +1,43 @@
 //! Regions registered for one-sided access.
 //!
-//! A region is never exposed for zero-copy. Its bytes are touched only by its own process, inside
-//! its lock, so unmapping is final the moment that it returns.
+//! A peer reaches one by a message, which we apply inside the region's lock, or directly, by way of
+//! the context's [`Directory`]. Unmapping shuts both doors, and then waits for whoever is inside.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use tagwire_ucs::memory::{self, Region, Span};
+use slab::Slab;
+use tagwire_ucs::config::{Transport, Transports};
+use tagwire_ucs::memory::{self, Allocation, Region, Span};
+use tagwire_ucs::sys::exit;
 use tagwire_ucs::sys::fork::{Origin, PerProcess};
 use tagwire_ucs::{Error, Result};
+use tagwire_uct::WorkerId;
+use tagwire_uct::direct::{Afterwards, Directory, Listing};
 
 use super::RemoteKey;
 use crate::datatype::{Buffer, MapLock};
 use crate::wire::{Access, AtomicOp, Reason};
 
-/// A region that every worker of one context serves during its progress, until this is dropped.
+/// How long unmapping waits for a peer, if the memory can be leaked instead.
+const GRACE: Duration = Duration::from_secs(1);
+/// The longest sleep between two looks at an access in progress.
+const LONGEST_NAP: Duration = Duration::from_millis(10);
+
+/// A region that is open to the peers of every worker of one context, until this is dropped.
+///
+/// Dropping it waits for the accesses in progress. If it owns the memory it waits only for a second,
+/// and then leaks that.
 pub struct Registration {
     regions: Arc<Regions>,
+    region: Region,
     lock: Arc<MapLock>,
+    listing: Option<Listing>,
+    allocation: Option<Allocation>,
     key: RemoteKey,
     origin: Origin,
+    is_open: bool,
 }
 
 impl Registration {
@@ -28,62 +46,209 @@ impl Registration {
         self.key
     }
 
-    /// Runs `access` while no peer's operation touches the region.
-    pub fn exclusively<R>(&self, access: impl FnOnce() -> Result<R>) -> Result<R> {
-        self.lock.while_mapped(access)
+    /// Gives the owner's `access` the `length` bytes at `offset`. A peer may be accessing them too.
+    pub(crate) fn with_part(
+        &self,
+        (offset, length): (usize, usize),
+        access: impl FnOnce(Region) -> Result<()>,
+    ) -> Result<()> {
+        let part = self.region.part(offset, length).ok_or_else(|| {
+            let size = self.region.len();
+            Error::invalid(format!("{length} bytes at offset {offset} overrun a window of {size}"))
+        })?;
+        self.lock.while_mapped(|| access(part))
     }
 
     /// Applies an atomic operation to the `width` bytes at `offset`, as a peer would.
-    pub fn atomic(&self, offset: u64, width: usize, operation: AtomicOp) -> Result<u64> {
+    pub(crate) fn atomic(&self, offset: u64, width: usize, operation: AtomicOp) -> Result<u64> {
         self.origin.check()?;
         self.regions.atomic(self.key.access(offset, width)?, operation)
+    }
+
+    /// Unmaps the region, waiting for at most a second. If it returns false, a peer is still inside,
+    /// and the memory must never be freed or used again.
+    pub(crate) fn close(&mut self) -> bool {
+        self.close_within(GRACE)
+    }
+
+    fn close_within(&mut self, limit: Duration) -> bool {
+        if !std::mem::take(&mut self.is_open) || !self.origin.is_here() {
+            return true;
+        }
+        self.regions.table.lock().regions.remove(&self.key.id().secret);
+        self.lock.unmap();
+        if let Some(listing) = &self.listing {
+            listing.close();
+        }
+        let began = Instant::now();
+        while self.lock.is_pinned() || self.listing.as_ref().is_some_and(Listing::is_in_use) {
+            // At exit the helper thread has stopped, which may be the one to end the access.
+            let (limit, waited) =
+                (exit::unless_exiting(|| limit).unwrap_or(GRACE), began.elapsed());
+            if waited >= limit {
+                std::mem::forget(self.allocation.take());
+                return false;
+            }
+            std::thread::sleep((waited / 2).min(LONGEST_NAP));
+        }
+        if let Some(listing) = self.listing.take() {
+            listing.remove();
+        }
+        true
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.regions.0.lock().remove(&self.key.secret());
-        self.lock.unmap();
+        self.close_within(if self.allocation.is_some() { GRACE } else { Duration::MAX });
     }
 }
 
-/// The registered regions of one context, by key.
+/// The registered regions of one context.
+pub(crate) struct Regions {
+    table: PerProcess<Table>,
+    allowed: Transports,
+}
+
 #[derive(Default)]
-pub(crate) struct Regions(PerProcess<FxHashMap<u64, (Region, Arc<MapLock>)>>);
+struct Table {
+    /// By their keys' secrets.
+    regions: FxHashMap<u64, (Region, Arc<MapLock>)>,
+    workers: Slab<WorkerId>,
+    /// Made for the first region.
+    directory: Option<Arc<Directory>>,
+}
+
+/// One worker's hold on the regions, which it serves until this is dropped.
+pub(crate) struct Served {
+    regions: Arc<Regions>,
+    index: usize,
+    origin: Origin,
+    /// Whether the worker goes on while its owner is away, as in a call that unmaps.
+    is_attended: bool,
+}
 
 impl Regions {
-    pub(crate) fn register(self: &Arc<Self>, region: Region) -> Result<Registration> {
+    pub(crate) fn new(allowed: Transports) -> Self {
+        Self { table: PerProcess::new(), allowed }
+    }
+
+    /// Opens `region`. If it is all of an `allocation`, that is freed once it is unmapped.
+    pub(crate) fn register(
+        self: &Arc<Self>,
+        region: Region,
+        allocation: Option<Allocation>,
+    ) -> Result<Registration> {
         let (key, lock) = (RemoteKey::random(region.len())?, Arc::new(MapLock::new()));
-        self.0.lock().insert(key.secret(), (region, lock.clone()));
-        Ok(Registration { regions: self.clone(), lock, key, origin: Origin::here() })
+        let secret = key.id().secret;
+        self.table.lock().regions.insert(secret, (region, lock.clone()));
+        let afterwards =
+            if allocation.is_some() { Afterwards::Discarded } else { Afterwards::Kept };
+        let listing =
+            self.directory().and_then(|it| it.list(region, secret, afterwards, self.allowed));
+        Ok(Registration {
+            regions: self.clone(),
+            key: listing.as_ref().map_or(key, |listing| key.listed_as(listing.id())),
+            region,
+            lock,
+            listing,
+            allocation,
+            origin: Origin::here(),
+            is_open: true,
+        })
     }
 
-    pub(super) fn open(&self, access: Access) -> Result<Buffer> {
-        self.find(access).map(|(region, lock)| Buffer::behind_lock(region, lock))
+    pub(crate) fn serve(self: &Arc<Self>, worker: WorkerId) -> Served {
+        let mut table = self.table.lock();
+        let index = table.workers.insert(worker);
+        if let Some(directory) = &table.directory {
+            directory.set_worker(index, Some(worker));
+        }
+        Served { regions: self.clone(), index, origin: Origin::here(), is_attended: false }
     }
 
-    /// Writes `bytes` without the allocations of [`open`](Self::open).
-    pub(super) fn write(&self, access: Access, bytes: Span<'_>) -> Result<()> {
-        let (region, lock) = self.find(access)?;
-        lock.while_mapped(|| bytes.copy_to(region))
+    /// Absent if no peer could use it, or the system refuses it. Accesses then go by message.
+    fn directory(&self) -> Option<Arc<Directory>> {
+        let mut table = self.table.lock();
+        let has_local_peers =
+            [Transport::Shm, Transport::Loopback].into_iter().any(|it| self.allowed.contains(it));
+        if table.directory.is_none() && has_local_peers {
+            let directory = Directory::new().inspect_err(|error| {
+                tagwire_ucs::debug(format_args!("peers cannot access a region directly: {error}"));
+            });
+            let directory = directory.ok()?;
+            for (index, &worker) in &table.workers {
+                directory.set_worker(index, Some(worker));
+            }
+            table.directory = Some(directory);
+        }
+        table.directory.clone()
     }
 
-    /// Returns the old value. The processor's own atomics are used, as the owner may use them too.
-    pub(super) fn atomic(&self, access: Access, operation: AtomicOp) -> Result<u64> {
+    /// Returns the old value. The processor's own atomics are used, as others may use them too.
+    fn atomic(&self, access: Access, operation: AtomicOp) -> Result<u64> {
         let (word, lock) = self.find(access)?;
         lock.while_mapped(|| {
             memory::fetch_update(word, |old| operation.apply(old)).ok_or_else(denied)
         })
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.lock().is_empty()
-    }
-
     fn find(&self, access: Access) -> Result<(Region, Arc<MapLock>)> {
-        let (whole, lock) = self.0.lock().get(&access.key).cloned().ok_or_else(denied)?;
+        let (whole, lock) =
+            self.table.lock().regions.get(&access.key).cloned().ok_or_else(denied)?;
         let offset = usize::try_from(access.offset).map_err(|_| denied())?;
         Ok((whole.part(offset, access.length).ok_or_else(denied)?, lock))
+    }
+}
+
+impl Served {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.regions.table.lock().regions.is_empty()
+    }
+
+    pub(crate) fn note_attended(&mut self) {
+        self.is_attended = true;
+    }
+
+    /// The bytes of `access`, for a transfer to or from the peer's `memory`.
+    ///
+    /// They are normally touched only inside the region's lock, which leaves fragments as the one
+    /// path. If a GPU is involved and the link `has_staging`, the transfer pins the region instead.
+    /// Unmapping then waits for it, so it must be able to end without a call by our owner.
+    pub(super) fn open(
+        &self,
+        access: Access,
+        memory: memory::MemoryType,
+        has_staging: bool,
+    ) -> Result<Buffer> {
+        let (region, lock) = self.regions.find(access)?;
+        let involves_gpu = !memory.is_host() || !region.memory_type().is_host();
+        if involves_gpu && has_staging && self.is_attended {
+            return Ok(Buffer::pinned(region, lock.pin()?));
+        }
+        Ok(Buffer::behind_lock(region, lock))
+    }
+
+    /// Writes `bytes` without the allocations of [`open`](Self::open).
+    pub(super) fn write(&self, access: Access, bytes: Span<'_>) -> Result<()> {
+        let (region, lock) = self.regions.find(access)?;
+        lock.while_mapped(|| bytes.copy_to(region))
+    }
+
+    pub(super) fn atomic(&self, access: Access, operation: AtomicOp) -> Result<u64> {
+        self.regions.atomic(access, operation)
+    }
+}
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        if self.origin.is_here() {
+            let mut table = self.regions.table.lock();
+            table.workers.remove(self.index);
+            if let Some(directory) = &table.directory {
+                directory.set_worker(self.index, None);
+            }
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use tagwire_uct::{Frame, Interface, Sent};
 
 use super::select;
 use super::transfer::{Context, Step, Transfer};
-use crate::datatype::Buffer;
+use crate::datatype::{Buffer, Pin};
 
 /// How much passes between the GPU and the host in one copy. The link moves the one before meanwhile.
 const GPU_COPY_BYTES: usize = 1 << 20;
@@ -76,7 +76,10 @@ impl Fragmenter {
         }
         let (cursor, id, buffer) = (&mut self.cursor, transfer.id(), transfer.buffer());
         let (link, caps) = (cx.link, cx.conns[cx.link].caps());
-        let body = match cursor.next_fragment(buffer, select::fragment_bytes(caps, cursor.length)) {
+        let (most, pinned) = (select::fragment_bytes(caps, cursor.length), buffer.pin_briefly());
+        let in_place =
+            pinned.as_ref().and_then(|(whole, _)| Span::of(cursor.rest_of(*whole).take(most)));
+        let body = match in_place.map_or_else(|| cursor.next_fragment(buffer, most), Ok) {
             Ok(body) => body,
             Err(error) => return Step::Failed(error),
         };
@@ -115,9 +118,12 @@ impl Reassembler {
         Ok(written.map_or_else(Step::Failed, |()| self.filled(fragment.len())))
     }
 
-    /// The host memory in which the link may put the next bytes itself.
-    pub(super) fn window(&self, buffer: &Buffer) -> Option<Region> {
-        self.0.direct(buffer).filter(|_| self.0.bounce.is_empty())
+    /// The host memory in which the link may put the next bytes itself, and any pin that it needs.
+    pub(super) fn window(&self, buffer: &Buffer) -> Option<(Region, Option<Pin>)> {
+        if let Some((whole, pin)) = buffer.pin_briefly() {
+            return Some((self.0.rest_of(whole), Some(pin)));
+        }
+        self.0.direct(buffer).filter(|_| self.0.bounce.is_empty()).map(|part| (part, None))
     }
 
     /// Notes that `length` more bytes are in place.
@@ -130,6 +136,10 @@ impl Reassembler {
 impl Cursor {
     fn new(length: usize) -> Self {
         Self { length, moved: 0, bounce: Vec::new(), bounce_at: 0 }
+    }
+
+    fn rest_of(&self, whole: Region) -> Region {
+        whole.take(self.length).skip(self.moved)
     }
 
     /// The rest of the current part, if it is host memory that is worth a fragment of its own.

@@ -13,7 +13,7 @@ use super::staged::{self, StagedReceive};
 use super::transfer::{Context, Report, Step, Transfer};
 use crate::completion::{Envelope, Token};
 use crate::conn::{Booking, Connections, Kind, Operations};
-use crate::datatype::Buffer;
+use crate::datatype::{Buffer, Pin};
 use crate::matcher::Place;
 use crate::report::{Direction, List, Stage, Subject, Survey};
 use crate::wire::{Body, Control, Cts, Reason, Rts};
@@ -107,7 +107,9 @@ impl Receives {
         (message, cost): (u64, usize),
         body: Body<'_>,
     ) {
-        let is_direct = target.buffer.is_immediate() && body.len() <= target.buffer.len();
+        // The buffer of a put or a get is always ready, and as long as the message.
+        let is_direct = matches!(target.subject, Subject::Put | Subject::Get)
+            || (target.buffer.is_immediate() && body.len() <= target.buffer.len());
         let id = self.add(cx, target, message);
         match body {
             Body::Following(length) if !is_direct => {
@@ -251,7 +253,9 @@ impl Receives {
             Some(_) if is_open => Access::Open,
             Some(_) => Access::Private,
         };
-        let reach = cx.receivers_reach(transfer, rts.memory);
+        let are_mapped =
+            [cx.paths.can_map(&rts), rts.memory.is_host() && cx.paths.is_mappable(region)];
+        let reach = cx.receivers_reach(transfer, rts.memory).with_mappings(are_mapped, length);
         let choice @ (path, refusal) = select::rendezvous(reach, sender, End { memory, access });
         let (None, Some(region), Some(locator), Ok(zero_copy)) =
             (refusal, region, rts.locator, &mut cx.paths.zero_copy)
@@ -315,7 +319,7 @@ impl Receives {
     }
 
     /// The host memory in which the link may put the next bytes of `message` itself.
-    pub(super) fn window(&mut self, message: u64) -> Option<Region> {
+    pub(super) fn window(&mut self, message: u64) -> Option<(Region, Option<Pin>)> {
         let (_, Receive { transfer, state, .. }) = self.of(message)?;
         let State::Fragments(reassembler) = state else { return None };
         reassembler.window(transfer.buffer())

@@ -15,7 +15,7 @@ use super::transfer::Paths;
 use super::{Outgoing, Route, Target};
 use crate::completion::{EndpointId, Withdrawal, cancelled};
 use crate::conn::{ByLink, Connection, Connections, Wait};
-use crate::datatype::Buffer;
+use crate::datatype::{Buffer, Pin};
 use crate::matcher::Place;
 use crate::report::Survey;
 use crate::wire::{Body, Control, Reason};
@@ -26,6 +26,8 @@ pub(crate) struct Rendezvous {
     gpu: GpuCopies,
     channels: ByLink<Channel>,
     zero_copy_events: Vec<zcopy::Event>,
+    /// What keeps the latest [window](Self::window) mapped, if that lies in a registered region.
+    window_pin: Option<Pin>,
     /// Last, so that it comes after the links.
     _flush: FlushOnDrop,
 }
@@ -43,7 +45,13 @@ impl Drop for FlushOnDrop {
 impl Rendezvous {
     pub(crate) fn new(config: &Config) -> Self {
         let gpu = GpuCopies::new(config);
-        Self { gpu, channels: ByLink::default(), zero_copy_events: Vec::new(), _flush: FlushOnDrop }
+        Self {
+            gpu,
+            channels: ByLink::default(),
+            zero_copy_events: Vec::new(),
+            window_pin: None,
+            _flush: FlushOnDrop,
+        }
     }
 
     pub(crate) fn add_link(
@@ -105,7 +113,10 @@ impl Rendezvous {
             };
             End { memory, access }
         };
-        let reach = self.channels[conn.link()].paths().reach(memory, Role::Receiver);
+        let paths = self.channels[conn.link()].paths();
+        let is_mapped = paths.is_mappable(buffer.contiguous());
+        let reach =
+            paths.reach(memory, Role::Receiver).with_mappings([is_mapped, false], buffer.len());
         let reach = reach.beside_kernels([memory, target], buffer.len(), self.gpu.longest_detour());
         let (path, refusal) =
             select::predict(conn.caps(), reach, buffer.len(), sender, (memory, target));
@@ -114,6 +125,17 @@ impl Rendezvous {
 
     pub(crate) fn survey(&self, conns: &Connections, link: LinkId, survey: &mut Survey<'_>) {
         self.channels[link].survey((conns, link), survey);
+    }
+
+    /// Whether both ends of `link` reach an area through which GPU memory can be staged.
+    pub(crate) fn has_staging(&self, link: LinkId) -> bool {
+        self.channels[link].paths().staging.is_some()
+    }
+
+    /// The worker's GPU copies, which direct accesses share.
+    #[inline]
+    pub(crate) fn gpu(&mut self) -> &mut GpuCopies {
+        &mut self.gpu
     }
 
     pub(crate) fn warm_up(&mut self, near: &Buffer) -> Result<()> {
@@ -313,7 +335,13 @@ impl Rendezvous {
         link: LinkId,
         message: u64,
     ) -> Option<Region> {
-        self.open(conns, link).receives.window(message)
+        let window;
+        (window, self.window_pin) = self.open(conns, link).receives.window(message)?;
+        if self.window_pin.is_some() {
+            // The link may leave the window unused. `copy` then drops the pin, in this progress call.
+            conns.mark_dirty(link);
+        }
+        Some(window)
     }
 
     pub(crate) fn on_filled(
@@ -323,6 +351,7 @@ impl Rendezvous {
         message: u64,
         length: usize,
     ) {
+        self.window_pin = None;
         let Open { receives, mut cx, .. } = self.open(conns, link);
         receives.on_filled(&mut cx, message, length);
     }
@@ -358,6 +387,7 @@ impl Rendezvous {
     /// Makes the copies of every dirty link, and looks at those in progress.
     #[inline]
     pub(crate) fn copy(&mut self, conns: &mut Connections) -> bool {
+        self.window_pin = None;
         self.gpu.poll();
         let (mut worked, mut index) = (false, 0);
         while let Some(&link) = conns.dirty().get(index) {

@@ -5,6 +5,7 @@ use std::fmt;
 use tagwire_ucs::config::Transport;
 use tagwire_ucs::memory::MemoryType;
 use tagwire_uct::gpu_copy::Area;
+use tagwire_uct::zcopy::SHARED_BYTES;
 use tagwire_uct::{Caps, Path};
 
 use crate::wire::MAX_FOLLOWING;
@@ -80,6 +81,8 @@ pub(super) struct Departure {
     pub(super) header_length: usize,
     /// Whether it waits at the peer for a receive, unlike a put or the answer to a get.
     pub(super) is_matched: bool,
+    /// Whether the link has a staging area, through which a rendezvous could bring GPU memory.
+    pub(super) has_staging: bool,
     pub(super) has_credit: bool,
     pub(super) is_credit_refused: bool,
     pub(super) is_closing: bool,
@@ -112,6 +115,14 @@ impl Reach {
             && self.has_host_area == Some(true)
             && !memories.iter().any(|memory| memory.is_managed());
         if is_quicker { self.without_mappings(BUSY_CARD) } else { self }
+    }
+
+    /// The same for `length` bytes, given whether the receiver maps the source, and whether the sender
+    /// can map the target. If only that, a message too short to share is better read by its receiver.
+    #[inline]
+    pub(super) fn with_mappings(self, [source, target]: [bool; 2], length: usize) -> Self {
+        let is_better = source || (target && (length >= SHARED_BYTES || self.zero_copy.is_err()));
+        if is_better { Self { zero_copy: Ok(Path::Mapped), ..self } } else { self }
     }
 
     /// The same with no path that maps the other process's GPU memory, for this `reason`.
@@ -178,6 +189,10 @@ pub(super) fn protocol(caps: &Caps, message: &Departure) -> Protocol {
     match (is_small, message.has_credit) {
         (true, true) => Protocol::Eager,
         (true, false) if !message.is_credit_refused => Protocol::EagerLater,
+        // Its buffer is waiting, and fragments are the only path: asking would cost a round trip.
+        _ if !message.is_matched && !message.has_staging && message.length > 0 => {
+            Protocol::Following
+        }
         _ if !message.is_matched => Protocol::Rendezvous,
         (false, true) if is_prompt && is_on_host => Protocol::Following,
         (false, true) if message.is_downloaded && is_unasked => Protocol::Following,
@@ -192,7 +207,7 @@ pub(super) fn rendezvous(reach: Reach, sender: End, receiver: End) -> Choice {
     let zero_copy = reach.zero_copy.and_then(|path| match path {
         _ if accesses.contains(&Access::Locked) => Err("a buffer is a registered region"),
         _ if accesses.contains(&Access::Scattered) => Err("a buffer is a list"),
-        _ if sender.access == Access::Withheld => {
+        _ if sender.access == Access::Withheld || (path, sender.access) == (Path::Cma, Access::Private) => {
             Err("the sender exposed no buffer: it has too many exposed, its card is busy, or its settings forbid it")
         }
         Path::LocalCopy => Ok(path),
@@ -320,6 +335,16 @@ mod tests {
         let table = [
             (cma, (Host, Open), (Host, Open), Cma, ""),
             (near(Err("no cma")), (Host, Open), (Host, Open), Stream, "no cma"),
+            (
+                near(Err("no cma")).with_mappings([false, true], 9000),
+                (Host, Private),
+                (Host, Open),
+                Path::Mapped,
+                "",
+            ),
+            (cma.with_mappings([true, false], 9000), (Host, Open), (Host, Open), Path::Mapped, ""),
+            (cma.with_mappings([false, true], 9000), (Host, Open), (Host, Open), Cma, ""),
+            (cma, (Host, Private), (Host, Open), Stream, "exposed no buffer"),
             (cma, (Host, Withheld), (Host, Open), Stream, "exposed no buffer"),
             (cma, (Host, Open), (Host, Scattered), Stream, "list"),
             (far, (Cuda, Withheld), (Cuda, Open), Stream, "TCP"),

@@ -150,6 +150,7 @@ impl Sends {
             length: buffer.len(),
             header_length: label.header_length(),
             is_matched: label.may_wait(),
+            has_staging: cx.paths.staging.is_some(),
             has_credit: conn.has_credit(Connections::cost_of(label, buffer.len())),
             is_credit_refused: conn.is_credit_refused(),
             is_closing,
@@ -200,12 +201,15 @@ impl Sends {
             return false;
         }
         cx.conn().spend_credit(Connections::cost_of(label, length));
+        let is_matched = label.may_wait();
         // A burst from the GPU then shares one launch.
         let mut fragmenter = Fragmenter::new(length);
         fragmenter.prefetch(cx, &mut send.transfer);
         send.announced(cx, State::Fragments(fragmenter));
-        // A flush waits for it as it does for a put, since no receive holds it up.
-        cx.conn().begin_access(send.transfer.booking());
+        if is_matched {
+            // A flush waits for it as it does for a put, since no receive holds it up.
+            cx.conn().begin_access(send.transfer.booking());
+        }
         self.fragmenting.push_back(id);
         true
     }
@@ -223,7 +227,8 @@ impl Sends {
             && let Some((key, exposure)) = zero_copy.expose(cx.gpu, id, method, region)
         {
             send.transfer.set_zero_copy(key);
-            (rts.locator, rts.grant, path) = (Some(exposure.locator), exposure.grant, method);
+            path = if let Locator::Mapped(..) = exposure.locator { Path::Mapped } else { method };
+            (rts.locator, rts.grant) = (Some(exposure.locator), exposure.grant);
         }
         let encode = |head: &mut _| Body::Rts(rts).encode(label, head);
         if !cx.conns.send_header(io, cx.link, (wire::MESSAGE, id), encode) {

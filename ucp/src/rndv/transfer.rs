@@ -11,7 +11,7 @@ use crate::completion::{Completion, Envelope, Outcome, Token, is_landing};
 use crate::conn::{Booking, Connection, Connections, Kind};
 use crate::datatype::Buffer;
 use crate::report::{Direction, Finding, List, Stage, Subject, Survey};
-use crate::wire::{Control, Reason};
+use crate::wire::{Control, Reason, Rts};
 
 /// What a link offers beside frames.
 pub(super) struct Paths {
@@ -75,6 +75,21 @@ pub(super) enum Report {
 pub(super) struct Endings(Vec<(Transfer, Option<Error>, Report)>);
 
 impl Paths {
+    /// Whether the peer could map our buffer, which is this `region` if it is contiguous.
+    #[inline]
+    pub(super) fn is_mappable(&self, region: Option<Region>) -> bool {
+        region.zip(self.zero_copy.as_ref().ok()).is_some_and(|(region, it)| it.is_mappable(region))
+    }
+
+    /// Whether we can map the buffer that `rts` offers.
+    #[inline]
+    pub(super) fn can_map(&mut self, rts: &Rts) -> bool {
+        let (Some(locator), Ok(zero_copy)) = (&rts.locator, &mut self.zero_copy) else {
+            return false;
+        };
+        zero_copy.can_map(locator, rts.length)
+    }
+
     pub(super) fn reach(&self, memory: MemoryType, role: Role) -> Reach {
         let staging = self.staging.as_ref();
         Reach {

@@ -7,10 +7,10 @@ use super::{Position, put, read_choice, read_length};
 
 /// The longest header of an active message.
 pub(crate) const MAX_ACTIVE_HEADER: usize = 4 << 10;
-/// The longest message whose bytes may [follow](Body::Following) its header unasked.
+/// The longest tagged or active message whose bytes may [follow](Body::Following) its header unasked.
 pub(crate) const MAX_FOLLOWING: usize = 256 << 10;
 
-/// How a header says where the bytes are. The numbers between are those of a [`Locator`].
+/// How a header says where the bytes are. The other numbers are those of a [`Locator`].
 const INLINE: u8 = 0;
 const SCATTERED: u8 = 1;
 const FOLLOWING: u8 = 6;
@@ -149,7 +149,8 @@ impl<'a> Body<'a> {
         if kind != FOLLOWING {
             return Some((label, Self::Rts(Rts { length, memory, locator, grant })));
         }
-        let is_allowed = label.may_wait() && (1..=MAX_FOLLOWING).contains(&length);
+        // Only a message that waits for its receive may have to be stored.
+        let is_allowed = length > 0 && (length <= MAX_FOLLOWING || !label.may_wait());
         is_allowed.then_some((label, Self::Following(length)))
     }
 }
@@ -159,10 +160,14 @@ pub(super) fn put_locator(out: &mut Vec<u8>, locator: &Locator) {
         Locator::Private => (2, &[][..]),
         Locator::Local(key) => (3, bytemuck::bytes_of(key)),
         Locator::Address(address) => (4, bytemuck::bytes_of(address)),
+        Locator::Mapped(place, _) => (7, bytemuck::bytes_of(place)),
         Locator::Exported(export) => (5, bytemuck::bytes_of(&**export)),
     };
     out.push(kind);
     out.extend_from_slice(detail);
+    if let Locator::Mapped(_, address) = locator {
+        put(out, *address);
+    }
 }
 
 pub(super) fn read_locator(kind: u8, body: &mut Span<'_>) -> Option<Locator> {
@@ -171,6 +176,7 @@ pub(super) fn read_locator(kind: u8, body: &mut Span<'_>) -> Option<Locator> {
         3 => Locator::Local(body.read()?),
         4 => Locator::Address(body.read()?),
         5 => Locator::Exported(Box::new(body.read()?)),
+        7 => Locator::Mapped(body.read()?, body.read()?),
         _ => return None,
     })
 }

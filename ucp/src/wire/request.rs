@@ -1,6 +1,6 @@
 //! One-sided operations that the target answers.
 
-use tagwire_ucs::memory::Span;
+use tagwire_ucs::memory::{MemoryType, Span};
 
 use super::{put, read_choice, read_length};
 
@@ -45,6 +45,7 @@ impl<T: Into<u64>> AtomicOp<T> {
 
 impl AtomicOp {
     /// What a word that holds `old` becomes.
+    #[inline]
     pub(crate) fn apply(self, old: u64) -> u64 {
         match self {
             Self::Add(operand) => old.wrapping_add(operand),
@@ -68,7 +69,8 @@ pub(crate) struct Access {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Request {
-    Get(Access),
+    /// With where the initiator's buffer lives.
+    Get(Access, MemoryType),
     Atomic(Access, AtomicOp),
     /// Its answer shows that everything before it has been applied.
     Echo,
@@ -78,7 +80,7 @@ impl Request {
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         let (kind, access, operands) = match *self {
             Self::Echo => return,
-            Self::Get(access) => (0, access, [0, 0]),
+            Self::Get(access, memory) => (0, access, [memory as u64, 0]),
             Self::Atomic(access, AtomicOp::Add(operand)) => (1, access, [operand, 0]),
             Self::Atomic(access, AtomicOp::And(operand)) => (2, access, [operand, 0]),
             Self::Atomic(access, AtomicOp::Or(operand)) => (3, access, [operand, 0]),
@@ -98,10 +100,11 @@ impl Request {
             return Some(Self::Echo);
         }
         let access = Access { key: body.read()?, offset: body.read()?, length: read_length(body)? };
-        let [operand, expected] = body.read()?;
+        let [operand, expected]: [u64; 2] = body.read()?;
+        let memory = MemoryType::ALL.get(operand as usize).copied().unwrap_or(MemoryType::Host);
         let atomic = |operation| Self::Atomic(access, operation);
         let choices = [
-            Self::Get(access),
+            Self::Get(access, memory),
             atomic(AtomicOp::Add(operand)),
             atomic(AtomicOp::And(operand)),
             atomic(AtomicOp::Or(operand)),

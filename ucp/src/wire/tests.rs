@@ -57,7 +57,7 @@ fn requests() {
     for request in atomics
         .map(|operation| Request::Atomic(access, operation))
         .into_iter()
-        .chain([Request::Get(access), Request::Echo])
+        .chain([Request::Get(access, MemoryType::Cuda), Request::Echo])
     {
         let mut body = Vec::new();
         request.encode(&mut body);

@@ -53,7 +53,14 @@ impl Context {
     /// Opens raw memory to one-sided access. [`Window`](crate::Window) is the safe form.
     #[doc(hidden)]
     pub fn register(&self, region: Region) -> Result<Registration> {
-        self.0.register(region)
+        self.0.register(region, None)
+    }
+
+    /// The same for the whole of `allocation`, which is freed when it is unmapped.
+    #[doc(hidden)]
+    pub fn register_allocation(&self, allocation: memory::Allocation) -> Result<Registration> {
+        // SAFETY: the registration keeps the allocation until nothing uses the region.
+        self.0.register(unsafe { allocation.region() }, Some(allocation))
     }
 }
 

@@ -20,6 +20,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod wait;
+mod window;
 
 pub use self::active::ActiveMessage;
 pub use self::claimed::Claimed;
@@ -28,12 +29,13 @@ pub use self::endpoint::Endpoint;
 pub use self::listener::{ConnectionRequest, Listener};
 pub use self::long_wait::LongWait;
 pub use self::mode::{Local, Mode, Shared};
-pub use self::one_sided::{AtomicWord, Window};
+pub use self::one_sided::{AtomicWord, Block};
 pub use self::pack::{Pack, Unpack};
 pub use self::request::{Done, Failed, Request};
 pub use self::scope::{Pending, Scope};
 use self::state::{Kept, Launch, State};
 pub use self::stream::Stream;
+pub use self::window::Window;
 use crate::buffer::{Lease, filling, reading};
 use crate::engine::{ClaimId, Engine};
 use crate::report::Call;

@@ -1,25 +1,23 @@
 //! Reading and writing a peer's memory without a receive.
 
-use std::sync::Mutex;
-
-use tagwire_ucs::lock;
-
 use crate::buffer::{Lease, filling, reading};
-use crate::engine::{Registration, SendMode};
+use crate::engine::{self, Action, Buffer, Engine, Outcome, SendMode, Started, Token};
 use crate::{
-    Allocation, AtomicOp, Context, Endpoint, MemoryType, Mode, OwnedBuffer, Pod, RecvBuffer,
-    RemoteKey, Request, Result, SendBuffer,
+    AtomicOp, Endpoint, Envelope, Error, Mode, OwnedBuffer, Pod, RecvBuffer, RemoteKey, Request,
+    Result, SendBuffer,
 };
 
-/// Memory that peers with its [key](Self::key) can read and write, through any worker of its context.
-///
-/// Their operations are applied at any moment, also while you compute. So the window offers only
-/// copies and atomics, and dropping it is final: nothing touches the memory afterwards, and its
-/// key opens nothing.
-pub struct Window {
-    /// First, so that the memory is unmapped before it is freed.
-    registration: Registration,
-    memory: Mutex<Allocation>,
+const PUT: Action = Action::Put(SendMode::Synchronous);
+
+/// One of many pieces that a batch moves between a buffer and a window. All three count bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Block {
+    /// Where it starts in the buffer.
+    pub local: usize,
+    /// Where it starts in the window.
+    pub remote: u64,
+    /// How long it is.
+    pub length: usize,
 }
 
 /// An integer that remote atomics work on: `u32` or `u64`.
@@ -27,46 +25,6 @@ pub trait AtomicWord: Pod + Send + Into<u64> + TryFrom<u64> {}
 
 impl AtomicWord for u32 {}
 impl AtomicWord for u64 {}
-
-impl Window {
-    /// A window of `length` zero bytes. Atomics work only on host memory.
-    pub fn new(context: &Context, memory_type: MemoryType, length: usize) -> Result<Self> {
-        let memory = Allocation::zeroed(memory_type, length)?;
-        // SAFETY: we keep the memory while it is registered, and touch it only inside the same lock.
-        let registration = context.register(unsafe { memory.region() })?;
-        Ok(Self { registration, memory: Mutex::new(memory) })
-    }
-
-    /// What a peer needs, beside an endpoint to us, to reach this window and no other.
-    pub fn key(&self) -> RemoteKey {
-        self.registration.key()
-    }
-
-    /// Fills `values` from the byte at `offset` on.
-    pub fn read<T: Pod>(&self, offset: usize, values: &mut [T]) -> Result<()> {
-        self.registration
-            .exclusively(|| lock(&self.memory).read(offset, bytemuck::cast_slice_mut(values)))
-    }
-
-    /// Copies `values` in, from the byte at `offset` on.
-    pub fn write<T: Pod>(&self, offset: usize, values: &[T]) -> Result<()> {
-        self.registration
-            .exclusively(|| lock(&self.memory).write(offset, bytemuck::cast_slice(values)))
-    }
-
-    /// Applies `operation` to the aligned word at `offset`, and returns the word's old value.
-    pub fn atomic<T: AtomicWord>(&self, offset: u64, operation: AtomicOp<T>) -> Result<T> {
-        self.registration
-            .atomic(offset, size_of::<T>(), operation.widen())
-            .map(|old| T::try_from(old).unwrap_or(T::zeroed()))
-    }
-}
-
-impl std::fmt::Debug for Window {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Window").field(&self.key()).finish()
-    }
-}
 
 /// One-sided operations. Each is over only when the peer has applied it, and one that the peer
 /// refuses fails as [`AccessDenied`](crate::ErrorKind::AccessDenied).
@@ -78,13 +36,7 @@ impl<M: Mode> Endpoint<M> {
         offset: u64,
         buffer: &B,
     ) -> Result<()> {
-        reading(buffer, |buffer| {
-            self.worker
-                .complete(|engine, token| {
-                    engine.put(self.peer, key, offset, buffer, SendMode::Synchronous, token)
-                })
-                .map(drop)
-        })
+        reading(buffer, |buffer| self.run(buffer, self.one(PUT, key, offset)))
     }
 
     /// Starts a [`put`](Self::put).
@@ -94,9 +46,7 @@ impl<M: Mode> Endpoint<M> {
         offset: u64,
         buffer: B,
     ) -> Request<B, M> {
-        Request::start(&self.worker, Lease::to_read(buffer), |engine, buffer, token| {
-            engine.put(self.peer, key, offset, buffer, SendMode::Synchronous, token)
-        })
+        Request::start(&self.worker, Lease::to_read(buffer), self.one(PUT, key, offset))
     }
 
     /// Fills `buffer` from the byte `offset` of the peer's window.
@@ -106,11 +56,7 @@ impl<M: Mode> Endpoint<M> {
         offset: u64,
         buffer: &mut B,
     ) -> Result<()> {
-        filling(buffer, |buffer| {
-            self.worker
-                .complete(|engine, token| engine.get(self.peer, key, offset, buffer, token))
-                .map(drop)
-        })
+        filling(buffer, |buffer| self.run(buffer, self.one(Action::Get, key, offset)))
     }
 
     /// Starts a [`get`](Self::get).
@@ -120,9 +66,51 @@ impl<M: Mode> Endpoint<M> {
         offset: u64,
         buffer: B,
     ) -> Request<B, M> {
-        Request::start(&self.worker, Lease::to_fill(buffer), |engine, buffer, token| {
-            engine.get(self.peer, key, offset, buffer, token)
-        })
+        Request::start(&self.worker, Lease::to_fill(buffer), self.one(Action::Get, key, offset))
+    }
+
+    /// Writes many `blocks` of `buffer` to the peer's window, in any order. Between two GPU buffers
+    /// on one host, small blocks share one kernel launch.
+    ///
+    /// If a block lies outside the buffer or the window, none is written.
+    pub fn put_blocks<B: SendBuffer + ?Sized>(
+        &self,
+        key: RemoteKey,
+        blocks: &[Block],
+        buffer: &B,
+    ) -> Result<()> {
+        reading(buffer, |buffer| self.run(buffer, self.many(PUT, key, blocks)))
+    }
+
+    /// Starts a [`put_blocks`](Self::put_blocks), which cannot be cancelled.
+    pub fn iput_blocks<B: SendBuffer + OwnedBuffer>(
+        &self,
+        key: RemoteKey,
+        blocks: &[Block],
+        buffer: B,
+    ) -> Request<B, M> {
+        Request::start(&self.worker, Lease::to_read(buffer), self.many(PUT, key, blocks))
+    }
+
+    /// Fills many `blocks` of `buffer` from the peer's window, as [`put_blocks`](Self::put_blocks)
+    /// writes them.
+    pub fn get_blocks<B: RecvBuffer + ?Sized>(
+        &self,
+        key: RemoteKey,
+        blocks: &[Block],
+        buffer: &mut B,
+    ) -> Result<()> {
+        filling(buffer, |buffer| self.run(buffer, self.many(Action::Get, key, blocks)))
+    }
+
+    /// Starts a [`get_blocks`](Self::get_blocks), which cannot be cancelled.
+    pub fn iget_blocks<B: RecvBuffer + OwnedBuffer>(
+        &self,
+        key: RemoteKey,
+        blocks: &[Block],
+        buffer: B,
+    ) -> Request<B, M> {
+        Request::start(&self.worker, Lease::to_fill(buffer), self.many(Action::Get, key, blocks))
     }
 
     /// Applies `operation` to the aligned word at the byte `offset` of the peer's window, and
@@ -133,7 +121,9 @@ impl<M: Mode> Endpoint<M> {
         offset: u64,
         operation: AtomicOp<T>,
     ) -> Result<T> {
-        Ok(self.iatomic(key, offset, operation).wait()?.buffer[0])
+        let (mut old, action) = ([T::zeroed()], Action::Atomic(size_of::<T>(), operation.widen()));
+        filling(&mut old, |old| self.run(old, self.one(action, key, offset)))?;
+        Ok(old[0])
     }
 
     /// Starts an [`atomic`](Self::atomic). The request's buffer gets the old value.
@@ -143,10 +133,12 @@ impl<M: Mode> Endpoint<M> {
         offset: u64,
         operation: AtomicOp<T>,
     ) -> Request<Vec<T>, M> {
-        let operation = operation.widen();
-        Request::start(&self.worker, Lease::to_fill(vec![T::zeroed()]), |engine, old, token| {
-            engine.atomic(self.peer, key, (offset, size_of::<T>()), operation, old, token)
-        })
+        let action = Action::Atomic(size_of::<T>(), operation.widen());
+        Request::start(
+            &self.worker,
+            Lease::to_fill(vec![T::zeroed()]),
+            self.one(action, key, offset),
+        )
     }
 
     /// Holds back every later operation to this peer, messages too, until the earlier one-sided
@@ -154,4 +146,45 @@ impl<M: Mode> Endpoint<M> {
     pub fn fence(&self) {
         self.worker.enter(|state| state.engine().fence(self.peer));
     }
+
+    /// Runs an operation to its end. Like every call that waits, it runs the handlers that are due,
+    /// even if the operation needed no progress.
+    #[inline]
+    fn run(&self, buffer: Buffer, start: impl Start) -> Result<()> {
+        let outcome = self.worker.complete(|engine, token| start(engine, buffer, token));
+        self.worker.dispatch();
+        outcome.map(drop)
+    }
+
+    #[inline]
+    fn one(&self, action: Action, key: RemoteKey, offset: u64) -> impl Start {
+        let peer = self.peer;
+        move |engine: &mut Engine, buffer, token| {
+            engine.access(peer, action, engine::Block { key, offset, buffer }, token)
+        }
+    }
+
+    fn many(&self, action: Action, key: RemoteKey, blocks: &[Block]) -> impl Start {
+        let peer = self.peer;
+        move |engine: &mut Engine, whole: Buffer, token| {
+            let cut = |block @ &Block { local, remote, length }: &Block| {
+                let buffer = whole.clone().part(local, length).ok_or_else(|| {
+                    Error::invalid(format!("{block:?} overruns a buffer of {} bytes", whole.len()))
+                })?;
+                Ok(engine::Block { key, offset: remote, buffer })
+            };
+            match blocks.iter().map(cut).collect() {
+                Ok(blocks) => engine.access_all(peer, action, blocks, token),
+                Err(error) => {
+                    let envelope = Envelope { tag: 0, length: 0, sender: engine.address().id() };
+                    Started::Done(Outcome { envelope, error: Some(error) })
+                }
+            }
+        }
+    }
 }
+
+/// Starts an operation on a buffer.
+trait Start: FnOnce(&mut Engine, Buffer, Token) -> Started {}
+
+impl<F: FnOnce(&mut Engine, Buffer, Token) -> Started> Start for F {}

@@ -97,6 +97,21 @@ impl<'scope, 'env, M: Mode> Scope<'scope, 'env, M> {
         self.isend_as(SendMode::Synchronous, peer, tag, buffer)
     }
 
+    /// Starts an [active message](Endpoint::send_active). The header is copied at once.
+    pub fn isend_active<B: SendBuffer + ?Sized>(
+        &self,
+        peer: &Endpoint<M>,
+        id: u16,
+        header: &[u8],
+        payload: &'scope B,
+    ) -> Pending<'scope, 'env, M> {
+        self.start(self.source(peer, payload), |state, payload| {
+            state.launch(|engine, token| {
+                engine.send_active(peer.peer, (id, 0), header, payload, SendMode::Standard, token)
+            })
+        })
+    }
+
     /// Starts a [receive](Worker::recv).
     #[inline(always)]
     pub fn irecv<B: RecvBuffer + ?Sized>(
@@ -121,17 +136,25 @@ impl<'scope, 'env, M: Mode> Scope<'scope, 'env, M> {
         tag: u64,
         buffer: &'scope B,
     ) -> Pending<'scope, 'env, M> {
-        let described = if peer.worker.is(self.operations.worker) {
+        self.start(
+            self.source(peer, buffer),
+            #[inline(always)]
+            |state, buffer| state.send(peer.peer, tag, buffer, mode),
+        )
+    }
+
+    #[inline(always)]
+    fn source<B: SendBuffer + ?Sized>(
+        &self,
+        peer: &Endpoint<M>,
+        buffer: &'scope B,
+    ) -> Result<Buffer> {
+        if peer.worker.is(self.operations.worker) {
             // SAFETY: the borrow lasts until the scope has waited for every operation.
             unsafe { buffer.source() }
         } else {
             Err(Error::invalid("the endpoint belongs to another worker than the scope does"))
-        };
-        self.start(
-            described,
-            #[inline(always)]
-            |state, buffer| state.send(peer.peer, tag, buffer, mode),
-        )
+        }
     }
 
     #[inline(always)]

@@ -88,7 +88,7 @@ pub struct Setting {
 pub static SETTINGS: &[Setting] = &[
     Setting {
         name: "TAGWIRE_TLS",
-        help: "Transports to use: all, or a list of self, shm, cma, tcp and gpu-ipc; a leading ^ excludes them",
+        help: "Transports to use: all, or a list of self, shm, cma, tcp, gpu-ipc and mapped; a leading ^ excludes them",
         read: |config, text| text.parse().map(|value| config.transports = value),
         show: |config| config.transports.to_string(),
     },
@@ -258,7 +258,7 @@ mod tests {
         let error = config.set("TAGWIRE_TLS", "shm,rdma").unwrap_err().to_string();
         assert_eq!(
             error,
-            "TAGWIRE_TLS: `rdma` is not a transport; use one of self, shm, cma, tcp, gpu-ipc"
+            "TAGWIRE_TLS: `rdma` is not a transport; use one of self, shm, cma, tcp, gpu-ipc, mapped"
         );
         assert!(config.set("TAGWIRE_LINK_TIMEOUT", "1").is_err());
         assert_eq!(config, Config::default());

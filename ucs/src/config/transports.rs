@@ -39,6 +39,8 @@ transports! {
     Tcp = "tcp",
     /// Direct copies between the GPU memory of two processes that share a ring.
     GpuIpc = "gpu-ipc",
+    /// Loads and stores in host memory that Tagwire allocated for a process that shares a ring.
+    Mapped = "mapped",
 }
 
 impl fmt::Display for Transport {

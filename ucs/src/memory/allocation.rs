@@ -1,11 +1,14 @@
 //! Memory of any type that Tagwire allocates.
 
 use std::fmt;
+use std::num::NonZeroUsize;
 
 use memmap2::{MmapOptions, MmapRaw};
 
+use super::heap::Pages;
 use super::{MemoryType, Region, copy};
 use crate::gpu::{Device, Memory};
+use crate::sys::{Mapping, page_size};
 use crate::{Error, Result};
 
 const PAGE: usize = 4096;
@@ -20,7 +23,14 @@ pub struct Allocation {
 }
 
 enum Backing {
-    Host { _pages: MmapRaw },
+    Host {
+        _pages: MmapRaw,
+    },
+    /// Host memory at an address that the program chose.
+    Fixed {
+        _pages: Mapping,
+    },
+    Heap(Pages),
     Gpu(Memory),
 }
 
@@ -39,10 +49,47 @@ impl Allocation {
         Ok(Self { region, memory_type, backing: Backing::Host { _pages: pages } })
     }
 
-    /// As [`Allocation::new`], but the bytes stay even if the current context is destroyed.
+    /// Host memory that peers on this host can map, or where the system refuses that, ordinary memory.
+    ///
+    /// A forked child cannot change the first kind, nor use it through these methods.
+    pub fn mappable(bytes: usize) -> Result<Self> {
+        // SAFETY: the kernel picks the address.
+        match (bytes > 0).then(|| unsafe { Pages::new(bytes, None) }) {
+            Some(Ok(pages)) => Ok(Self::in_heap(pages, bytes)),
+            _ => Self::new(MemoryType::Host, bytes),
+        }
+    }
+
+    /// The same, at the page `address`, in place of whatever is mapped there.
+    ///
+    /// # Safety
+    /// Nothing may be using the memory there.
+    pub unsafe fn mappable_at(address: usize, bytes: usize) -> Result<Self> {
+        let page = NonZeroUsize::new(address).filter(|it| it.get().is_multiple_of(page_size()));
+        let Some(page) = page.filter(|_| bytes > 0) else {
+            return Err(Error::invalid(format!(
+                "cannot allocate {bytes} bytes at {address:#x}: give a page's address, and a length"
+            )));
+        };
+        // SAFETY: the caller's promise. The pages stay for as long as the allocation.
+        unsafe {
+            if let Ok(pages) = Pages::new(bytes, Some(page)) {
+                return Ok(Self::in_heap(pages, bytes));
+            }
+            let pages = Mapping::private_at(page, bytes).map_err(|error| {
+                Error::system(&format!("allocate {bytes} bytes at {address:#x}"), error)
+            })?;
+            let (memory_type, start) = (MemoryType::Host, pages.as_ptr());
+            let region = Region::new(start, bytes, memory_type);
+            Ok(Self { region, memory_type, backing: Backing::Fixed { _pages: pages } })
+        }
+    }
+
+    /// As [`Allocation::new`], but the bytes stay even if the current context is destroyed. Host
+    /// memory is [mappable](Self::mappable).
     pub fn lasting(memory_type: MemoryType, bytes: usize) -> Result<Self> {
         if memory_type.is_host() {
-            return Self::new(memory_type, bytes);
+            return Self::mappable(bytes);
         }
         Self::on(Device::current(memory_type)?, memory_type, bytes, Memory::lasting)
     }
@@ -69,6 +116,12 @@ impl Allocation {
     /// Whether the bytes still exist. GPU memory goes with its context.
     pub fn is_live(&self) -> bool {
         self.check().is_ok()
+    }
+
+    /// Fails in a forked child, if this is memory that the parent still writes to.
+    #[inline]
+    pub fn check_origin(&self) -> Result<()> {
+        if let Backing::Heap(pages) = &self.backing { pages.check() } else { Ok(()) }
     }
 
     /// The bytes.
@@ -118,6 +171,12 @@ impl Allocation {
         self.read(0, &mut bytes).map(|()| bytes)
     }
 
+    fn in_heap(pages: Pages, bytes: usize) -> Self {
+        // SAFETY: the pages stay for as long as the allocation.
+        let region = unsafe { pages.region() }.take(bytes);
+        Self { region, memory_type: MemoryType::Host, backing: Backing::Heap(pages) }
+    }
+
     fn on(
         device: &'static Device,
         memory_type: MemoryType,
@@ -139,7 +198,8 @@ impl Allocation {
 
     fn check(&self) -> Result<()> {
         match &self.backing {
-            Backing::Host { .. } => Ok(()),
+            Backing::Host { .. } | Backing::Fixed { .. } => Ok(()),
+            Backing::Heap(pages) => pages.check(),
             Backing::Gpu(memory) => memory.check(),
         }
     }

@@ -6,7 +6,10 @@ mod atomic;
 pub mod cache;
 mod copy;
 mod detect;
+#[doc(hidden)]
+pub mod heap;
 mod kind;
+mod racing;
 mod region;
 mod span;
 
@@ -15,5 +18,7 @@ pub use atomic::fetch_update;
 pub use copy::{append, copy};
 pub use detect::{availability, detect, devices};
 pub use kind::MemoryType;
+#[doc(hidden)]
+pub use racing::copy_racing;
 pub use region::Region;
 pub use span::Span;

@@ -5,13 +5,21 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixDatagram;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::getpid;
 
-use super::has_event;
+use super::{has_event, wait_readable};
+
+/// Waits for at most `limit`, until no running process has this PID.
+pub fn await_exit(pid: libc::pid_t, limit: Duration) {
+    if let Ok(pidfd) = open_pidfd(pid) {
+        wait_readable(&[pidfd.as_fd()], Some(limit));
+    }
+}
 
 /// A descriptor that the kernel ties to one process, and not to its PID.
 #[derive(Debug)]

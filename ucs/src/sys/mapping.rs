@@ -13,7 +13,7 @@ use nix::sys::mman::{MRemapFlags, MapFlags, ProtFlags, mmap, mmap_anonymous, mre
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::fstat;
 
-const ACCESS: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
+pub(super) const ACCESS: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
 /// A mapping of memory that can never shrink, so that no access to it raises `SIGBUS`.
 #[derive(Debug)]
@@ -34,15 +34,10 @@ impl Mapping {
     ///
     /// Behind them are `reserve` more for [`Self::with_reserve`], if `RLIMIT_FSIZE` allows.
     pub fn create(length: usize, reserve: usize) -> io::Result<(Self, OwnedFd)> {
-        // The limit binds a memfd too, and going past it raises `SIGXFSZ`.
-        let most = getrlimit(Resource::RLIMIT_FSIZE).map_or(u64::MAX, |(soft, _)| soft);
+        let most = largest_file();
         let fits = |reserve: &usize| (length + reserve) as u64 <= most;
         let reserve = [reserve, 0].into_iter().find(fits).ok_or(Errno::EFBIG)?;
-        let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
-        let file = File::from(memfd_create("tagwire", flags)?);
-        file.set_len((length + reserve) as u64)?;
-        let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
-        fcntl(&file, FcntlArg::F_ADD_SEALS(seals))?;
+        let file = sealed_file("tagwire", (length + reserve) as u64)?;
         Ok((Self::map(&file, length, reserve)?, file.into()))
     }
 
@@ -63,6 +58,17 @@ impl Mapping {
     pub fn private(length: usize) -> io::Result<Self> {
         // SAFETY: the kernel picks an unused address.
         let start = unsafe { mmap_anonymous(None, size(length)?, ACCESS, MapFlags::MAP_PRIVATE) }?;
+        Ok(Self { start, length, reserve: 0 })
+    }
+
+    /// The same, at `address`.
+    ///
+    /// # Safety
+    /// Nothing may be using the memory there.
+    pub(crate) unsafe fn private_at(address: NonZeroUsize, length: usize) -> io::Result<Self> {
+        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_FIXED;
+        // SAFETY: the caller's promise.
+        let start = unsafe { mmap_anonymous(Some(address), size(length)?, ACCESS, flags) }?;
         Ok(Self { start, length, reserve: 0 })
     }
 
@@ -93,6 +99,21 @@ impl Mapping {
         let start = unsafe { mmap(None, size(length)?, ACCESS, MapFlags::MAP_SHARED, file, 0) }?;
         Ok(Self { start, length, reserve })
     }
+}
+
+/// The limit on a file's size. It binds a memfd too, and going past it raises `SIGXFSZ`.
+pub(crate) fn largest_file() -> u64 {
+    getrlimit(Resource::RLIMIT_FSIZE).map_or(u64::MAX, |(soft, _)| soft)
+}
+
+/// A memfd of `length` zero bytes, whose size can never change.
+pub(super) fn sealed_file(name: &str, length: u64) -> io::Result<File> {
+    let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
+    let file = File::from(memfd_create(name, flags)?);
+    file.set_len(length)?;
+    let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
+    fcntl(&file, FcntlArg::F_ADD_SEALS(seals))?;
+    Ok(file)
 }
 
 fn size(length: usize) -> io::Result<NonZeroUsize> {

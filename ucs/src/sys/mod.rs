@@ -8,9 +8,13 @@ mod life;
 mod mapping;
 mod process;
 pub mod ptracer;
+mod shared_file;
 pub mod socket;
 mod wait;
 
+pub use life::await_exit;
 pub use mapping::Mapping;
+pub(crate) use mapping::largest_file;
 pub use process::Process;
+pub use shared_file::{FileId, FileMap, SharedFile, page_size};
 pub use wait::{has_event, wait_readable};

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 
 use mio::net::UnixStream;
-use tagwire_ucs::sys::Process;
+use tagwire_ucs::sys::{FileId, Process, SharedFile};
 
 /// A link's socket and the process behind it, once it is connected. Both come from the kernel, never
 /// from a message. It outlives the link, for as long as a transfer may need to see the peer's exit.
@@ -59,6 +59,16 @@ impl LocalPeer {
 
     pub(crate) fn has_exited(&self) -> bool {
         self.process().is_some_and(|process| process.has_exited())
+    }
+
+    /// Opens one of its shared files. Gives nothing while it has no PID that we know.
+    pub(crate) fn open_file(&self, id: FileId) -> Option<io::Result<SharedFile>> {
+        let pid = match self.locality() {
+            Locality::SameProcess => std::process::id().cast_signed(),
+            Locality::Visible => self.process()?.pid(),
+            Locality::Hidden | Locality::Unwatched => return None,
+        };
+        Some(SharedFile::open(pid, id))
     }
 
     /// Its socket and process, unless that is ours: an address from a message is never used in our

@@ -15,6 +15,7 @@ use super::RingMemory;
 use super::doorbell::Doorbell;
 use super::handshake::{CANNOT_MAP, RING};
 use super::ring::{Reader, Writer};
+use crate::direct::DirectAccess;
 use crate::events::{Event, Interest, LinkWatcher, Watcher};
 use crate::same_host::LocalPeer;
 use crate::transport::{Fault, Link, Received};
@@ -214,7 +215,15 @@ impl ShmLink {
         };
         let transport = if self.segment.is_looped() { Transport::Loopback } else { Transport::Shm };
         let (zero_copy, staging) = peers.paths(remote, &self.segment, &self.peer);
-        LinkInfo { remote, transport, caps, zero_copy: Ok(zero_copy), staging: Some(staging) }
+        let direct = Some(Box::new(DirectAccess::new(remote, self.peer.clone(), peers.allowed())));
+        LinkInfo {
+            remote,
+            transport,
+            caps,
+            zero_copy: Ok(zero_copy),
+            staging: Some(staging),
+            direct,
+        }
     }
 
     pub(super) fn peer(&self) -> &LocalPeer {

@@ -84,7 +84,7 @@ impl TcpLink {
             sees_reads: false,
         };
         let zero_copy = Err("the link is TCP");
-        LinkInfo { remote, transport: Transport::Tcp, caps, zero_copy, staging: None }
+        LinkInfo { remote, transport: Transport::Tcp, caps, zero_copy, staging: None, direct: None }
     }
 }
 

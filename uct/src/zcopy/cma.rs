@@ -17,7 +17,7 @@ use crate::same_host::LocalPeer;
 const SIGHTING_LASTS: Duration = Duration::from_micros(50);
 
 /// Copies to and from one peer, and never a stranger that has taken its PID.
-pub(super) struct Cma {
+pub(crate) struct Cma {
     peer: Arc<LocalPeer>,
     last_seen: Option<Instant>,
     /// Whether the system has refused us, by role. Yama may allow one direction and not the other.
@@ -25,16 +25,16 @@ pub(super) struct Cma {
 }
 
 impl Cma {
-    pub(super) fn new(peer: Arc<LocalPeer>) -> Self {
+    pub(crate) fn new(peer: Arc<LocalPeer>) -> Self {
         Self { peer, last_seen: None, is_denied: [false; 2] }
     }
 
-    pub(super) fn is_denied(&self, role: Role) -> bool {
+    pub(crate) fn is_denied(&self, role: Role) -> bool {
         self.is_denied[role as usize]
     }
 
     /// Copies between the host region `ours` and `address` in the peer. Returns whether it could.
-    pub(super) fn copy(&mut self, role: Role, ours: Region, address: u64) -> bool {
+    pub(crate) fn copy(&mut self, role: Role, ours: Region, address: u64) -> bool {
         let copied = match role {
             Role::Sender => self.write(address, ours),
             Role::Receiver => self.read(address, ours),

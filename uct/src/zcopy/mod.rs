@@ -18,9 +18,12 @@ mod local;
 mod same_host;
 mod sharing;
 
+use tagwire_ucs::memory::heap::Place;
 use tagwire_ucs::memory::{MemoryType, Region};
 
+pub(crate) use self::cma::Cma;
 pub(crate) use self::same_host::SameHostPeers;
+pub use self::sharing::SHARED_BYTES;
 use crate::Path;
 use crate::gpu_copy::{Export, GpuCopies};
 
@@ -32,6 +35,16 @@ use crate::gpu_copy::{Export, GpuCopies};
 pub trait ZeroCopy: Send {
     /// The path of a single copy from the sender's `memory` to a like buffer, or why there is none.
     fn method(&self, memory: MemoryType, role: Role) -> Result<Path, &'static str>;
+
+    /// Whether the peer could map our host memory `region`, for [`Path::Mapped`].
+    fn is_mappable(&self, _region: Region) -> bool {
+        false
+    }
+
+    /// Whether we can map the first `length` bytes of the peer's host memory at `locator`.
+    fn can_map(&mut self, _locator: &Locator, _length: usize) -> bool {
+        false
+    }
 
     /// Lets the peer copy from `source` by `path`, unless too many buffers are exposed.
     fn expose(
@@ -123,6 +136,8 @@ pub enum Locator {
     Local(u64),
     /// By its address in the owner's host memory.
     Address(u64),
+    /// By mapping the owner's heap, or else by its address there, unless that is zero.
+    Mapped(Place, u64),
     /// By importing GPU memory.
     Exported(Box<Export>),
 }

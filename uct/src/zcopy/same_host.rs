@@ -1,14 +1,15 @@
-//! Zero-copy between two workers that share memory: within one process, by cross-memory attach, or
-//! by GPU IPC. All three claim their bytes, a chunk at a time, under a [`Grant`].
+//! Zero-copy between two workers that share memory: within one process, through a mapping, by
+//! cross-memory attach, or by GPU IPC. All claim their bytes, a chunk at a time, under a [`Grant`].
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
 use tagwire_ucs::config::{Transport, Transports};
 use tagwire_ucs::lock;
-use tagwire_ucs::memory::{self, MemoryType, Region};
+use tagwire_ucs::memory::{self, MemoryType, Region, heap};
 use tagwire_ucs::sys::fork::Origin;
 
 use super::cma::Cma;
@@ -19,11 +20,13 @@ use super::local::{self, Shown};
 use super::sharing::{Share, Traffic};
 use super::{Event, Exposure, Key, Locator, Role, ZeroCopy};
 use crate::gpu_copy::{CopyId, GpuCopies, Imported, Staging};
-use crate::same_host::{LocalPeer, Locality, Segment};
+use crate::same_host::{LocalPeer, Locality, PeerHeap, Segment};
 use crate::{Path, WorkerId};
 
 /// How many bytes the CPU copies in one poll, so that the worker's links are not left unread.
 const BYTES_PER_POLL: usize = 4 << 20;
+/// From this size a sender helps by cross-memory attach, though the receiver's `memcpy` is faster.
+const UNEQUAL_SHARE_BYTES: usize = 2 << 20;
 
 /// Makes the [`ZeroCopy`] of each of one worker's shared-memory links.
 ///
@@ -45,6 +48,10 @@ struct KnownPeer {
 impl SameHostPeers {
     pub(crate) fn new(local: WorkerId, allowed: Transports) -> Self {
         Self { local, allowed, known: FxHashMap::default() }
+    }
+
+    pub(crate) fn allowed(&self) -> Transports {
+        self.allowed
     }
 
     /// What a new link to `remote` offers beside frames.
@@ -70,6 +77,7 @@ impl SameHostPeers {
             on_gpu: VecDeque::new(),
             grants: Grants::new(segment.clone()),
             cma: Cma::new(peer.clone()),
+            heap: PeerHeap::new(peer.clone()),
             gpu_ipc: GpuIpc::new(owner),
             traffic,
             peer: peer.clone(),
@@ -90,6 +98,7 @@ struct SameHost {
     on_gpu: VecDeque<(CopyId, usize, Option<Imported>)>,
     grants: Grants,
     cma: Cma,
+    heap: PeerHeap,
     gpu_ipc: GpuIpc,
     traffic: Arc<Mutex<Traffic>>,
     peer: Arc<LocalPeer>,
@@ -150,7 +159,21 @@ impl ZeroCopy for SameHost {
     fn method(&self, memory: MemoryType, role: Role) -> Result<Path, &'static str> {
         // That we may not read the peer's memory says nothing of whether it may read ours.
         let is_cma_denied = role == Role::Receiver && self.cma.is_denied(role);
-        method(self.peer.locality(), self.allowed, memory, is_cma_denied)
+        let method = method(self.peer.locality(), self.allowed, memory, is_cma_denied);
+        // Only the receiver knows whether either buffer can be mapped, so a sender allows for it.
+        let may_be_mapped = role == Role::Sender && memory.is_host() && self.may_map();
+        method.or_else(|refusal| if may_be_mapped { Ok(Path::Mapped) } else { Err(refusal) })
+    }
+
+    #[inline]
+    fn is_mappable(&self, region: Region) -> bool {
+        heap::locate(region).is_some() && self.may_map()
+    }
+
+    #[inline]
+    fn can_map(&mut self, locator: &Locator, length: usize) -> bool {
+        let Locator::Mapped(place, _) = locator else { return false };
+        self.may_map() && self.heap.map(place, length).is_some()
     }
 
     fn expose(
@@ -164,9 +187,9 @@ impl ZeroCopy for SameHost {
         let shown = (path == Path::LocalCopy).then(|| Shown::new(source));
         let locator = match &shown {
             Some(shown) => Locator::Local(shown.key()),
-            None if path == Path::Cma => {
+            None if is_by_cpu(path) => {
                 lock(&self.traffic).begin_send(source.len());
-                Locator::Address(source.as_ptr() as u64)
+                self.locate_on_host(source)
             }
             None => {
                 gpu.export(id, source).map_or(Locator::Private, |it| Locator::Exported(it.into()))
@@ -201,7 +224,19 @@ impl ZeroCopy for SameHost {
         source: Exposure,
         target: Region,
     ) -> (Key, Option<Locator>) {
+        let is_in_reach = match path {
+            Path::Mapped => self.can_map(&source.locator, target.len()),
+            _ => !matches!(source.locator, Locator::Private),
+        };
         let for_sender = match path {
+            Path::Mapped => {
+                let is_shared = lock(&self.traffic).begin_receive(target.len());
+                let ours = (is_shared || !is_in_reach).then(|| self.locate_on_host(target));
+                ours.filter(|ours| match ours {
+                    Locator::Address(_) => target.len() >= UNEQUAL_SHARE_BYTES,
+                    _ => matches!(ours, Locator::Mapped(..)),
+                })
+            }
             Path::Cma => {
                 let is_shared = lock(&self.traffic).begin_receive(target.len());
                 is_shared.then(|| Locator::Address(target.as_ptr() as u64))
@@ -214,7 +249,10 @@ impl ZeroCopy for SameHost {
             Some(_) if self.transfers.is_empty() => Share::HeadStart,
             Some(_) => Share::Half,
         };
-        let is_in_reach = !matches!(source.locator, Locator::Private);
+        // A receiver that cannot map the source still copies its share, by cross-memory attach.
+        let is_in_reach = is_in_reach
+            || (path == Path::Mapped
+                && self.cma_address(&source.locator, Role::Receiver).is_some());
         let key = self.transfers.insert(Transfer {
             id,
             path,
@@ -244,7 +282,8 @@ impl ZeroCopy for SameHost {
         target: (MemoryType, Locator),
     ) -> bool {
         let transfer = &mut self.transfers[key];
-        if path != transfer.path || path == Path::LocalCopy || transfer.state != State::Idle {
+        let is_offered = path == transfer.path || (is_by_cpu(path) && is_by_cpu(transfer.path));
+        if !is_offered || path == Path::LocalCopy || transfer.state != State::Idle {
             return false;
         }
         (transfer.length, transfer.theirs) = (length.min(transfer.ours.len()), target);
@@ -306,8 +345,10 @@ impl ZeroCopy for SameHost {
         let transfer = self.transfers.remove(key);
         self.grants.close(&transfer.grant);
         match (transfer.path, transfer.role) {
-            (Path::Cma, Role::Sender) => lock(&self.traffic).end_send(transfer.ours.len()),
-            (Path::Cma, Role::Receiver) => lock(&self.traffic).end_receive(),
+            (Path::Cma | Path::Mapped, Role::Sender) => {
+                lock(&self.traffic).end_send(transfer.ours.len())
+            }
+            (Path::Cma | Path::Mapped, Role::Receiver) => lock(&self.traffic).end_receive(),
             _ => {}
         }
         true
@@ -327,6 +368,45 @@ impl Drop for SameHost {
 }
 
 impl SameHost {
+    fn may_map(&self) -> bool {
+        self.allowed.contains(Transport::Mapped) && self.peer.locality() == Locality::Visible
+    }
+
+    /// Every way in which the settings let the peer get at our host memory `region`.
+    fn locate_on_host(&self, region: Region) -> Locator {
+        let address = self.allowed.contains(Transport::Cma).then_some(region.as_ptr() as u64);
+        match heap::locate(region).filter(|_| self.may_map()) {
+            Some(place) => Locator::Mapped(place, address.unwrap_or(0)),
+            None => address.map_or(Locator::Private, Locator::Address),
+        }
+    }
+
+    /// Where the peer's buffer is, if we may copy to or from it by cross-memory attach.
+    fn cma_address(&self, theirs: &Locator, role: Role) -> Option<u64> {
+        let (Locator::Address(address) | Locator::Mapped(_, address @ 1..)) = *theirs else {
+            return None;
+        };
+        (self.allowed.contains(Transport::Cma) && !self.cma.is_denied(role)).then_some(address)
+    }
+
+    /// Copies `chunk` of a transfer between two processes' host memory. Returns whether it could.
+    fn copy_on_host(&mut self, key: usize, chunk: Range<usize>) -> bool {
+        let Transfer { role, ours, length, theirs: (_, ref theirs), .. } = self.transfers[key];
+        let ours = ours.skip(chunk.start).take(chunk.len());
+        if let Locator::Mapped(place, _) = theirs
+            && self.may_map()
+            && let Some(mapped) = self.heap.map(place, length)
+        {
+            // SAFETY: the mapping outlives the copy.
+            let theirs = unsafe { mapped.region() }.skip(chunk.start);
+            let (from, to) = if role == Role::Sender { (ours, theirs) } else { (theirs, ours) };
+            memory::copy_racing(from, to);
+            return true;
+        }
+        self.cma_address(theirs, role)
+            .is_some_and(|start| self.cma.copy(role, ours, start.wrapping_add(chunk.start as u64)))
+    }
+
     fn make_ready(&mut self, key: usize) {
         let transfer = &mut self.transfers[key];
         if transfer.state == State::Idle {
@@ -353,8 +433,8 @@ impl SameHost {
 
         let mut imported = None;
         let theirs = match (transfer.path, &transfer.theirs.1) {
-            (Path::Cma, &Locator::Address(start)) if ours.memory_type().is_host() => {
-                let is_copied = self.cma.copy(role, ours, start.wrapping_add(chunk.start as u64));
+            (Path::Cma | Path::Mapped, _) if ours.memory_type().is_host() => {
+                let is_copied = self.copy_on_host(key, chunk.clone());
                 self.end_chunk(key, is_copied, events);
                 return Some(chunk.len());
             }
@@ -412,6 +492,11 @@ impl SameHost {
             self.make_ready(key);
         }
     }
+}
+
+/// Whether the CPU copies between two processes. Each side then takes the best way that it has.
+fn is_by_cpu(path: Path) -> bool {
+    matches!(path, Path::Cma | Path::Mapped)
 }
 
 /// Whether the transfer with this key and id has not been revoked, and its key used again.

@@ -1,7 +1,7 @@
 //! How the two sides share a copy that the CPU makes.
 
 /// From this size the sender is asked to copy its share of a cross-memory transfer.
-const SHARED_BYTES: usize = 32 << 10;
+pub const SHARED_BYTES: usize = 32 << 10;
 /// What a receiver copies while its CTS and the answer travel.
 const HEAD_START_BYTES: usize = 4 << 10;
 /// The most that one side claims at a time, so that a faster side can take more than half.

@@ -145,3 +145,27 @@ pub const UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR: u64 = 1 << 2;
 pub const UCP_EP_ATTR_FIELD_TRANSPORTS: u64 = 1 << 3;
 /// Selects `user_data`.
 pub const UCP_EP_ATTR_FIELD_USER_DATA: u64 = 1 << 4;
+
+/// What `ucp_ep_evaluate_perf` is to estimate.
+#[repr(C)]
+pub struct ucp_ep_evaluate_perf_param_t {
+    /// Which fields are in use, as `UCP_EP_PERF_PARAM_FIELD_*` bits.
+    pub field_mask: u64,
+    /// The bytes of a message. Required.
+    pub message_size: usize,
+}
+
+/// Selects `message_size`.
+pub const UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE: u64 = 1 << 0;
+
+/// Its estimate.
+#[repr(C)]
+pub struct ucp_ep_evaluate_perf_attr_t {
+    /// Which fields are in use, as `UCP_EP_PERF_ATTR_FIELD_*` bits.
+    pub field_mask: u64,
+    /// How long the message takes, in seconds.
+    pub estimated_time: f64,
+}
+
+/// Selects `estimated_time`.
+pub const UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME: u64 = 1 << 0;

@@ -29,7 +29,7 @@ pub type ucp_rkey_h = *mut super::ucp_rkey;
 pub const UCP_MEM_MAP_NONBLOCK: c_uint = 1 << 0;
 /// In `flags`: allocate the memory.
 pub const UCP_MEM_MAP_ALLOCATE: c_uint = 1 << 1;
-/// In `flags`: allocate at exactly `address`. Unsupported.
+/// In `flags`: allocate host memory at exactly `address`, a page's, in place of whatever is there.
 pub const UCP_MEM_MAP_FIXED: c_uint = 1 << 2;
 /// In `flags`: makes no difference, as no network card needs the pages. Excludes `NONBLOCK`.
 pub const UCP_MEM_MAP_LOCK: c_uint = 1 << 4;

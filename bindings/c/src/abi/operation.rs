@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::{ucp_mem_h, ucs_memory_type_t, ucs_status_t};
+use super::{ucp_mem_h, ucp_rkey_h, ucs_memory_type_t, ucs_status_t};
 
 /// A message's tag, or a mask over tags.
 pub type ucp_tag_t = u64;
@@ -15,6 +15,8 @@ pub type ucp_datatype_t = u64;
 pub const UCP_DATATYPE_CONTIG: ucp_datatype_t = 0;
 /// An array of `ucp_dt_iov_t`.
 pub const UCP_DATATYPE_IOV: ucp_datatype_t = 2;
+/// The blocks of one put: a `ucp_dt_local_sgl_t`, with a `ucp_dt_remote_sgl_t` as `remote`.
+pub const UCP_DATATYPE_SGL: ucp_datatype_t = 4;
 /// Packed and unpacked by the client's functions.
 pub const UCP_DATATYPE_GENERIC: ucp_datatype_t = 7;
 /// How many bits the class takes.
@@ -30,6 +32,54 @@ pub struct ucp_dt_iov_t {
     /// The length in bytes.
     pub length: usize,
 }
+
+/// Our side of a put of many blocks. Its arrays are read during the call.
+#[repr(C)]
+pub struct ucp_dt_local_sgl_t {
+    /// Which fields are in use, as `UCP_DT_LOCAL_SGL_FIELD_*` bits.
+    pub field_mask: u64,
+    /// Each block's first byte. Required.
+    pub buffers: *const *mut c_void,
+    /// Each block's length in bytes. Required.
+    pub lengths: *const usize,
+    /// Ignored: buffers need no registration.
+    pub memhs: *const ucp_mem_h,
+    /// Unsupported.
+    pub counts: *const usize,
+    /// Ignored without `counts`.
+    pub strides: *const usize,
+}
+
+/// Selects `buffers`.
+pub const UCP_DT_LOCAL_SGL_FIELD_BUFFERS: u64 = 1 << 0;
+/// Selects `lengths`.
+pub const UCP_DT_LOCAL_SGL_FIELD_LENGTHS: u64 = 1 << 1;
+/// Selects `memhs`.
+pub const UCP_DT_LOCAL_SGL_FIELD_MEMHS: u64 = 1 << 2;
+/// Selects `counts`.
+pub const UCP_DT_LOCAL_SGL_FIELD_COUNTS: u64 = 1 << 3;
+/// Selects `strides`.
+pub const UCP_DT_LOCAL_SGL_FIELD_STRIDES: u64 = 1 << 4;
+
+/// The peer's side of such a put. All fields are required.
+#[repr(C)]
+pub struct ucp_dt_remote_sgl_t {
+    /// Which fields are in use, as `UCP_DT_REMOTE_SGL_FIELD_*` bits.
+    pub field_mask: u64,
+    /// Where each block goes.
+    pub remote_addrs: *const u64,
+    /// The same lengths as ours.
+    pub lengths: *const usize,
+    /// The key to each block's region.
+    pub rkeys: *const ucp_rkey_h,
+}
+
+/// Selects `remote_addrs`.
+pub const UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS: u64 = 1 << 0;
+/// Selects `lengths`.
+pub const UCP_DT_REMOTE_SGL_FIELD_LENGTHS: u64 = 1 << 1;
+/// Selects `rkeys`.
+pub const UCP_DT_REMOTE_SGL_FIELD_RKEYS: u64 = 1 << 2;
 
 /// The functions of a generic datatype.
 #[repr(C)]
@@ -186,11 +236,11 @@ pub struct ucp_request_param_t {
     pub recv_info: ucp_request_recv_info_t,
     /// Ignored: buffers need no registration.
     pub memh: ucp_mem_h,
-    /// Unsupported.
+    /// For a put of an SGL: the same as `datatype`.
     pub remote_datatype: ucp_datatype_t,
-    /// Ignored.
+    /// For such a put: a `ucp_dt_remote_sgl_t`.
     pub remote: *const c_void,
-    /// Ignored.
+    /// For such a put: the same as its `count`.
     pub remote_count: usize,
 }
 

@@ -1,18 +1,19 @@
-//! Put and get. The target serves them during its progress, or its helper thread's.
+//! Put and get.
 
-use std::ffi::c_void;
+use std::ffi::{c_uint, c_void};
 
-use tagwire::engine::SendMode;
+use tagwire::engine::{Action, Block, Direction, SendMode};
 
 use crate::abi::*;
 use crate::boundary::*;
-use crate::data::Data;
+use crate::data::{Contiguous, Data};
 use crate::datatype::BYTES;
 use crate::options::{Kind, Options};
+use crate::sgl;
 use crate::worker::Worker;
 
 /// Starts a write to a peer's memory. It completes once the buffer is free; a flush waits for it
-/// to be applied, and reports it if the peer refused it.
+/// to be applied, and reports it if the peer refused it. With the SGL datatype it writes many blocks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_put_nbx(
     ep: ucp_ep_h,
@@ -24,7 +25,11 @@ pub unsafe extern "C" fn ucp_put_nbx(
 ) -> ucs_status_ptr_t {
     // SAFETY: the C contract.
     to_pointer(|| unsafe {
-        put(ep, (buffer, count), (remote_addr, rkey), &Options::read(Kind::Send, param)?)
+        let options = Options::read(Kind::Send, param)?;
+        if options.datatype == UCP_DATATYPE_SGL {
+            return put_blocks(ep, sgl::blocks(buffer, count, &*param, &options)?, options);
+        }
+        put(ep, (buffer, count), (remote_addr, rkey), &options)
     })
 }
 
@@ -138,53 +143,103 @@ pub unsafe extern "C" fn ucp_get(
     })
 }
 
+#[inline(always)]
 unsafe fn put(
     ep: ucp_ep_h,
+    ours: (*const c_void, usize),
+    theirs: (u64, ucp_rkey_h),
+    options: &Options,
+) -> Result<ucs_status_ptr_t> {
+    // SAFETY: the C contract.
+    unsafe { access(ep, Direction::Put, ours, theirs, options) }
+}
+
+#[inline(always)]
+unsafe fn get(
+    ep: ucp_ep_h,
+    (start, count): (*mut c_void, usize),
+    theirs: (u64, ucp_rkey_h),
+    options: &Options,
+) -> Result<ucs_status_ptr_t> {
+    // SAFETY: the C contract.
+    unsafe { access(ep, Direction::Get, (start, count), theirs, options) }
+}
+
+#[inline(always)]
+unsafe fn access(
+    ep: ucp_ep_h,
+    direction: Direction,
     (start, count): (*const c_void, usize),
     (address, rkey): (u64, ucp_rkey_h),
     options: &Options,
 ) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
-    let ((worker, peer), data, options) = unsafe {
-        (
-            Worker::enter_through(ep)?,
-            Data::new(start, count, options)?,
-            &options.through(borrow(ep)?.peer()),
-        )
+    unsafe {
+        let ours = Data::contiguous(start, count, options);
+        if let Some(Contiguous::Host(ours)) = ours
+            && options.may_be_silent()
+            && !ours.is_empty()
+        {
+            let theirs = borrow(rkey)?.locate(address, right_for(direction))?;
+            let (worker, peer) = Worker::enter_through(ep)?;
+            if worker.operations.engine().try_copy(peer, direction, theirs, ours) {
+                return Ok(status_pointer(UCS_OK));
+            }
+        }
+        let options = options.knowing(ours.map(Contiguous::region));
+        access_slowly(ep, direction, (start, count), (address, rkey), options)
+    }
+}
+
+#[inline(never)]
+unsafe fn access_slowly(
+    ep: ucp_ep_h,
+    direction: Direction,
+    (start, count): (*const c_void, usize),
+    (address, rkey): (u64, ucp_rkey_h),
+    options: Options,
+) -> Result<ucs_status_ptr_t> {
+    let (action, described) = match direction {
+        Direction::Put => (Action::Put(options.mode), options),
+        Direction::Get => (Action::Get, options.as_destination()),
     };
+    // SAFETY: the C contract.
+    let ((worker, peer), data) =
+        unsafe { (Worker::enter_through(ep)?, Data::new(start, count, &described)?) };
+    let options = &options.through(peer);
     if data.buffer.is_empty() {
         return worker.operations.skip(options);
     }
+    if action == Action::Get && options.mode == SendMode::Immediate {
+        return Err(WOULD_BLOCK);
+    }
     // SAFETY: the C contract.
-    let (key, offset) = unsafe { borrow(rkey) }?.locate(address, UCP_MEM_MAP_PROT_REMOTE_WRITE)?;
+    let (&key, offset) = unsafe { borrow(rkey) }?.locate(address, right_for(direction))?;
     worker.operations.transfer_queued(options, data, |engine, buffer, token| {
-        engine.put(peer, key, offset, buffer, options.mode, token)
+        engine.access(peer, action, Block { key, offset, buffer }, token)
     })
 }
 
-unsafe fn get(
+#[inline(never)]
+unsafe fn put_blocks(
     ep: ucp_ep_h,
-    (start, count): (*mut c_void, usize),
-    (address, rkey): (u64, ucp_rkey_h),
-    options: &Options,
+    blocks: Vec<Block>,
+    options: Options,
 ) -> Result<ucs_status_ptr_t> {
-    // SAFETY: the C contract.
-    let ((worker, peer), data, options) = unsafe {
-        (
-            Worker::enter_through(ep)?,
-            Data::new(start, count, &options.as_destination())?,
-            &options.through(borrow(ep)?.peer()),
-        )
-    };
-    if data.buffer.is_empty() {
-        return worker.operations.skip(options);
-    }
     if options.mode == SendMode::Immediate {
         return Err(WOULD_BLOCK);
     }
     // SAFETY: the C contract.
-    let (key, offset) = unsafe { borrow(rkey) }?.locate(address, UCP_MEM_MAP_PROT_REMOTE_READ)?;
-    worker.operations.transfer(options, data, |engine, buffer, token| {
-        engine.get(peer, key, offset, buffer, token)
+    let (worker, peer) = unsafe { Worker::enter_through(ep) }?;
+    worker.operations.transfer_queued(&options.through(peer), Data::NONE, |engine, _, token| {
+        engine.access_all(peer, Action::Put(SendMode::Standard), blocks, token)
     })
+}
+
+#[inline(always)]
+fn right_for(direction: Direction) -> c_uint {
+    match direction {
+        Direction::Put => UCP_MEM_MAP_PROT_REMOTE_WRITE,
+        Direction::Get => UCP_MEM_MAP_PROT_REMOTE_READ,
+    }
 }

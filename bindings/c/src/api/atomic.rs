@@ -3,8 +3,8 @@
 use std::ffi::c_void;
 
 use tagwire::AtomicOp;
-use tagwire::engine::Buffer;
-use tagwire::memory::{self, MemoryType, Region};
+use tagwire::engine::{Action, Block, Buffer};
+use tagwire::memory::{self, MemoryType, Region, Span};
 
 use crate::abi::*;
 use crate::boundary::*;
@@ -86,6 +86,7 @@ pub unsafe extern "C" fn ucp_atomic_fetch_nb(
     })
 }
 
+#[inline(always)]
 unsafe fn start(
     ep: ucp_ep_h,
     (opcode, operand, width): (ucp_atomic_op_t, u64, usize),
@@ -120,10 +121,22 @@ unsafe fn start(
         key.locate(address, UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE)?;
     // SAFETY: the C contract.
     let (worker, peer) = unsafe { Worker::enter_through(ep) }?;
-    worker.operations.transfer(
+    if options.may_be_silent()
+        && reply.memory_type().is_host()
+        && let Some(old) =
+            worker.operations.engine().try_atomic(peer, (key, offset), width, operation)
+    {
+        match width {
+            4 => Span::new(&(old as u32).to_ne_bytes()).copy_to_host(reply),
+            _ => Span::new(&old.to_ne_bytes()).copy_to_host(reply),
+        }
+        return Ok(status_pointer(UCS_OK));
+    }
+    let (action, key) = (Action::Atomic(width, operation), *key);
+    worker.operations.transfer_queued(
         &options.through(peer),
         Data { buffer: Buffer::from(reply), staged: None },
-        |engine, old, token| engine.atomic(peer, key, (offset, width), operation, old, token),
+        |engine, buffer, token| engine.access(peer, action, Block { key, offset, buffer }, token),
     )
 }
 
@@ -132,7 +145,16 @@ fn unknown(opcode: ucp_atomic_op_t) -> Failure {
 }
 
 /// The value of a word in any type of memory.
+#[inline(always)]
 fn read_word(word: Region) -> Result<u64> {
+    match Span::of(word) {
+        Some(mut word) if word.len() == 4 => word.read::<u32>().map(u64::from).ok_or(INVALID),
+        Some(mut word) => word.read().ok_or(INVALID),
+        None => read_gpu_word(word),
+    }
+}
+
+fn read_gpu_word(word: Region) -> Result<u64> {
     let mut bytes = [0; 8];
     // SAFETY: the array outlives the copy.
     let room = unsafe { Region::new(bytes.as_mut_ptr(), bytes.len(), MemoryType::Host) };

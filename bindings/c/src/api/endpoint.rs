@@ -133,6 +133,31 @@ pub unsafe extern "C" fn ucp_ep_query(ep: ucp_ep_h, attr: *mut ucp_ep_attr_t) ->
     })
 }
 
+/// Estimates how long a message takes, from typical figures for the endpoint's transport and host
+/// memory. Nothing is measured.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_ep_evaluate_perf(
+    ep: ucp_ep_h,
+    param: *const ucp_ep_evaluate_perf_param_t,
+    attr: *mut ucp_ep_evaluate_perf_attr_t,
+) -> ucs_status_t {
+    // SAFETY: the C contract.
+    to_status(|| unsafe {
+        let bytes = field!(param.message_size, UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE)
+            .ok_or_else(|| refusal!(INVALID, "ucp_ep_evaluate_perf needs `message_size`"))?;
+        let (worker, peer) = Worker::enter_through(ep)?;
+        // In seconds, and bytes a second.
+        let (latency, bandwidth) = match worker.operations.engine().describe(peer) {
+            Some((_, Transport::Loopback | Transport::Shm)) => (0.3e-6, 15e9),
+            _ => (10e-6, 3e9),
+        };
+        answer!(attr {
+            UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME => estimated_time: latency + bytes as f64 / bandwidth,
+        });
+        Ok(())
+    })
+}
+
 /// Prints an endpoint's peer and transport.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_ep_print_info(ep: ucp_ep_h, stream: *mut FILE) {

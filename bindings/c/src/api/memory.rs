@@ -2,18 +2,19 @@
 
 use std::ffi::c_void;
 
-use tagwire::MemoryType;
+use tagwire::memory::{Allocation, MemoryType};
 
 use crate::abi::*;
 use crate::boundary::*;
 use crate::data::region;
 use crate::datatype::memory_type;
 use crate::mapping::{Key, Mapping};
+use crate::worker::Worker;
 
 type PackedKey = [u8; Key::LENGTH];
 
 /// Opens memory of any type to one-sided access through every worker of `context`, allocating it
-/// if asked. Nothing is pinned.
+/// if asked. Nothing is pinned. Peers on this host map host memory that was allocated here.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_mem_map(
     context: ucp_context_h,
@@ -24,8 +25,9 @@ pub unsafe extern "C" fn ucp_mem_map(
     to_status(|| unsafe {
         let (context, out) = (&borrow(context)?.inner, given(memh)?);
         let flags = field!(params.flags, UCP_MEM_MAP_PARAM_FIELD_FLAGS).unwrap_or(0);
-        if flags & UCP_MEM_MAP_FIXED != 0 {
-            return Err(refusal!(UNSUPPORTED, "UCP_MEM_MAP_FIXED is unsupported"));
+        let is_fixed = flags & UCP_MEM_MAP_FIXED != 0;
+        if is_fixed && flags & UCP_MEM_MAP_ALLOCATE == 0 {
+            return Err(refusal!(INVALID, "UCP_MEM_MAP_FIXED needs UCP_MEM_MAP_ALLOCATE"));
         }
         if flags & UCP_MEM_MAP_LOCK != 0 && flags & UCP_MEM_MAP_NONBLOCK != 0 {
             return Err(refusal!(INVALID, "UCP_MEM_MAP_LOCK excludes UCP_MEM_MAP_NONBLOCK"));
@@ -49,7 +51,15 @@ pub unsafe extern "C" fn ucp_mem_map(
                     "allocating `memory_type` {number} is unsupported"
                 ));
             }
-            Mapping::allocate(context, memory.unwrap_or(MemoryType::Host), length, rights)?
+            let allocation = match (memory.unwrap_or(MemoryType::Host), is_fixed) {
+                (MemoryType::Host, false) => Allocation::mappable(length),
+                (MemoryType::Host, true) => Allocation::mappable_at(address.addr(), length),
+                (memory, false) => Allocation::new(memory, length),
+                (_, true) => {
+                    return Err(refusal!(UNSUPPORTED, "UCP_MEM_MAP_FIXED needs host memory"));
+                }
+            };
+            Mapping::owning(context, allocation.map_err(explain)?, rights)?
         } else if address.is_null() && length > 0 {
             return Err(refusal!(INVALID, "ucp_mem_map needs `address` or UCP_MEM_MAP_ALLOCATE"));
         } else {
@@ -59,7 +69,8 @@ pub unsafe extern "C" fn ucp_mem_map(
     })
 }
 
-/// Closes memory to peers, finally, and frees it if `ucp_mem_map` allocated it.
+/// Closes memory to peers, finally, and frees it if `ucp_mem_map` allocated it. It waits for an
+/// access in progress; for memory that it frees, at most for a second.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_mem_unmap(_context: ucp_context_h, memh: ucp_mem_h) -> ucs_status_t {
     // SAFETY: the C contract.
@@ -155,14 +166,16 @@ pub unsafe extern "C" fn ucp_rkey_buffer_release(buffer: *mut c_void) {
 /// Reads a packed key, for use on any endpoint to a worker of the context that made it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_ep_rkey_unpack(
-    _ep: ucp_ep_h,
+    ep: ucp_ep_h,
     buffer: *const c_void,
     rkey: *mut ucp_rkey_h,
 ) -> ucs_status_t {
     // SAFETY: the C contract.
     to_status(|| unsafe {
         let key = Key::from_bytes(reference(buffer.cast::<PackedKey>())?)?;
-        given(rkey)?.write(hand_out(key));
+        let (worker, peer) = Worker::enter_through(ep)?;
+        given(rkey)?
+            .write(hand_out(key.mapped_by(|key| worker.operations.engine().map(peer, key))));
         Ok(())
     })
 }
@@ -174,12 +187,17 @@ pub unsafe extern "C" fn ucp_rkey_destroy(rkey: ucp_rkey_h) {
     to_nothing(|| unsafe { take_back(rkey).map(drop) })
 }
 
-/// Always `UCS_ERR_UNREACHABLE`: a region is never mapped into a peer, so that unmapping is final.
+/// Gives a pointer to a peer's byte, valid until the key is destroyed. It gives `UCS_ERR_UNREACHABLE`
+/// unless the peer is on this host, and `ucp_mem_map` allocated the region in host memory.
 #[unsafe(no_mangle)]
-pub extern "C" fn ucp_rkey_ptr(
-    _rkey: ucp_rkey_h,
-    _remote_addr: u64,
-    _local: *mut *mut c_void,
+pub unsafe extern "C" fn ucp_rkey_ptr(
+    rkey: ucp_rkey_h,
+    remote_addr: u64,
+    local: *mut *mut c_void,
 ) -> ucs_status_t {
-    UCS_ERR_UNREACHABLE
+    // SAFETY: the C contract.
+    to_status(|| unsafe {
+        given(local)?.write(borrow(rkey)?.pointer_to(remote_addr)?.cast());
+        Ok(())
+    })
 }

@@ -20,7 +20,7 @@ unsupported! {
     ucp_atomic_add32 ucp_atomic_add64 ucp_atomic_cswap32 ucp_atomic_cswap64
     ucp_atomic_fadd32 ucp_atomic_fadd64 ucp_atomic_swap32 ucp_atomic_swap64
     ucp_device_local_mem_list_create ucp_device_remote_mem_list_create
-    ucp_ep_evaluate_perf ucp_rkey_compare
+    ucp_rkey_compare
 }
 
 unsupported! {

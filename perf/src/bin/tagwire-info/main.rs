@@ -97,6 +97,10 @@ fn transport(transport: Transport, config: &Config) -> Result<String> {
         _ if !config.transports.contains(Transport::Shm) => {
             bail!("TAGWIRE_TLS leaves out shm, which it needs")
         }
+        Transport::Mapped => {
+            trial::direct_copy(&only(&[Transport::Shm, transport])?, MemoryType::Host)?;
+            Ok("loads and stores in host memory that Tagwire allocated".into())
+        }
         Transport::Cma => {
             trial::direct_copy(&only(&[Transport::Shm, transport])?, MemoryType::Host)?;
             let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");

@@ -61,7 +61,9 @@ pub(crate) fn receive(kind: MemoryType) -> Result<()> {
     peer.send(0, "")?;
     worker.recv(Match::ANY.from(&peer), &mut Allocation::<u8>::zeroed(kind, BYTES)?)?;
     let statistics = worker.statistics();
-    let is_direct = statistics.received(Path::Cma) + statistics.received(Path::GpuIpc) > 0;
+    let is_direct = [Path::Cma, Path::Mapped, Path::GpuIpc]
+        .into_iter()
+        .any(|path| statistics.received(path) > 0);
     ensure!(is_direct, statistics.last_refusal().unwrap_or("a trial message took another path"));
     Ok(())
 }

@@ -5,6 +5,7 @@ mod absence;
 mod active;
 mod calls;
 mod closing;
+mod direct;
 mod forking;
 mod futures;
 mod huge;
@@ -38,6 +39,7 @@ fn main() {
         active::cases(),
         one_sided::cases(),
         absence::cases(),
+        direct::cases(),
     ];
     tagwire_tests::run(suites.concat());
 }

@@ -15,14 +15,18 @@ pub(crate) fn cases() -> Vec<Case> {
     ];
     let rest = crate::over_all_links(cases![
         a_key_opens_only_its_own_bytes,
-        unmapping_is_final_even_in_the_middle_of_a_transfer,
         each_atomic_gives_the_old_value,
         a_fence_or_a_flush_orders_accesses,
+    ]);
+    // These need an access that is still in flight when its call returns.
+    let by_message = cases![
+        unmapping_is_final_even_in_the_middle_of_a_transfer,
         a_fence_outlives_the_cancelled_access_after_it,
         a_flush_does_not_wait_for_later_accesses,
-    ]);
+    ];
+    let by_message = by_message.map(|case| case.over(&[Link::ShmOnly, Link::Tcp])).concat();
     let any_memory = [copies, atomics].map(|case| case.across(&Link::ALL, &Memory::ALL)).concat();
-    [rest, any_memory, counter.ranks(4).over(&Link::ALL)].concat()
+    [rest, by_message, any_memory, counter.ranks(4).over(&Link::ALL)].concat()
 }
 
 const DENIED: ErrorKind = ErrorKind::AccessDenied;

@@ -30,7 +30,7 @@ fn one_host_takes_its_fastest_path(rank: &Rank) {
         assert_same(&buffer.to_vec().unwrap(), &pattern(1, LARGE), "the message");
         let expected = match (rank.link(), rank.memory()) {
             (Link::Tcp, _) => Some(Path::Stream),
-            (_, Memory::Host) => Some(Path::Cma),
+            (_, Memory::Host) => Some(Path::Mapped),
             (_, Memory::Device(_)) => Some(Path::GpuIpc),
             (_, Memory::Managed(_)) => None,
         };

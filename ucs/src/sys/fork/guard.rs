@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Once};
 
 use slab::Slab;
 
+use super::SharedMaps;
 use crate::lock;
 
 static GUARDED: Mutex<Slab<Arc<dyn Lock>>> = Mutex::new(Slab::new());
@@ -52,8 +53,8 @@ pub fn without_fork<R>(work: impl FnOnce() -> R) -> R {
 pub(crate) fn watch_forks() {
     static HANDLERS: Once = Once::new();
     HANDLERS.call_once(|| {
-        // SAFETY: the handler that runs in the child only unlocks and frees.
-        unsafe { libc::pthread_atfork(Some(lock_all), Some(unlock_all), Some(unlock_all)) };
+        // SAFETY: the handler that runs in the child only remaps, unlocks and frees.
+        unsafe { libc::pthread_atfork(Some(lock_all), Some(unlock_all), Some(start_child)) };
     });
 }
 
@@ -74,6 +75,7 @@ impl<T> Guard for MutexGuard<'_, T> {}
 struct Held {
     /// First, so that they are released while the table still keeps their mutexes alive.
     _guards: Vec<Box<dyn Guard>>,
+    shared_maps: MutexGuard<'static, SharedMaps>,
     _gate: MutexGuard<'static, ()>,
     _table: MutexGuard<'static, Slab<Arc<dyn Lock>>>,
 }
@@ -82,9 +84,16 @@ extern "C" fn lock_all() {
     let (table, gate) = (lock(&GUARDED), lock(&GATE));
     // SAFETY: the table keeps each mutex alive, and stays locked for longer than the guards live.
     let guards = table.iter().map(|(_, mutex)| unsafe { &*Arc::as_ptr(mutex) }.hold()).collect();
-    let held = Held { _guards: guards, _gate: gate, _table: table };
+    let held =
+        Held { _guards: guards, shared_maps: SharedMaps::lock(), _gate: gate, _table: table };
     // A thread that forks while it is exiting has no storage left, and just lets go.
     let _ = HELD.try_with(|place| place.replace(Some(held)));
+}
+
+extern "C" fn start_child() {
+    if let Ok(Some(mut held)) = HELD.try_with(RefCell::take) {
+        held.shared_maps.make_private();
+    }
 }
 
 extern "C" fn unlock_all() {

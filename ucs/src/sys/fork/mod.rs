@@ -3,10 +3,12 @@
 mod guard;
 mod origin;
 mod per_process;
+mod shared_maps;
 mod uninherited;
 
 pub(crate) use guard::watch_forks;
 pub use guard::{ForkGuard, without_fork};
 pub use origin::Origin;
 pub use per_process::PerProcess;
+pub(crate) use shared_maps::{InChild, SharedMaps};
 pub use uninherited::Uninherited;

@@ -19,6 +19,7 @@
 // The datatypes that need no ucp_dt_create_generic.
 #define ucp_dt_make_contig(size) ((ucp_datatype_t)(size) << UCP_DATATYPE_SHIFT | UCP_DATATYPE_CONTIG)
 #define ucp_dt_make_iov() ((ucp_datatype_t)UCP_DATATYPE_IOV)
+#define ucp_dt_make_sgl() ((ucp_datatype_t)UCP_DATATYPE_SGL)
 
 // ucp_init(params, config, context) is ucp_init_version for this header's version.
 #define ucp_init(...) ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, __VA_ARGS__)
@@ -203,6 +204,12 @@
 // Selects `user_data`.
 #define UCP_EP_ATTR_FIELD_USER_DATA (1 << 4)
 
+// Selects `message_size`.
+#define UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE (1 << 0)
+
+// Selects `estimated_time`.
+#define UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME (1 << 0)
+
 // Selects `sockaddr`.
 #define UCP_LISTENER_PARAM_FIELD_SOCK_ADDR (1 << 0)
 
@@ -227,7 +234,7 @@
 // In `flags`: allocate the memory.
 #define UCP_MEM_MAP_ALLOCATE (1 << 1)
 
-// In `flags`: allocate at exactly `address`. Unsupported.
+// In `flags`: allocate host memory at exactly `address`, a page's, in place of whatever is there.
 #define UCP_MEM_MAP_FIXED (1 << 2)
 
 // In `flags`: makes no difference, as no network card needs the pages. Excludes `NONBLOCK`.
@@ -286,6 +293,30 @@
 
 // Selects `advice`.
 #define UCP_MEM_ADVISE_PARAM_FIELD_ADVICE (1 << 2)
+
+// Selects `buffers`.
+#define UCP_DT_LOCAL_SGL_FIELD_BUFFERS (1 << 0)
+
+// Selects `lengths`.
+#define UCP_DT_LOCAL_SGL_FIELD_LENGTHS (1 << 1)
+
+// Selects `memhs`.
+#define UCP_DT_LOCAL_SGL_FIELD_MEMHS (1 << 2)
+
+// Selects `counts`.
+#define UCP_DT_LOCAL_SGL_FIELD_COUNTS (1 << 3)
+
+// Selects `strides`.
+#define UCP_DT_LOCAL_SGL_FIELD_STRIDES (1 << 4)
+
+// Selects `remote_addrs`.
+#define UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS (1 << 0)
+
+// Selects `lengths`.
+#define UCP_DT_REMOTE_SGL_FIELD_LENGTHS (1 << 1)
+
+// Selects `rkeys`.
+#define UCP_DT_REMOTE_SGL_FIELD_RKEYS (1 << 2)
 
 // Selects `packed_size`.
 #define UCP_DATATYPE_ATTR_FIELD_PACKED_SIZE (1 << 0)
@@ -539,11 +570,11 @@ typedef struct {
   ucp_request_recv_info_t recv_info;
   // Ignored: buffers need no registration.
   ucp_mem_h memh;
-  // Unsupported.
+  // For a put of an SGL: the same as `datatype`.
   ucp_datatype_t remote_datatype;
-  // Ignored.
+  // For such a put: a `ucp_dt_remote_sgl_t`.
   const void *remote;
-  // Ignored.
+  // For such a put: the same as its `count`.
   size_t remote_count;
 } ucp_request_param_t;
 
@@ -779,6 +810,22 @@ typedef struct {
   void *user_data;
 } ucp_ep_attr_t;
 
+// What `ucp_ep_evaluate_perf` is to estimate.
+typedef struct {
+  // Which fields are in use, as `UCP_EP_PERF_PARAM_FIELD_*` bits.
+  uint64_t field_mask;
+  // The bytes of a message. Required.
+  size_t message_size;
+} ucp_ep_evaluate_perf_param_t;
+
+// Its estimate.
+typedef struct {
+  // Which fields are in use, as `UCP_EP_PERF_ATTR_FIELD_*` bits.
+  uint64_t field_mask;
+  // How long the message takes, in seconds.
+  double estimated_time;
+} ucp_ep_evaluate_perf_attr_t;
+
 // Gets the endpoint of a caller that has been accepted.
 typedef void (*ucp_listener_accept_callback_t)(ucp_ep_h ep, void *arg);
 
@@ -993,6 +1040,34 @@ typedef struct {
   size_t length;
 } ucp_dt_iov_t;
 
+// Our side of a put of many blocks. Its arrays are read during the call.
+typedef struct {
+  // Which fields are in use, as `UCP_DT_LOCAL_SGL_FIELD_*` bits.
+  uint64_t field_mask;
+  // Each block's first byte. Required.
+  void *const *buffers;
+  // Each block's length in bytes. Required.
+  const size_t *lengths;
+  // Ignored: buffers need no registration.
+  const ucp_mem_h *memhs;
+  // Unsupported.
+  const size_t *counts;
+  // Ignored without `counts`.
+  const size_t *strides;
+} ucp_dt_local_sgl_t;
+
+// The peer's side of such a put. All fields are required.
+typedef struct {
+  // Which fields are in use, as `UCP_DT_REMOTE_SGL_FIELD_*` bits.
+  uint64_t field_mask;
+  // Where each block goes.
+  const uint64_t *remote_addrs;
+  // The same lengths as ours.
+  const size_t *lengths;
+  // The key to each block's region.
+  const ucp_rkey_h *rkeys;
+} ucp_dt_remote_sgl_t;
+
 // The values.
 #define UCS_CONFIG_PRINT_CONFIG (1 << 0)
 
@@ -1082,6 +1157,9 @@ typedef struct {
 
 // An array of `ucp_dt_iov_t`.
 #define UCP_DATATYPE_IOV 2
+
+// The blocks of one put: a `ucp_dt_local_sgl_t`, with a `ucp_dt_remote_sgl_t` as `remote`.
+#define UCP_DATATYPE_SGL 4
 
 // Packed and unpacked by the client's functions.
 #define UCP_DATATYPE_GENERIC 7
@@ -1193,7 +1271,7 @@ extern "C" {
 #endif // __cplusplus
 
 // Starts a write to a peer's memory. It completes once the buffer is free; a flush waits for it
-// to be applied, and reports it if the peer refused it.
+// to be applied, and reports it if the peer refused it. With the SGL datatype it writes many blocks.
 ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep,
                              const void *buffer,
                              size_t count,
@@ -1399,6 +1477,12 @@ void ucp_ep_destroy(ucp_ep_h ep);
 // Answers questions about an endpoint.
 ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t *attr);
 
+// Estimates how long a message takes, from typical figures for the endpoint's transport and host
+// memory. Nothing is measured.
+ucs_status_t ucp_ep_evaluate_perf(ucp_ep_h ep,
+                                  const ucp_ep_evaluate_perf_param_t *param,
+                                  ucp_ep_evaluate_perf_attr_t *attr);
+
 // Prints an endpoint's peer and transport.
 void ucp_ep_print_info(ucp_ep_h ep, FILE *stream);
 
@@ -1447,12 +1531,13 @@ ucs_status_t ucp_listener_reject(ucp_listener_h _listener,
 ucs_status_t ucp_conn_request_query(ucp_conn_request_h conn_request, ucp_conn_request_attr_t *attr);
 
 // Opens memory of any type to one-sided access through every worker of `context`, allocating it
-// if asked. Nothing is pinned.
+// if asked. Nothing is pinned. Peers on this host map host memory that was allocated here.
 ucs_status_t ucp_mem_map(ucp_context_h context,
                          const ucp_mem_map_params_t *params,
                          ucp_mem_h *memh);
 
-// Closes memory to peers, finally, and frees it if `ucp_mem_map` allocated it.
+// Closes memory to peers, finally, and frees it if `ucp_mem_map` allocated it. It waits for an
+// access in progress; for memory that it frees, at most for a second.
 ucs_status_t ucp_mem_unmap(ucp_context_h _context, ucp_mem_h memh);
 
 // Answers questions about registered memory, such as the type that was detected.
@@ -1479,13 +1564,16 @@ void ucp_memh_buffer_release(void *buffer, const ucp_memh_buffer_release_params_
 void ucp_rkey_buffer_release(void *buffer);
 
 // Reads a packed key, for use on any endpoint to a worker of the context that made it.
-ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h _ep, const void *buffer, ucp_rkey_h *rkey);
+ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *buffer, ucp_rkey_h *rkey);
 
 // Frees an unpacked key. Operations that use it go on.
 void ucp_rkey_destroy(ucp_rkey_h rkey);
 
-// Always `UCS_ERR_UNREACHABLE`: a region is never mapped into a peer, so that unmapping is final.
-ucs_status_t ucp_rkey_ptr(ucp_rkey_h _rkey, uint64_t _remote_addr, void **_local);
+// Gives a pointer to a peer's byte, valid until the key is destroyed. It gives `UCS_ERR_UNREACHABLE`
+// unless the peer is on this host, and `ucp_mem_map` allocated the region in host memory.
+ucs_status_t ucp_rkey_ptr(ucp_rkey_h rkey,
+                          uint64_t remote_addr,
+                          void **local);
 
 // `UCS_INPROGRESS`, or how the request ended. In a forked child, an inherited one has failed.
 ucs_status_t ucp_request_check_status(void *request);

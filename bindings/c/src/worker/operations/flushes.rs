@@ -29,6 +29,10 @@ impl Flushes {
         }
     }
 
+    pub(super) fn has_failures(&self) -> bool {
+        !self.0.borrow().is_empty()
+    }
+
     /// The status of a flush that the engine has ended with `status`.
     pub(super) fn end(&self, scope: Scope, status: ucs_status_t) -> ucs_status_t {
         let mut failures = self.0.borrow_mut();

@@ -91,6 +91,14 @@ impl Operations {
     }
 
     pub(crate) fn flush(&self, scope: Scope, options: &Options) -> Result<ucs_status_ptr_t> {
+        if let Scope::Endpoint(peer) = scope
+            && options.may_be_silent()
+            && !self.flushes.has_failures()
+            && !self.has_deferred()
+            && self.engine().try_flush(peer)
+        {
+            return Ok(ptr::null_mut());
+        }
         let request = self.next_request(options)?;
         let started = match scope {
             Scope::Endpoint(peer) => self.engine().flush(peer, Flush::Departed, request.token()),

@@ -7,8 +7,8 @@ use std::os::fd::AsFd;
 use fastrand::Rng;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tagwire::engine::{
-    Buffer, ClaimId, EndpointId, Engine, Event, Flush, SendMode, Started, Statistics, Token,
-    Withdrawal,
+    Action, Block, Buffer, ClaimId, EndpointId, Engine, Event, Flush, SendMode, Started,
+    Statistics, Token, Withdrawal,
 };
 use tagwire::{Address, AtomicOp, Context, Match, MemoryType, RemoteKey, Window};
 use tagwire_tests::{assert_same, pattern};
@@ -174,22 +174,42 @@ impl Player {
                 let offset = self.next_put;
                 self.next_put += length;
                 self.start(Kind::Put { offset }, &bytes, |engine, buffer, token| {
-                    engine.put(peer, key, offset as u64, buffer, mode, token)
+                    engine.access(
+                        peer,
+                        Action::Put(mode),
+                        Block { key, offset: offset as u64, buffer },
+                        token,
+                    )
                 });
             }
             4 | 5 => {
                 let offset = self.random.usize(8..=PUTS - length);
                 self.start(Kind::Get { offset }, &bytes, |engine, buffer, token| {
-                    engine.get(peer, key, offset as u64, buffer, token)
+                    engine.access(
+                        peer,
+                        Action::Get,
+                        Block { key, offset: offset as u64, buffer },
+                        token,
+                    )
                 });
             }
             6 => self.start(Kind::Add, &[0; 8], |engine, old, token| {
-                engine.atomic(peer, key, (0, 8), AtomicOp::Add(1), old, token)
+                engine.access(
+                    peer,
+                    Action::Atomic(8, AtomicOp::Add(1)),
+                    Block { key, offset: 0, buffer: old },
+                    token,
+                )
             }),
             7 => {
                 let key = self.window.key();
                 self.start(Kind::Forbidden, &bytes, |engine, buffer, token| {
-                    engine.put(peer, key, 0, buffer, SendMode::Synchronous, token)
+                    engine.access(
+                        peer,
+                        Action::Put(SendMode::Synchronous),
+                        Block { key, offset: 0, buffer },
+                        token,
+                    )
                 });
             }
             _ if tag % LANES == ACTIVE => self.start(send, &bytes, |engine, buffer, token| {
