@@ -10,7 +10,7 @@ use crate::am;
 use crate::completion::Awaited;
 use crate::conn::{self, Connections, HEADER_LIMIT, Kind};
 use crate::inbox::Incoming;
-use crate::rma::target;
+use crate::rma::{Direct, target};
 use crate::stream::Below;
 use crate::wire::{self, Body, Control, Label, Packet, Position};
 
@@ -22,6 +22,8 @@ impl Sink for Protocols {
     fn connected(&mut self, link: LinkId, info: LinkInfo, sockets: Sockets) {
         self.conns[link].on_accepted(sockets, info.transport, info.caps);
         self.rndv.set_paths(link, info.zero_copy, info.staging);
+        // It had no direct access until now, so nothing is pending there.
+        self.direct.insert(link, Direct::new(link, info.direct));
     }
 
     fn called(&mut self, listener: ListenerId) {

@@ -1,6 +1,6 @@
 //! Making, refusing and ending connections.
 
-use tagwire::{ErrorKind, Match, MemoryType, Path, Transport};
+use tagwire::{ErrorKind, Match, MemoryType, Path, RemoteKey, Transport, Window};
 use tagwire_tests::{Case, Link, Memory, Rank, assert_same, cases, pattern};
 
 use crate::{LARGE, SECRET, connection, listen, on_both_links};
@@ -12,6 +12,7 @@ pub(crate) fn cases() -> Vec<Case> {
         a_close_delivers_everything_and_is_then_heard,
         a_message_outlasts_a_close_by_force,
         another_worker_can_take_the_connection,
+        both_ends_can_put_and_get,
     ]);
     let [paths, other_user] = cases![one_host_takes_its_fastest_path, another_user_gets_tcp];
     all.extend(paths.across(&[Link::ShmCma, Link::Tcp], &Memory::ALL));
@@ -135,4 +136,19 @@ fn another_worker_can_take_the_connection(rank: &Rank) {
     peer.send(1, "hello").unwrap();
     assert_eq!(back.recv_vec::<u8>(1).unwrap().0, b"hello");
     rank.barrier_with(&back);
+}
+
+fn both_ends_can_put_and_get(rank: &Rank) {
+    let context = rank.context();
+    let worker = context.worker().unwrap();
+    let (peer, window) =
+        (connection(rank, &worker), Window::new(&context, MemoryType::Host, LARGE));
+    let window = window.unwrap();
+    peer.send(1, &window.key().to_bytes()).unwrap();
+    let key = RemoteKey::from_bytes(&worker.recv_vec(1).unwrap().0).unwrap();
+    let (sent, mut fetched) = (pattern(rank.index(), LARGE), vec![0u8; LARGE]);
+    peer.put(key, 0, &sent).unwrap();
+    peer.get(key, 0, &mut fetched).unwrap();
+    assert_same(&fetched, &sent, "the window");
+    rank.barrier_with(&worker);
 }
