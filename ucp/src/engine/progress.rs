@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
+use tagwire_ucs::sys::exit;
 use tagwire_ucs::{Error, ErrorKind};
 use tagwire_uct::{Heartbeat, LinkId};
 
@@ -151,11 +152,13 @@ impl Engine {
         answered.retain(|&link| !self.protocols.conns[link].has_undelivered());
         self.protocols.stop_all(&Error::new(ErrorKind::Cancelled, "the worker was shut down"));
 
-        self.wait_until_delivered(
-            self.protocols.conns.live_links(),
-            Duration::MAX,
-            |engine, link| engine.protocols.conns[link].completed_mark(),
-        );
+        exit::with_peers_served(|| {
+            self.wait_until_delivered(
+                self.protocols.conns.live_links(),
+                Duration::MAX,
+                |engine, link| engine.protocols.conns[link].completed_mark(),
+            );
+        });
         self.wait_until_delivered(answered, GRACE, |engine, link| engine.io.mark(link));
         self.abort_all();
         let is_in_flight =

@@ -155,7 +155,7 @@ impl Job {
         };
         // A copy submitted during a blocking GPU call would wait for the program's kernels.
         let step = || blocking::turn(step).unwrap_or_else(next_tick);
-        let next = exit::unless_exiting(|| fork::without_fork(step)).unwrap_or(Next::End);
+        let next = exit::turn(|| fork::without_fork(step)).unwrap_or_else(next_tick);
         (next, worked)
     }
 
