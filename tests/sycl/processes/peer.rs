@@ -1,8 +1,10 @@
 //! The other process: this program again, told its role by an environment variable.
 
 use std::env;
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Child, Command, ExitCode, Stdio};
+use std::sync::LazyLock;
 
 use tagwire::{Allocation, Endpoint, MemoryType, Shared, SharedWorker};
 use tagwire_sycl::{Cuda, OpenCl, Result};
@@ -15,6 +17,11 @@ use crate::native::Native;
 /// A device's name and a shape, or `plain` and a memory type; then the address to answer to.
 const ROLE: &str = "SYCL_TESTS_PEER";
 
+/// Ours at the start. An OpenCL loader cuts `OCL_ICD_FILENAMES` in place as it reads it, so a peer
+/// that inherited that would find only the first platform.
+static ENVIRONMENT: LazyLock<Vec<(OsString, OsString)>> =
+    LazyLock::new(|| env::vars_os().collect());
+
 /// A running peer, which is killed if it is dropped.
 pub(super) struct Peer(Child);
 
@@ -25,6 +32,7 @@ impl Peer {
         transports: &str,
     ) -> Result<(Self, Endpoint<Shared>)> {
         let mut command = Command::new(env::current_exe().unwrap());
+        command.envs(ENVIRONMENT.iter().cloned());
         command.env(ROLE, format!("{} {}", role.join(" "), worker.address()));
         command.env("TAGWIRE_TLS", transports).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut peer = Self(command.spawn().unwrap());
@@ -51,6 +59,7 @@ impl Drop for Peer {
 
 /// Plays the peer, if this process was started as one.
 pub(crate) fn act_as_peer() -> Option<ExitCode> {
+    LazyLock::force(&ENVIRONMENT);
     let role = env::var(ROLE).ok()?;
     let _watchdog = watchdog(format!("the peer {role}"));
     let [kind, memory, address] = role.splitn(3, ' ').collect::<Vec<_>>()[..] else {

@@ -243,7 +243,7 @@ mod tests {
         assert_eq!(config.hang_after, None);
         config.set("TAGWIRE_PROGRESS", " Manual").unwrap();
         assert_eq!(config.progress, Progress::Manual);
-        assert_eq!(config.transports.to_string(), "self,shm,tcp");
+        assert_eq!(config.transports.to_string(), "self,shm,tcp,mapped");
         assert_eq!(config.net_devices, ["lo", "eth0"]);
         let mut copy = Config::default();
         for setting in SETTINGS {

@@ -117,6 +117,7 @@ fn a_card_that_is_seen_to_be_busy_is_avoided_for_a_while(rank: &Rank) {
 
 /// No block of the kernel ends before the messages have arrived, so no other kernel can run.
 fn small_messages_pass_a_kernel_that_fills_the_card(rank: &Rank) {
+    Cuda::start();
     let (worker, peer) = rank.pair();
     let bytes = pattern(1, 32 * KIB);
     let region = Cuda.allocate_with(Pool, &[bytes.clone(), vec![0; 32 * KIB]][rank.index()]);
