@@ -4,7 +4,8 @@ use std::ffi::c_void;
 
 use tagwire::MemoryType;
 use tagwire::engine::Buffer;
-use tagwire::memory::{self, Region};
+use tagwire::memory::Region;
+use tagwire_ucs::gpu::detect_settled;
 
 use crate::abi::*;
 use crate::boundary::{INVALID, Result, UNSUPPORTED, refusal};
@@ -23,13 +24,15 @@ pub(crate) struct Data {
 #[derive(Clone, Copy)]
 pub(crate) enum Contiguous {
     Host(Region),
+    /// GPU memory with no blocking copy to wait for.
+    Settled(Region),
     Other(Region),
 }
 
 impl Contiguous {
     #[inline(always)]
     pub(crate) fn region(self) -> Region {
-        let (Self::Host(region) | Self::Other(region)) = self;
+        let (Self::Host(region) | Self::Settled(region) | Self::Other(region)) = self;
         region
     }
 }
@@ -75,9 +78,10 @@ impl Data {
         }
         // SAFETY: the caller's promise.
         let region = |memory| unsafe { Region::new(start.cast(), length, memory) };
-        Some(match options.memory.unwrap_or_else(|| memory::detect(start.cast())) {
-            MemoryType::Host => Contiguous::Host(region(MemoryType::Host)),
-            memory => Contiguous::Other(region(memory)),
+        Some(match options.memory.map_or_else(|| detect_settled(start.cast()), |it| (it, false)) {
+            (MemoryType::Host, _) => Contiguous::Host(region(MemoryType::Host)),
+            (memory, true) => Contiguous::Settled(region(memory)),
+            (memory, false) => Contiguous::Other(region(memory)),
         })
     }
 

@@ -22,6 +22,17 @@ pub(crate) fn detect(pointer: *const u8) -> MemoryType {
     }
 }
 
+/// As detection, and also whether [`sync_memops_for`](super::cuda::sync_memops_for) is known to
+/// have nothing to do for this memory.
+#[inline]
+pub fn detect_settled(pointer: *const u8) -> (MemoryType, bool) {
+    #[inline(never)]
+    fn ask_settled(pointer: *const u8) -> (MemoryType, bool) {
+        super::cuda::settled_type(pointer).map_or_else(|| (detect(pointer), false), |it| (it, true))
+    }
+    if ASKED.load(Relaxed) == 0 { (MemoryType::Host, false) } else { ask_settled(pointer) }
+}
+
 fn ask(mut asked: u8, pointer: *const u8) -> MemoryType {
     if asked & NOT_LOOKED_YET != 0 {
         asked = look_for_vendors();

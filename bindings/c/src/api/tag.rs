@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 
 use tagwire::Match;
-use tagwire::engine::{ClaimId, Envelope, SendMode};
+use tagwire::engine::{ClaimId, Engine, Envelope, SendMode};
 use tagwire::memory::Region;
 
 use crate::abi::*;
@@ -308,14 +308,12 @@ unsafe fn send(
     {
         return Ok(started);
     }
+    let send =
+        move |engine: &mut Engine, buffer, token| engine.send(peer, tag, buffer, mode, token);
+    let is_settled = matches!(region, Some(Contiguous::Settled(_)));
+    let options = options.knowing(region.map(Contiguous::region));
     // SAFETY: the C contract.
-    unsafe {
-        worker.operations.transfer_slowly(
-            options.knowing(region.map(Contiguous::region)),
-            (start, count),
-            move |engine, buffer, token| engine.send(peer, tag, buffer, mode, token),
-        )
-    }
+    unsafe { worker.operations.transfer_slowly(options, (start, count), is_settled, send) }
 }
 
 #[inline(always)]
@@ -330,22 +328,17 @@ unsafe fn receive(
         unsafe { (borrow(worker)?.enter()?, Data::contiguous(start, count, options)) };
     let started = match region {
         Some(Contiguous::Host(region)) => receive_quickly(&worker, region, pattern, options),
-        Some(Contiguous::Other(region)) => {
-            receive_to_gpu(&worker, region, pattern, Options { ..*options })
-        }
+        Some(memory) => receive_to_gpu(&worker, memory, pattern, Options { ..*options }),
         None => None,
     };
     if let Some(started) = started {
         return Ok(started);
     }
+    let receive = move |engine: &mut Engine, buffer, token| engine.recv(pattern, buffer, token);
+    let is_settled = matches!(region, Some(Contiguous::Settled(_)));
+    let options = options.knowing(region.map(Contiguous::region));
     // SAFETY: the C contract.
-    unsafe {
-        worker.operations.transfer_slowly(
-            options.knowing(region.map(Contiguous::region)),
-            (start, count),
-            move |engine, buffer, token| engine.recv(pattern, buffer, token),
-        )
-    }
+    unsafe { worker.operations.transfer_slowly(options, (start, count), is_settled, receive) }
 }
 
 #[inline(always)]
@@ -366,11 +359,12 @@ fn receive_quickly(
 #[inline(never)]
 fn receive_to_gpu(
     worker: &State,
-    region: Region,
+    memory: Contiguous,
     pattern: Match,
     options: Options,
 ) -> Option<ucs_status_ptr_t> {
-    gpu::is_ready(region).then(|| receive_quickly(worker, region, pattern, &options))?
+    let is_ready = matches!(memory, Contiguous::Settled(_)) || gpu::is_ready(memory.region());
+    is_ready.then(|| receive_quickly(worker, memory.region(), pattern, &options))?
 }
 
 /// Receives a message whose bytes are already here, or else leaves everything as it is.

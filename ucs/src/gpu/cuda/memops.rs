@@ -5,12 +5,13 @@
 //! that can deadlock with another thread's kernel launch, so it is set once, and as early as we can.
 
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::CUpointer_attribute as Attribute;
 
 use super::api::Api;
+use super::runtime::memory_type;
 use super::{VENDOR, loader};
 use crate::Result;
 use crate::gpu::runtime::{Context, Handle};
@@ -23,6 +24,15 @@ const SYNC_MEMOPS: u32 = 0x80;
 /// It has no effect. A context may report it, but it is not among the flags that can be set.
 const MAP_HOST: u32 = 0x08;
 const DEFAULT_STREAM: Handle = 0;
+static SETTLED_KEYS: [Attribute; 4] = [
+    Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+    Attribute::CU_POINTER_ATTRIBUTE_IS_MANAGED,
+    Attribute::CU_POINTER_ATTRIBUTE_CONTEXT,
+    Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+];
+
+/// Whether the last buffer was CUDA memory of the current context. It only chooses a query.
+static IS_SETTLED_LIKELY: AtomicBool = AtomicBool::new(false);
 
 /// Makes blocking copies complete on return in the thread's current context, if there is one.
 ///
@@ -44,6 +54,7 @@ pub fn sync_memops_for(region: Region, mut follow: impl FnMut(Arc<Fence>)) -> Re
     // A copy runs in the context that is current at the time, which need not be the memory's.
     let current = api.current();
     let owner = api.owner(region, current).filter(|&owner| Some(owner) != current);
+    IS_SETTLED_LIKELY.store(owner.is_none(), Relaxed);
     for device in [current, owner].into_iter().flatten() {
         if let Some(fence) = device.memops.earlier_copies(api, device)? {
             follow(fence);
@@ -53,6 +64,30 @@ pub fn sync_memops_for(region: Region, mut follow: impl FnMut(Arc<Fence>)) -> Re
         }
     }
     Ok(())
+}
+
+/// The type of `pointer`, if it is CUDA memory for which [`sync_memops_for`] would do nothing. One
+/// query then serves both that and detection.
+pub(in crate::gpu) fn settled_type(pointer: *const u8) -> Option<MemoryType> {
+    let look = || {
+        let api = driver()?;
+        let [kind, is_managed, context, card] = api.query(pointer, &SETTLED_KEYS)?;
+        let memory_type = Some(memory_type(kind, is_managed)).filter(|it| !it.is_host())?;
+        let current = api.current()?;
+        let is_here = match context as Handle {
+            0 => current.ordinal() == card as i32,
+            context => context == current.handle(),
+        };
+        let Memops { has_flag, are_earlier_done, .. } = &current.memops;
+        // Pairs with the store in `look`.
+        (is_here && has_flag.get() == Some(&true) && are_earlier_done.load(Acquire))
+            .then_some(memory_type)
+    };
+    let found = IS_SETTLED_LIKELY.load(Relaxed).then(look)?;
+    if found.is_none() {
+        IS_SETTLED_LIKELY.store(false, Relaxed);
+    }
+    found
 }
 
 /// The state of one context's blocking copies.

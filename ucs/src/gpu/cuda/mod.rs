@@ -15,7 +15,7 @@ use cudarc::driver::CudaStream;
 use cudarc::driver::sys::{CUevent, CUstream};
 
 pub use self::buffers::{Lent, destination, destinations, pinned, source, sources, tracked};
-pub(super) use self::memops::Memops;
+pub(super) use self::memops::{Memops, settled_type};
 pub use self::memops::{sync_memops, sync_memops_for};
 pub use self::module::Module;
 use super::runtime::Entered;

@@ -43,10 +43,20 @@ impl Api {
     /// The first `N` of [`ATTRIBUTES`], unless the driver is not running or the memory not its.
     #[inline]
     fn attributes<const N: usize>(&self, pointer: *const u8) -> Option<[u64; N]> {
+        self.query(pointer, ATTRIBUTES.first_chunk()?)
+    }
+
+    /// The same for any `keys`, of which the first must be the memory type.
+    #[inline]
+    pub(super) fn query<const N: usize>(
+        &self,
+        pointer: *const u8,
+        keys: &[Attribute; N],
+    ) -> Option<[u64; N]> {
         // The narrower attributes fill the low bytes: CUDA runs on little-endian machines alone.
         let mut values = [0_u64; N];
         let mut places = values.each_mut().map(|value| (&raw mut *value).cast::<c_void>());
-        let keys = ATTRIBUTES[..N].as_ptr();
+        let keys = keys.as_ptr();
         // SAFETY: there are `N` keys, and `N` places that are wide enough for any of them.
         unsafe { self.cuPointerGetAttributes(N as _, keys, places.as_mut_ptr(), pointer as _) }
             .ok()?;
@@ -69,7 +79,7 @@ impl Api {
     }
 }
 
-fn memory_type(kind: u64, is_managed: u64) -> MemoryType {
+pub(super) fn memory_type(kind: u64, is_managed: u64) -> MemoryType {
     match (kind as u32, is_managed) {
         (_, 1..) => MemoryType::CudaManaged,
         (DEVICE_MEMORY, _) => MemoryType::Cuda,

@@ -45,7 +45,8 @@ impl Operations {
         })
     }
 
-    /// [`transfer`](Self::transfer), out of line, for when the fast path does not apply.
+    /// [`transfer`](Self::transfer), out of line, for when the fast path does not apply. Data that
+    /// `is_settled` has no blocking GPU copy to wait for.
     ///
     /// # Safety
     /// As [`Data::new`].
@@ -54,10 +55,17 @@ impl Operations {
         &self,
         options: Options,
         (start, count): (*const c_void, usize),
+        is_settled: bool,
         operation: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
     ) -> Result<ucs_status_ptr_t> {
         // SAFETY: the caller's promise.
-        self.transfer(&options, unsafe { Data::new(start, count, &options) }?, operation)
+        let data = unsafe {
+            match is_settled.then(|| Data::contiguous(start, count, &options)).flatten() {
+                Some(memory) => Data { buffer: memory.region().into(), staged: None },
+                None => Data::new(start, count, &options)?,
+            }
+        };
+        self.transfer(&options, data, operation)
     }
 
     /// Starts an operation on `data`, and gives what an `_nbx` function returns.
