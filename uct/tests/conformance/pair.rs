@@ -95,7 +95,9 @@ impl Pair {
     /// As if the caller's process had exited.
     pub(crate) fn drop_caller(&mut self) {
         self.ends.remove(0);
+        // Each of these keeps the link's socket open.
         (self.info.zero_copy, self.info.staging) = (Err("it has exited"), None);
+        self.info.direct = None;
     }
 
     /// Tries to send one frame from the caller.
