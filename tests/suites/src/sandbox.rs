@@ -43,6 +43,16 @@ pub fn limit(resource: Resource, value: u64) {
     setrlimit(resource, value.min(hard), hard).unwrap();
 }
 
+/// Lets this process open only `spare` more descriptors.
+///
+/// The limit is on their numbers, so those that were inherited with a higher one do not count.
+pub fn leave_descriptors(spare: usize) {
+    // SAFETY: it takes only numbers, and changes nothing.
+    let is_free = |&number: &i32| unsafe { libc::fcntl(number, libc::F_GETFD) } < 0;
+    let first_denied = (0..).filter(is_free).nth(spare).unwrap();
+    limit(Resource::RLIMIT_NOFILE, first_denied as u64);
+}
+
 /// Lets this process map only `bytes` more than it has now.
 pub fn leave_address_space(bytes: u64) {
     let sizes = std::fs::read_to_string("/proc/self/statm").unwrap();

@@ -52,7 +52,7 @@ fn a_crowd_is_bounded_and_keeps_nobody_out(rank: &Rank) {
 fn strangers_cannot_take_the_last_descriptors(rank: &Rank) {
     let worker = rank.context().worker().unwrap();
     if rank.index() == 0 {
-        sandbox::limit(Resource::RLIMIT_NOFILE, open_descriptors() as u64 + 20);
+        sandbox::leave_descriptors(20);
     }
     get_in_past_a_crowd(rank, &worker, || {});
 }

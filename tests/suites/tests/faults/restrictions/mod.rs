@@ -15,7 +15,6 @@ use tagwire_tests::{Case, Rank, sandbox};
 
 use self::Outcome::{Fails, Flows};
 use self::Restriction::{AddressSpace, Call, CallWith, Limit, Several};
-use crate::common::open_descriptors;
 
 #[derive(Clone, Copy)]
 enum Restriction {
@@ -119,7 +118,9 @@ const DEFAULT: &[Row] = &[
     ("prctl", Call(SYS_prctl), [FULL_SPEED; 3]),
     // Resource limits.
     ("no_descriptors", Limit(RLIMIT_NOFILE, 0), [Fails("RLIMIT_NOFILE"); 3]),
-    ("few_descriptors", Limit(RLIMIT_NOFILE, 12), [FULL_SPEED; 3]),
+    // What docs/guarantees.md lists for a worker on two addresses (7), the helper (3), a link and its
+    // peer (2), sleeping tasks (2) and a link to itself (1).
+    ("few_descriptors", Limit(RLIMIT_NOFILE, 15), [FULL_SPEED; 3]),
     ("address_space", AddressSpace(7 << 20), [FULL_SPEED; 3]),
     ("data", Limit(RLIMIT_DATA, 32 << 20), [FULL_SPEED; 3]),
     ("tiny_files", Limit(RLIMIT_FSIZE, 64 << 10), [NO_MEMORY, FULL_SPEED, NO_MEMORY]),
@@ -196,9 +197,7 @@ impl Restriction {
         match self {
             Call(call) => sandbox::refuse(call, &[], errno),
             CallWith(call, arguments) => sandbox::refuse(call, arguments, errno),
-            Limit(RLIMIT_NOFILE, spare) => {
-                sandbox::limit(RLIMIT_NOFILE, open_descriptors() as u64 - 1 + spare);
-            }
+            Limit(RLIMIT_NOFILE, spare) => sandbox::leave_descriptors(spare as usize),
             Limit(resource, value) => sandbox::limit(resource, value),
             AddressSpace(bytes) => sandbox::leave_address_space(bytes),
             Several(all) => all.iter().for_each(|each| each.apply(errno)),
