@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use serde_json::{Value, json};
+
 use crate::program::{Running, assert_fails, children, perf, program, results, simulated};
 
 fn info() -> Command {
@@ -35,6 +37,29 @@ fn it_says_what_is_missing_and_why() {
         info().env("TAGWIRE_LINK_TIMEOUT", "soon").output().unwrap(),
         "`soon` is not a duration",
     );
+}
+
+#[test]
+fn json_has_the_same_facts() {
+    let text = results(info().arg("--json").env("TAGWIRE_TLS", "^cma"));
+    let survey: Value = serde_json::from_str(&text).unwrap();
+    let entry = |list: &str, name: &str| {
+        survey[list].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap().clone()
+    };
+    assert_eq!(survey["version"], env!("CARGO_PKG_VERSION"));
+    assert_eq!(survey["wire_version"], tagwire::internals::uct::WIRE_VERSION);
+    let reason = "TAGWIRE_TLS leaves it out";
+    assert_eq!(
+        entry("transports", "cma"),
+        json!({"name": "cma", "available": false, "details": [], "reason": reason})
+    );
+    let tcp = entry("transports", "tcp");
+    assert_eq!([&tcp["details"][0], &tcp["reason"]], [&json!("lo 127.0.0.1"), &Value::Null]);
+    assert_eq!(entry("memory_types", "host")["available"], true);
+    let setting = entry("settings", "TAGWIRE_TLS");
+    let has_cma = |field: &str| setting[field].as_str().unwrap().contains("cma");
+    assert!(has_cma("default") && !has_cma("value"), "{setting}");
+    assert_fails(info().args(["--json", "1"]).output().unwrap(), "cannot be used with");
 }
 
 #[test]
