@@ -39,10 +39,20 @@ impl<'a> Watcher<'a> {
         watch(self.registry, descriptor, Source::Transport(self.transport, key), interest)
     }
 
-    /// Has [`on_shared_event`](crate::transport::Link::on_shared_event) called with `key` on each of
-    /// the transport's links, when a `descriptor` that serves several of them is readable.
+    /// As [`watch`](Self::watch), for a `descriptor` that serves several links and may be readable. Each
+    /// that [has the key](crate::transport::Link::shared_keys) hears of its events too.
     pub fn watch_shared(self, descriptor: &impl AsFd, key: u64) -> Result<()> {
         watch(self.registry, descriptor, Source::Shared(self.transport, key), Interest::READABLE)
+    }
+
+    /// The same for a descriptor that is being watched, including any event that is already pending.
+    pub fn take_over_shared(self, descriptor: &impl AsFd, key: u64) {
+        redirect(
+            self.registry,
+            descriptor,
+            Source::Shared(self.transport, key),
+            Interest::READABLE,
+        );
     }
 
     /// Stops watching. Closing is not enough if a forked child holds the descriptor too.
@@ -66,9 +76,7 @@ impl<'a> LinkWatcher<'a> {
     /// Sends the events of a descriptor that the transport was watching to the link's
     /// [`on_event`](crate::transport::Link::on_event), including any that is already pending.
     pub fn take_over(self, descriptor: &impl AsFd, interest: Interest) {
-        let descriptor = &mut SourceFd(&descriptor.as_fd().as_raw_fd());
-        // This fails only if it was not being watched.
-        let _ = self.registry.reregister(descriptor, Source::Link(self.link).token(), interest);
+        redirect(self.registry, descriptor, Source::Link(self.link), interest);
     }
 
     /// As [`Watcher::forget`].
@@ -128,6 +136,12 @@ pub(crate) fn watch(
     let descriptor = &mut SourceFd(&descriptor.as_fd().as_raw_fd());
     let registered = registry.register(descriptor, source.token(), interest);
     registered.map_err(|error| Error::system("watch a descriptor", error))
+}
+
+fn redirect(registry: &Registry, descriptor: &impl AsFd, source: Source, interest: Interest) {
+    let descriptor = &mut SourceFd(&descriptor.as_fd().as_raw_fd());
+    // This fails only if it was not being watched.
+    let _ = registry.reregister(descriptor, source.token(), interest);
 }
 
 fn forget(registry: &Registry, descriptor: &impl AsFd) {

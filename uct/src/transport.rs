@@ -123,7 +123,12 @@ pub trait Link: std::any::Any + Send {
     /// left or there is room for more. After an error, what has arrived is still read.
     fn on_event(&mut self, event: Event) -> Result<bool, Fault>;
 
-    /// Acts on an event of the descriptor that its transport [shares](Watcher::watch_shared) under `key`.
+    /// The keys of the [shared](Watcher::watch_shared) descriptors that concern it. They never change.
+    fn shared_keys(&self) -> Vec<u64> {
+        Vec::new()
+    }
+
+    /// Acts on an event of one of those, after its transport has. It is read next.
     fn on_shared_event(&mut self, _key: u64) -> Result<(), Fault> {
         Ok(())
     }

@@ -137,8 +137,11 @@ impl Connection {
         self.awaits_accept
     }
 
-    pub(crate) fn pair(&mut self, sockets: Sockets, awaits_accept: bool) {
+    pub(super) fn pair(&mut self, sockets: Sockets, awaits_accept: bool) {
         (self.sockets, self.awaits_accept) = (Some(Box::new(sockets)), awaits_accept);
+        if awaits_accept {
+            self.credit.void();
+        }
     }
 
     /// Notes that our call has been accepted, and what carries the link.
@@ -606,6 +609,11 @@ impl Connection {
     #[inline(always)]
     pub(super) fn admit(&mut self, cost: usize) -> Result<bool> {
         self.account.spend(cost)
+    }
+
+    /// Whether the peer has ever had credit. If not, none of its messages' bytes are here.
+    pub(crate) fn has_allowance(&self) -> bool {
+        self.account.has_allowance()
     }
 
     pub(super) fn account(&mut self) -> &mut Account {

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use tagwire_ucs::config::Transport;
 use tagwire_ucs::memory::Span;
 use tagwire_ucs::{Error, ErrorKind, Result};
+use tagwire_uct::cm::Sockets;
 use tagwire_uct::{Caps, Frame, Interface, LinkId, Path, Sent, WorkerId};
 
 use super::credit::Pool;
@@ -186,12 +187,27 @@ impl Connections {
         self.failed += 1;
     }
 
+    /// Makes `link` the connection of one client with a listener. It `is_ours` if we are the client.
+    pub(crate) fn pair(&mut self, link: LinkId, sockets: Sockets, is_ours: bool) {
+        self[link].pair(sockets, is_ours);
+        if !is_ours {
+            let credit = self.table[link].connection.account().welcome(&self.pool);
+            self[link].send_control(credit);
+        }
+    }
+
     /// Forgets a connection that is [spent](Winding::Spent), unless our user can still name it.
-    pub(crate) fn remove_if_unused(&mut self, link: LinkId) -> bool {
-        if self[link].is_referred_to() {
+    /// `headers` of its waiting messages are without their bytes.
+    pub(crate) fn remove_if_unused(&mut self, link: LinkId, headers: usize) -> bool {
+        let connection = &mut self.table[link].connection;
+        if connection.is_referred_to() {
+            if connection.references() == 0 {
+                connection.account().linger(&mut self.pool, headers);
+            }
             return false;
         }
-        let remote = self[link].remote();
+        connection.account().forget(&mut self.pool);
+        let remote = connection.remote();
         let links = self.peers.entry(remote).or_default();
         links.retain(|&other| other != link);
         if links.is_empty() {

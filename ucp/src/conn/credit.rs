@@ -2,6 +2,8 @@
 //!
 //! A sender may send a message's bytes unasked only against credit. Each link starts with an
 //! allowance of its own, so no peer can starve another; the rest comes from the worker's one pool.
+//! What a departed peer has left is all charged to the pool. While that overdraws it, the clients of a
+//! listener get no allowance.
 
 use tagwire_ucs::{Error, Result};
 
@@ -14,6 +16,8 @@ pub(crate) const HEADER_LIMIT: usize = 1 << 20;
 
 /// What keeping a message costs beyond its bytes.
 const OVERHEAD: usize = 192;
+/// What keeping the records of an ended link costs.
+const LINK_OVERHEAD: usize = 4 << 10;
 /// The most that one message can cost.
 const LARGEST_COST: usize = 66 << 10;
 /// The most unused credit that a link holds.
@@ -63,7 +67,8 @@ impl Credit {
         self.is_refused = bytes.is_none();
     }
 
-    /// Leaves none, so that the fast path needs no other test for a link that has failed.
+    /// Leaves none, so that the fast path needs no other test for a link that has failed or has yet
+    /// to be accepted.
     pub(super) fn void(&mut self) {
         self.bytes = 0;
     }
@@ -79,6 +84,10 @@ impl Pool {
     pub(super) fn new(budget: usize) -> Self {
         Self { budget, drawn: 0 }
     }
+
+    fn is_overdrawn(&self) -> bool {
+        self.drawn > self.budget
+    }
 }
 
 /// The receiver's books for one link.
@@ -87,7 +96,11 @@ pub(super) struct Account {
     granted: usize,
     /// The cost of this link's messages that we keep.
     held: usize,
-    /// How much of those two came from the pool, when we last settled with it.
+    /// What is kept of it besides, once it has ended and our user has let go of it.
+    remains: usize,
+    /// How much of those need not come from the pool.
+    allowance: usize,
+    /// How much did come from the pool, when we last settled with it.
     drawn: usize,
     /// How much credit we try to keep the sender in.
     window: usize,
@@ -97,7 +110,29 @@ pub(super) struct Account {
 
 impl Account {
     pub(super) fn new() -> Self {
-        Self { granted: ALLOWANCE, held: 0, drawn: 0, window: ALLOWANCE, is_refused: false }
+        Self {
+            granted: ALLOWANCE,
+            held: 0,
+            remains: 0,
+            allowance: ALLOWANCE,
+            drawn: 0,
+            window: ALLOWANCE,
+            is_refused: false,
+        }
+    }
+
+    /// What to tell a listener's client, which starts with no credit.
+    pub(super) fn welcome(&mut self, pool: &Pool) -> Control {
+        if !pool.is_overdrawn() {
+            return Control::Credit(ALLOWANCE as u64);
+        }
+        (self.granted, self.allowance, self.is_refused) = (0, 0, true);
+        Control::NoCredit
+    }
+
+    /// Whether it has had its allowance, without which only headers can have come.
+    pub(super) fn has_allowance(&self) -> bool {
+        self.allowance > 0
     }
 
     /// Books a message's arrival. Returns whether it is time to [`refill`](Self::refill).
@@ -144,6 +179,9 @@ impl Account {
 
     /// What to tell the sender, if anything, given that the worker has `links` links.
     pub(super) fn refill(&mut self, pool: &mut Pool, links: usize) -> Option<Control> {
+        if !pool.is_overdrawn() {
+            self.allowance = ALLOWANCE;
+        }
         self.settle(pool);
         // Idle senders keep their windows, so together these must stay well under the budget.
         let fair = (pool.budget / 8 / links.max(1)).clamp(ALLOWANCE, LARGEST_WINDOW);
@@ -165,15 +203,28 @@ impl Account {
         self.settle(pool);
     }
 
+    /// Charges the pool for all that an ended link has left, with this many `headers` of messages
+    /// whose bytes never came.
+    pub(super) fn linger(&mut self, pool: &mut Pool, headers: usize) {
+        (self.allowance, self.remains) = (0, LINK_OVERHEAD + headers * OVERHEAD);
+        self.settle(pool);
+    }
+
+    /// Gives that back, as its last message has been received.
+    pub(super) fn forget(&mut self, pool: &mut Pool) {
+        pool.drawn -= std::mem::take(&mut self.drawn);
+    }
+
     /// How much more this link may hold or be granted.
     fn room(&self, pool: &Pool) -> usize {
-        let share = (pool.budget - pool.budget / 8).min(pool.budget - (pool.drawn - self.drawn));
-        (ALLOWANCE + share).saturating_sub(self.granted + self.held)
+        let unused = pool.budget.saturating_sub(pool.drawn - self.drawn);
+        let share = (pool.budget - pool.budget / 8).min(unused);
+        (self.allowance + share).saturating_sub(self.granted + self.held)
     }
 
     #[inline(always)]
     fn settle(&mut self, pool: &mut Pool) {
-        let drawn = (self.granted + self.held).saturating_sub(ALLOWANCE);
+        let drawn = (self.granted + self.held + self.remains).saturating_sub(self.allowance);
         pool.drawn = pool.drawn - std::mem::replace(&mut self.drawn, drawn) + drawn;
     }
 }

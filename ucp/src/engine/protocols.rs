@@ -75,6 +75,18 @@ impl Protocols {
             let (remote, (streams, below)) = (conns[link].remote(), &mut self.streams());
             streams.on_link_ended(below, remote);
             self.end_waits(Awaited::Loss(link), Some(&cause));
+            if !self.conns[link].has_allowance() {
+                self.drop_headers(link);
+            }
+        }
+    }
+
+    /// Forgets the unmatched messages of an ended link, none of which had its bytes or completed.
+    fn drop_headers(&mut self, link: LinkId) {
+        for place in self.rndv.waiting_places(link) {
+            if let Some(message) = self.tags.remove(place) {
+                self.inbox.drop_message((&mut self.rndv, &mut self.conns), message, None);
+            }
         }
     }
 
@@ -252,7 +264,8 @@ impl Protocols {
         self.fail_orphaned_receives();
         self.rndv.drop_paths(link);
         self.direct[link].drop_access();
-        let (remote, is_gone) = (self.conns[link].remote(), self.conns.remove_if_unused(link));
+        let remote = self.conns[link].remote();
+        let is_gone = self.conns.remove_if_unused(link, self.rndv.inbound_count(link));
         if is_gone {
             if self.conns.links_to(remote).is_empty() {
                 self.streams.forget(remote);

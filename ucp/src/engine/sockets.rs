@@ -48,7 +48,11 @@ impl Engine {
     pub fn accept(&mut self, request: Request) -> Result<EndpointId> {
         self.check()?;
         let accepted = self.io.accept_request(request)?;
-        Ok(self.add_pair(accepted, false))
+        let endpoint = self.add_pair(accepted, false);
+        // The client waits for its credit.
+        self.send_now(endpoint.link);
+        self.io.flush();
+        Ok(endpoint)
     }
 
     /// An endpoint to the listener at `to`. Its operations, and a flush, wait until it is accepted.
@@ -69,7 +73,7 @@ impl Engine {
         is_ours: bool,
     ) -> EndpointId {
         self.protocols.add_link(link, info, is_ours);
-        self.protocols.conns[link].pair(sockets, is_ours);
+        self.protocols.conns.pair(link, sockets, is_ours);
         self.protocols.conns[link].add_endpoint(EndpointId::COMMON)
     }
 }

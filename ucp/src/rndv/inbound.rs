@@ -76,6 +76,14 @@ impl Inbound {
         self.entries.get(&id).map(|entry| entry.holder)
     }
 
+    /// Where they are in the unexpected queue.
+    pub(super) fn places(&self) -> impl Iterator<Item = Place> {
+        self.entries.values().filter_map(|entry| match entry.holder {
+            Holder::Inbox(place) => place,
+            Holder::Receive(_) => None,
+        })
+    }
+
     /// Whether the peer still waits for us to do anything about a message.
     pub(super) fn is_owed(&self) -> bool {
         self.entries.values().any(|entry| match &entry.bytes {

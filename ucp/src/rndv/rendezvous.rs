@@ -289,6 +289,11 @@ impl Rendezvous {
         self.channels[link].receives().inbound().stored(message)
     }
 
+    /// The places in the unexpected queue of the messages with which the peer had not finished.
+    pub(crate) fn waiting_places(&self, link: LinkId) -> Vec<Place> {
+        self.channels[link].receives().inbound().places().collect()
+    }
+
     /// Forgets a message that was held, and if there is a `reason`, declines it with that.
     pub(crate) fn drop_held(
         &mut self,

@@ -8,6 +8,7 @@ use slab::Slab;
 use super::awake::{Alertness, Awake};
 use super::placeholder::Placeholder;
 use super::poller::Poller;
+use super::sharers::Sharers;
 use crate::events::Event;
 use crate::registry::{AnyLink, InlineLink};
 use crate::transport::{Fault, Link};
@@ -33,6 +34,7 @@ pub(super) struct Links {
     /// Links that are to end, once their peers' other links have been read.
     faults: Vec<(LinkId, Fault)>,
     by_remote: FxHashMap<WorkerId, Vec<LinkId>>,
+    sharers: Sharers,
     /// How many links are dynamic or still opening, and so depend on epoll.
     dynamic: usize,
     /// How many need [checks](Link::needs_checks).
@@ -143,6 +145,7 @@ impl Links {
         let entry = &mut self.entries[id.index()];
         assert!(entry.phase == Phase::Opening, "a transport opened a link twice");
         (entry.phase, entry.needs_checks) = (Phase::Open, link.needs_checks());
+        self.sharers.insert(id, entry.transport, link.shared_keys());
         entry.link = AnyLink::new(link);
         entry.may_read = entry.is_dynamic();
         entry.note_busy(id, &mut self.active, &mut self.awake);
@@ -157,6 +160,7 @@ impl Links {
         let entry = &mut self.entries[id.index()];
         self.dynamic -= usize::from(entry.phase == Phase::Opening || entry.is_dynamic());
         if entry.phase == Phase::Open {
+            self.sharers.remove(id, entry.transport, entry.link.shared_keys());
             entry.link = Placeholder::closing(&mut *entry.link, poller.link_watcher(id));
             self.checked -= usize::from(entry.needs_checks);
             self.awake.remove(id, std::mem::replace(&mut entry.alertness, Alertness::Awake));
@@ -353,11 +357,18 @@ impl Links {
         worked || was_resting
     }
 
-    pub(super) fn on_shared_event(&mut self, transport: u8, key: u64) {
-        for (index, entry) in self.entries.iter_mut().filter(|(_, it)| it.transport == transport) {
-            if let Err(fault) = entry.link.on_shared_event(key) {
-                self.faults.push((LinkId::from_index(index as u32), fault));
-            }
+    /// The links that hear of the descriptor that `transport` shares under `key`.
+    pub(super) fn sharers(&self, transport: u8, key: u64) -> Vec<LinkId> {
+        self.sharers.of(transport, key)
+    }
+
+    /// Passes such an event on. That counts as progress, and the link should be polled next.
+    pub(super) fn on_shared_event(&mut self, id: LinkId, key: u64) {
+        let entry = &mut self.entries[id.index()];
+        entry.rouse(id, &mut self.awake);
+        entry.may_read = entry.is_dynamic();
+        if let Err(fault) = entry.link.on_shared_event(key) {
+            self.faults.push((id, fault));
         }
     }
 

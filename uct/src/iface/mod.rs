@@ -10,6 +10,7 @@ mod placeholder;
 mod poller;
 mod progress;
 mod reply_prefetch;
+mod sharers;
 mod sleep;
 mod sockets;
 mod transports;

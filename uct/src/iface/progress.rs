@@ -158,8 +158,13 @@ impl Interface {
                     self.apply_reports(sink)
                 }
                 Source::Shared(transport, key) => {
-                    self.links.on_shared_event(transport, key);
-                    false
+                    self.transports.on_event(&self.poller, transport, key);
+                    let sharers = self.links.sharers(transport, key);
+                    for &id in &sharers {
+                        self.links.on_shared_event(id, key);
+                        self.poll(id, sink);
+                    }
+                    self.apply_reports(sink) || !sharers.is_empty()
                 }
                 Source::Link(id) => self.links.on_event(id, event) | self.poll(id, sink),
             };

@@ -12,7 +12,7 @@ use tagwire_ucs::sys::{FileId, Process, SharedFile};
 pub(crate) struct LocalPeer {
     /// Whether the link joins a worker to itself.
     is_self: bool,
-    attached: OnceLock<(UnixStream, Option<Arc<Process>>)>,
+    attached: OnceLock<(Arc<UnixStream>, Option<Arc<Process>>)>,
 }
 
 /// How close a peer's process is.
@@ -33,12 +33,12 @@ impl LocalPeer {
         Self { is_self, ..Self::default() }
     }
 
-    pub(crate) fn attach(&self, socket: UnixStream, process: Option<Arc<Process>>) {
+    pub(crate) fn attach(&self, socket: Arc<UnixStream>, process: Option<Arc<Process>>) {
         self.attached.get_or_init(|| (socket, process));
     }
 
     pub(crate) fn socket(&self) -> Option<&UnixStream> {
-        self.attached.get().map(|(socket, _)| socket)
+        self.attached.get().map(|(socket, _)| &**socket)
     }
 
     /// Absent where neither a pidfd nor `/proc` shows it.

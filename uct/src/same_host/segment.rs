@@ -4,7 +4,7 @@
 //!
 //! | Part | Size | Holds |
 //! |---|---|---|
-//! | control | 256 B | How far the side's ring has been read; the side's sleep ticket; whether it has left |
+//! | control | 256 B | How far the side's ring has been read; the side's sleep ticket; whether it has hung up, and has left |
 //! | free log | 8 KiB | The ids of the side's GPU allocations that have been freed |
 //! | grants | 32 KiB | One word for each buffer that the side has exposed |
 //! | ring | chosen by the connector | The frames that the side writes |
@@ -93,6 +93,12 @@ impl Segment {
     pub(crate) fn departure(&self, side: Side) -> &AtomicU64 {
         // SAFETY: as in `ticket`.
         unsafe { AtomicU64::from_ptr(self.at((self.index(side) * 2 + 1) * APART + 8).cast()) }
+    }
+
+    /// The word that `side` sets in place of closing a socket that other links share.
+    pub(crate) fn hang_up(&self, side: Side) -> &AtomicU64 {
+        // SAFETY: as in `ticket`.
+        unsafe { AtomicU64::from_ptr(self.at((self.index(side) * 2 + 1) * APART + 16).cast()) }
     }
 
     /// The words in which `side` reports the GPU memory that it has freed.

@@ -1,6 +1,6 @@
 //! The caller's half of the handshake. It ends with sending the hello, which usually works at once.
 
-use std::net::Shutdown;
+use std::sync::Arc;
 
 use mio::net::UnixStream;
 use nix::errno::Errno;
@@ -12,6 +12,7 @@ use super::ShmLink;
 use super::handshake::{self, Dialled, Greeting};
 use super::obstacle::Obstacle;
 use super::processes::Processes;
+use super::shared_socket::SharedSockets;
 use crate::events::Watcher;
 use crate::transport::{Context, Fault};
 use crate::{Address, Segment, WorkerId};
@@ -21,26 +22,31 @@ pub(super) struct Dial {
     remote: WorkerId,
     link: ShmLink,
     greeting: Greeting,
+    /// The connection for the hello, unless the peer's backlog has been full so far.
+    call: Option<Arc<UnixStream>>,
 }
+
+/// What a worker's links have in common. Without the second, each keeps a socket of its own.
+pub(super) type Common<'a> = (&'a mut Processes, Option<&'a mut SharedSockets>);
 
 impl Dial {
     /// Gives nothing if the socket of `to` is not on this host, or shows another user.
     pub(super) fn start(
         cx: &Context<'_>,
-        processes: &mut Processes,
+        common: Common<'_>,
         to: &Address,
         ring_bytes: usize,
     ) -> Result<Option<Self>, Obstacle> {
-        let socket = match handshake::dial(to.id()).map_err(Obstacle::socket)? {
-            Dialled::Connected(socket) => Some(socket),
+        let call = match handshake::dial(to.id()).map_err(Obstacle::socket)? {
+            Dialled::Connected(call) => Some(call),
             Dialled::Busy => None,
             Dialled::Absent => return Ok(None),
         };
         let (segment, memory) = Segment::create(ring_bytes).map_err(Obstacle::memory)?;
         let greeting = Greeting::new(cx.address().id(), to, &segment, memory);
-        let dial = Self { remote: to.id(), link: ShmLink::new(segment), greeting };
-        if let Some(socket) = socket {
-            dial.attach(cx.watcher(), processes, socket).map_err(Obstacle::socket)?;
+        let mut dial = Self { remote: to.id(), link: ShmLink::new(segment), greeting, call: None };
+        if let Some(call) = call {
+            dial.attach(cx.watcher(), common, call).map_err(Obstacle::socket)?;
         }
         Ok(Some(dial))
     }
@@ -50,23 +56,30 @@ impl Dial {
     pub(super) fn advance(
         &mut self,
         watcher: Watcher<'_>,
-        processes: &mut Processes,
+        common: Common<'_>,
     ) -> Result<bool, Fault> {
-        if self.link.peer().socket().is_none() {
+        if self.call.is_none() {
             match handshake::dial(self.remote).map_err(Fault::Refused)? {
-                Dialled::Connected(socket) => {
-                    self.attach(watcher, processes, socket).map_err(Fault::Refused)?
+                Dialled::Connected(call) => {
+                    self.attach(watcher, common, call).map_err(Fault::Refused)?
                 }
                 Dialled::Busy => {}
                 Dialled::Absent => return Err(Fault::Closed),
             }
         }
-        let Some(socket) = self.link.peer().socket() else { return Ok(false) };
-        match self.greeting.try_send(socket) {
-            Ok(true) => Ok(true),
+        let Some(call) = &self.call else { return Ok(false) };
+        // Its last event may have come while we waited.
+        self.link.shared_socket().map_or(Ok(()), |socket| socket.check())?;
+        match self.greeting.try_send(call) {
+            Ok(true) => {
+                if let Some(socket) = self.link.shared_socket() {
+                    socket.publish(self.remote);
+                }
+                Ok(true)
+            }
             Ok(false) if self.link.peer().has_exited() => Err(Fault::Closed),
-            Ok(false) => self.link.read_socket().map(|()| false),
-            Err(error) => self.link.read_socket().and(Err(Fault::Broken(error))),
+            Ok(false) => self.link.check_socket().map(|()| false),
+            Err(error) => self.link.check_socket().and(Err(Fault::Broken(error))),
         }
     }
 
@@ -79,26 +92,34 @@ impl Dial {
     }
 
     pub(super) fn close(self, watcher: Watcher<'_>) {
-        if let Some(socket) = self.link.peer().socket() {
-            watcher.forget(socket);
-            let _ = socket.shutdown(Shutdown::Both);
-        }
+        let Some(call) = self.call else { return };
+        watcher.forget(&*call);
+        crate::listening::close(&*call);
     }
 
     fn attach(
-        &self,
+        &mut self,
         watcher: Watcher<'_>,
-        processes: &mut Processes,
-        socket: UnixStream,
+        (processes, sockets): Common<'_>,
+        call: UnixStream,
     ) -> Result<()> {
-        let process = processes.behind(watcher, &socket)?;
+        let (process, call) = (processes.behind(watcher, &call)?, Arc::new(call));
         // A forked child may hold a dead worker's listener, and older kernels then give no pidfd.
         let is_gone = |pid| pid > 0 && kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH);
-        if process.is_none() && handshake::peer_pid(&socket).is_some_and(is_gone) {
+        if process.is_none() && handshake::peer_pid(&call).is_some_and(is_gone) {
             return Err(Fault::Closed.into_error(self.remote));
         }
-        ShmLink::reserve_watch(watcher, &socket)?;
-        self.link.peer().attach(socket, process);
+        match sockets.map(|it| it.for_call(watcher, self.remote, &call)).transpose()?.flatten() {
+            Some(socket) => {
+                self.greeting.name_socket(socket.key());
+                self.link.share_socket(socket, process);
+            }
+            None => {
+                ShmLink::reserve_watch(watcher, &*call)?;
+                self.link.peer().attach(call.clone(), process);
+            }
+        }
+        self.call = Some(call);
         Ok(())
     }
 }

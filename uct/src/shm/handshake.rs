@@ -14,6 +14,7 @@ use tagwire_ucs::{Error, Result};
 
 use super::obstacle::{Obstacle, memory_error};
 use crate::address::Secret;
+use crate::transport::Fault;
 use crate::{Address, Segment, WorkerId};
 
 /// The bytes that follow the hello: one wakes a sleeper, and the other ends the link.
@@ -27,6 +28,15 @@ struct Hello {
     secret: Secret,
     from: u64,
     ring_bytes: u64,
+    /// The name of the [socket that the link shares](super::shared_socket), or zero if it keeps this one.
+    socket: u64,
+}
+
+/// What a caller has sent.
+pub(super) struct Offer {
+    pub(super) remote: WorkerId,
+    pub(super) segment: Segment,
+    pub(super) shared_socket: Option<u64>,
 }
 
 /// How a call to a worker's socket went.
@@ -40,7 +50,7 @@ pub(super) enum Dialled {
 
 /// How far a caller has come.
 pub(super) enum Admission {
-    Admitted(WorkerId, Segment),
+    Admitted(Offer),
     Waiting,
     /// Its hello is malformed, or lacks our secret.
     Refused,
@@ -104,6 +114,11 @@ pub(super) fn turn_away(stream: &UnixStream) {
     let _ = socket::send(stream, &[CANNOT_MAP]);
 }
 
+/// What a caller makes of that.
+pub(super) fn unmapped() -> Fault {
+    Fault::Unreachable("it cannot map our shared memory, and gives the cause on its standard error")
+}
+
 /// The PID at the other end as we see it, if that process runs as our user.
 pub(super) fn peer_pid(stream: &UnixStream) -> Option<i32> {
     credentials(stream).ok()?
@@ -131,9 +146,12 @@ pub(super) fn admit(mut stream: &UnixStream, local: &Address) -> Result<Admissio
         return Ok(Admission::Refused);
     };
     match Segment::open(descriptor, hello.ring_bytes as usize) {
-        Ok(segment) => stream
-            .read_exact(bytemuck::bytes_of_mut(&mut hello))
-            .map_or_else(judge, |()| Ok(Admission::Admitted(remote, segment))),
+        Ok(segment) => {
+            let shared_socket = (hello.socket != 0).then_some(hello.socket);
+            let read = stream.read_exact(bytemuck::bytes_of_mut(&mut hello));
+            let offer = Offer { remote, segment, shared_socket };
+            read.map_or_else(judge, |()| Ok(Admission::Admitted(offer)))
+        }
         Err(error) if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::InvalidInput) => {
             Ok(Admission::Refused)
         }
@@ -150,7 +168,12 @@ pub(super) struct Greeting {
 impl Greeting {
     pub(super) fn new(from: WorkerId, to: &Address, segment: &Segment, memory: OwnedFd) -> Self {
         let ring_bytes = segment.ring_bytes() as u64;
-        Self { hello: Hello { secret: to.secret, from: from.to_bits(), ring_bytes }, memory }
+        let hello = Hello { secret: to.secret, from: from.to_bits(), ring_bytes, socket: 0 };
+        Self { hello, memory }
+    }
+
+    pub(super) fn name_socket(&mut self, name: u64) {
+        self.hello.socket = name;
     }
 
     /// Returns false if our user has too many descriptors in flight just now.

@@ -5,24 +5,25 @@ use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
+use mio::net::UnixStream;
 use nix::sys::eventfd::EventFd;
 use tagwire_ucs::Result;
 use tagwire_ucs::config::Transport;
-use tagwire_ucs::sys::socket;
+use tagwire_ucs::sys::{Process, socket};
 
 use super::RingMemory;
 use super::doorbell::Doorbell;
-use super::handshake::{CANNOT_MAP, RING};
+use super::handshake::{CANNOT_MAP, RING, unmapped};
 use super::ring::{Reader, Writer};
+use super::shared_socket::SharedSocket;
 use crate::direct::DirectAccess;
 use crate::events::{Event, Interest, LinkWatcher, Watcher};
 use crate::same_host::LocalPeer;
 use crate::transport::{Fault, Link, Received};
 use crate::zcopy::SameHostPeers;
 use crate::{Caps, Frame, LinkId, LinkInfo, Segment, Sent, Side, Sink, WorkerId};
-
-const UNMAPPED: &str = "it cannot map our shared memory, and gives the cause on its standard error";
 
 pub(crate) struct ShmLink {
     writer: Writer<RingMemory>,
@@ -33,6 +34,8 @@ pub(crate) struct ShmLink {
     vital_end: u64,
     wants_room: bool,
     peer: Arc<LocalPeer>,
+    /// Present if other links use its socket too.
+    shared_socket: Option<Arc<SharedSocket>>,
     /// In place of a socket, on a worker's link to itself: another thread or task may be asleep.
     own_doorbell: Option<EventFd>,
     /// Why the doorbell could not be rung.
@@ -97,7 +100,7 @@ impl ShmLink {
 
 impl Link for ShmLink {
     fn watch(&mut self, watcher: LinkWatcher<'_>) {
-        if let Some(socket) = self.peer.socket() {
+        if let Some(socket) = self.own_socket() {
             watcher.take_over(socket, Interest::READABLE);
         }
         if let Some(doorbell) = &self.own_doorbell {
@@ -123,12 +126,17 @@ impl Link for ShmLink {
     /// The peer rings only once for a ticket, so even with an empty ring we must arm again. Counting
     /// the event as progress sees to that.
     fn on_event(&mut self, _: Event) -> Result<bool, Fault> {
-        self.read_socket().map(|()| true)
+        self.check_socket().map(|()| true)
     }
 
-    fn on_shared_event(&mut self, pid: u64) -> Result<(), Fault> {
-        let is_ours = self.peer.process().is_some_and(|process| process.pid() as u64 == pid);
-        if is_ours { self.check_peer() } else { Ok(()) }
+    fn shared_keys(&self) -> Vec<u64> {
+        let pid = self.peer.process().map(|process| process.pid() as u64);
+        pid.into_iter().chain(self.shared_socket().map(|socket| socket.key())).collect()
+    }
+
+    fn on_shared_event(&mut self, key: u64) -> Result<(), Fault> {
+        let is_socket = self.shared_socket().is_some_and(|socket| socket.key() == key);
+        if is_socket { self.check_socket() } else { self.check_peer() }
     }
 
     fn arm(&mut self) -> bool {
@@ -144,13 +152,17 @@ impl Link for ShmLink {
     }
 
     fn check_peer(&mut self) -> Result<(), Fault> {
-        if self.peer.has_exited() { Err(Fault::Closed) } else { Ok(()) }
+        // A shared socket may have rung for its end before this link was accepted.
+        if self.peer.has_exited() || self.has_hung_up() { Err(Fault::Closed) } else { Ok(()) }
     }
 
     fn close(&mut self, watcher: LinkWatcher<'_>) -> bool {
-        if let Some(socket) = self.peer.socket() {
+        if let Some(socket) = self.own_socket() {
             watcher.forget(socket);
             let _ = socket.shutdown(Shutdown::Both);
+        } else if self.shared_socket.is_some() {
+            self.segment.hang_up(Side::Ours).store(1, Release);
+            self.ring_doorbell();
         }
         self.writer.consumed() >= self.vital_end
     }
@@ -166,6 +178,7 @@ impl ShmLink {
             doorbell: Doorbell::default(),
             vital_end: 0,
             wants_room: false,
+            shared_socket: None,
             own_doorbell: None,
             doorbell_error: Cell::new(None),
         }
@@ -182,10 +195,27 @@ impl ShmLink {
         watcher.watch(descriptor, 0, Interest::READABLE)
     }
 
-    /// Empties the socket of the doorbell's bytes. Fails if the link is over.
-    pub(super) fn read_socket(&self) -> Result<(), Fault> {
+    /// Attaches it to a socket that is not its own, and to the process behind that.
+    pub(super) fn share_socket(
+        &mut self,
+        socket: Arc<SharedSocket>,
+        process: Option<Arc<Process>>,
+    ) {
+        self.peer.attach(socket.stream().clone(), process);
+        self.shared_socket = Some(socket);
+    }
+
+    pub(super) fn shared_socket(&self) -> Option<&Arc<SharedSocket>> {
+        self.shared_socket.as_ref()
+    }
+
+    /// Fails if the link is over. A socket of its own is emptied of the doorbell's bytes.
+    pub(super) fn check_socket(&self) -> Result<(), Fault> {
         if let Some(error) = self.doorbell_error.take() {
             return Err(Fault::Broken(error));
+        }
+        if let Some(socket) = self.shared_socket() {
+            return if self.has_hung_up() { Err(Fault::Closed) } else { socket.check() };
         }
         let Some(mut socket) = self.peer.socket() else { return Ok(()) };
         let mut bytes = [0; 256];
@@ -193,7 +223,7 @@ impl ShmLink {
         for _ in 0..4096 {
             match socket.read(&mut bytes) {
                 Ok(0) => return Err(Fault::Closed),
-                Ok(_) if bytes[0] == CANNOT_MAP => return Err(Fault::Unreachable(UNMAPPED)),
+                Ok(_) if bytes[0] == CANNOT_MAP => return Err(unmapped()),
                 Ok(_) => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) if socket::is_closed(&error) => return Err(Fault::Closed),
@@ -228,6 +258,15 @@ impl ShmLink {
 
     pub(super) fn peer(&self) -> &LocalPeer {
         &self.peer
+    }
+
+    fn own_socket(&self) -> Option<&UnixStream> {
+        self.peer.socket().filter(|_| self.shared_socket.is_none())
+    }
+
+    fn has_hung_up(&self) -> bool {
+        // Pairs with the release in the peer's `close`, so that all its frames can be read.
+        self.segment.hang_up(Side::Theirs).load(Acquire) != 0
     }
 
     #[inline(always)]

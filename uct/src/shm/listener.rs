@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use mio::net::{UnixListener, UnixStream};
 use tagwire_ucs::{Error, Result};
 
-use super::handshake::{self, Admission};
+use super::handshake::{self, Admission, Offer};
 use super::obstacle::Obstacle;
+use crate::Address;
 use crate::address::Shm;
 use crate::listening::{self, is_shortage, next_caller};
 use crate::transport::Context;
-use crate::{Address, Segment, WorkerId};
 
 #[derive(Default)]
 pub(super) struct Listener {
@@ -67,7 +67,7 @@ impl Listener {
         &mut self,
         cx: &mut Context<'_>,
         timeout: Duration,
-        mut open: impl FnMut(&mut Context<'_>, WorkerId, Segment, UnixStream),
+        mut open: impl FnMut(&mut Context<'_>, Offer, UnixStream),
     ) -> Result<()> {
         // Each caller is admitted before the next is accepted, so that it gets the descriptors it needs.
         let mut unmappable = self.admit(cx, &mut open)?;
@@ -96,7 +96,7 @@ impl Listener {
     fn admit(
         &mut self,
         cx: &mut Context<'_>,
-        open: &mut impl FnMut(&mut Context<'_>, WorkerId, Segment, UnixStream),
+        open: &mut impl FnMut(&mut Context<'_>, Offer, UnixStream),
     ) -> Result<Option<Error>> {
         let mut index = 0;
         while let Some(incoming) = self.incoming.get(index) {
@@ -104,9 +104,7 @@ impl Listener {
                 Admission::Waiting => index += 1,
                 Admission::Refused => cx.watcher().forget(&self.incoming.remove(index).socket),
                 Admission::Unmappable(error) => return Ok(Some(error)),
-                Admission::Admitted(remote, segment) => {
-                    open(cx, remote, segment, self.incoming.remove(index).socket)
-                }
+                Admission::Admitted(offer) => open(cx, offer, self.incoming.remove(index).socket),
             }
         }
         Ok(None)

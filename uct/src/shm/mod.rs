@@ -13,6 +13,7 @@ mod pairs;
 mod processes;
 pub mod ring;
 mod ring_memory;
+mod shared_socket;
 mod transport;
 
 pub(crate) use link::ShmLink;

@@ -52,8 +52,9 @@ impl ShmPairs {
         remote: WorkerId,
         links: usize,
     ) -> Option<(LinkInfo, ShmLink)> {
-        let mut dial = Dial::start(cx, &mut self.processes, door, ring_bytes(links)).ok()??;
-        if !matches!(dial.advance(cx.watcher(), &mut self.processes), Ok(true)) {
+        let mut dial =
+            Dial::start(cx, (&mut self.processes, None), door, ring_bytes(links)).ok()??;
+        if !matches!(dial.advance(cx.watcher(), (&mut self.processes, None)), Ok(true)) {
             dial.close(cx.watcher());
             return None;
         }
@@ -73,14 +74,14 @@ impl ShmPairs {
                 continue;
             }
             let segment = match handshake::admit(&socket, &door.address)? {
-                Admission::Admitted(_, segment) => segment,
+                Admission::Admitted(offer) => offer.segment,
                 Admission::Unmappable(error) => return Err(error),
                 Admission::Waiting | Admission::Refused => continue,
             };
             let process = self.processes.behind(cx.watcher(), &socket).unwrap_or(None);
             ShmLink::reserve_watch(cx.watcher(), &socket)?;
             let link = ShmLink::new(segment);
-            link.peer().attach(socket, process);
+            link.peer().attach(socket.into(), process);
             return Ok(self.describe(link, remote, WorkerId::LAST));
         }
         Err(Error::new(ErrorKind::Protocol, "the listener promised shared memory, and left none"))

@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
+use mio::net::UnixStream;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use tagwire_ucs::config::{self, Config, Transports};
 use tagwire_ucs::sys::socket;
 use tagwire_ucs::{Error, ErrorKind, Result, warn};
 
-use super::dial::Dial;
+use super::dial::{Common, Dial};
 use super::listener::Listener;
 use super::obstacle::{Obstacle, memory_error};
 use super::processes::Processes;
+use super::shared_socket::SharedSockets;
 use super::{ShmLink, ring_bytes};
 use crate::address::Shm;
 use crate::listening::is_shortage;
@@ -25,6 +27,7 @@ pub(crate) struct ShmTransport {
     /// Our own links whose hello has not been sent, oldest first.
     dials: Vec<(LinkId, Dial)>,
     processes: Processes,
+    sockets: SharedSockets,
     peers: SameHostPeers,
 }
 
@@ -36,8 +39,13 @@ impl ShmTransport {
             listener: Listener::default(),
             dials: Vec::new(),
             processes: Processes::default(),
+            sockets: SharedSockets::default(),
             peers: SameHostPeers::new(local, config.transports),
         }
+    }
+
+    fn common(&mut self) -> Common<'_> {
+        (&mut self.processes, Some(&mut self.sockets))
     }
 
     fn connect_to_self(&mut self, cx: &mut Context<'_>) -> Result<Connect> {
@@ -57,12 +65,12 @@ impl ShmTransport {
         to: &Address,
         links: usize,
     ) -> Result<Option<Connect>, Obstacle> {
-        let Some(mut dial) = Dial::start(cx, &mut self.processes, to, ring_bytes(links))? else {
+        let Some(mut dial) = Dial::start(cx, self.common(), to, ring_bytes(links))? else {
             return Ok(None);
         };
         // Older links first, so that the peer reads its links in the order of their making.
         self.retry(cx);
-        let advanced = dial.advance(cx.watcher(), &mut self.processes);
+        let advanced = dial.advance(cx.watcher(), self.common());
         let info = dial.link().info(to.id(), &mut self.peers);
         match advanced {
             Ok(true) => return Ok(Some(Connect::Open(info, Box::new(dial.into_link())))),
@@ -138,13 +146,25 @@ impl Transport for ShmTransport {
     }
 
     fn accept(&mut self, cx: &mut Context<'_>) -> Result<()> {
-        self.listener.accept(cx, self.timeout, |cx, remote, segment, socket| {
+        self.listener.accept(cx, self.timeout, |cx, offer, call| {
+            let (watcher, mut link) = (cx.watcher(), ShmLink::new(offer.segment));
             // The memfd has just been closed, which leaves a descriptor for the pidfd.
-            let process = self.processes.behind(cx.watcher(), &socket).unwrap_or(None);
-            let link = ShmLink::new(segment);
-            link.peer().attach(socket, process);
-            cx.accepted(link.info(remote, &mut self.peers), Box::new(link));
+            let mut process_behind =
+                |it: &UnixStream| self.processes.behind(watcher, it).unwrap_or(None);
+            if let Some(name) = offer.shared_socket {
+                let socket = self.sockets.for_caller(watcher, name, call);
+                let process = process_behind(socket.stream());
+                link.share_socket(socket, process);
+            } else {
+                let process = process_behind(&call);
+                link.peer().attach(call.into(), process);
+            }
+            cx.accepted(link.info(offer.remote, &mut self.peers), Box::new(link));
         })
+    }
+
+    fn on_event(&mut self, cx: &mut Context<'_>, key: u64) {
+        self.sockets.on_event(cx.watcher(), key);
     }
 
     fn cancel(&mut self, cx: &mut Context<'_>, id: LinkId) {
@@ -159,7 +179,7 @@ impl Transport for ShmTransport {
 
     fn retry(&mut self, cx: &mut Context<'_>) {
         for (id, mut dial) in std::mem::take(&mut self.dials) {
-            match dial.advance(cx.watcher(), &mut self.processes) {
+            match dial.advance(cx.watcher(), self.common()) {
                 Ok(true) => cx.opened(id, Box::new(dial.into_link())),
                 Ok(false) => self.dials.push((id, dial)),
                 Err(fault) => {

@@ -14,6 +14,7 @@ mod namespaces;
 mod parsers;
 mod reconnecting;
 mod restrictions;
+mod shared_sockets;
 mod shortages;
 mod simulation;
 
@@ -33,6 +34,7 @@ fn main() {
             parsers::cases(),
             reconnecting::cases(),
             restrictions::cases(),
+            shared_sockets::cases(),
             shortages::cases(),
             simulation::cases(),
         ]

@@ -1,6 +1,6 @@
 //! Making, refusing and ending connections.
 
-use tagwire::{ErrorKind, Match, MemoryType, Path, RemoteKey, Transport, Window};
+use tagwire::{Config, Context, ErrorKind, Match, MemoryType, Path, RemoteKey, Transport, Window};
 use tagwire_tests::{Case, Link, Memory, Rank, assert_same, cases, pattern};
 
 use crate::{LARGE, SECRET, connection, listen, on_both_links};
@@ -13,6 +13,7 @@ pub(crate) fn cases() -> Vec<Case> {
         a_message_outlasts_a_close_by_force,
         another_worker_can_take_the_connection,
         both_ends_can_put_and_get,
+        what_departed_clients_leave_stays_within_the_budget,
     ]);
     let [paths, other_user] = cases![one_host_takes_its_fastest_path, another_user_gets_tcp];
     all.extend(paths.across(&[Link::ShmCma, Link::Tcp], &Memory::ALL));
@@ -150,5 +151,47 @@ fn both_ends_can_put_and_get(rank: &Rank) {
     peer.put(key, 0, &sent).unwrap();
     peer.get(key, 0, &mut fetched).unwrap();
     assert_same(&fetched, &sent, "the window");
+    rank.barrier_with(&worker);
+}
+
+/// Each client starts sends that nobody receives, and leaves with those that completed.
+fn what_departed_clients_leave_stays_within_the_budget(rank: &Rank) {
+    const CLIENTS: usize = 40;
+    const BUDGET: usize = 1 << 20;
+    const LENGTH: usize = 4000;
+    const SENDS: usize = 50;
+    let mut config = Config::from_env().unwrap();
+    config.set("TAGWIRE_UNMATCHED_BUDGET", &BUDGET.to_string()).unwrap();
+    let worker = Context::with_config(config).unwrap().worker().unwrap();
+    let (listener, address) = listen(rank, &worker);
+    if let Some(listener) = listener {
+        for _ in 0..CLIENTS {
+            let client = listener.accept().unwrap();
+            worker.recv_vec::<u8>(2).unwrap();
+            worker.wait_until(None, || client.status().is_err());
+        }
+        let completed = usize::from_le_bytes(rank.hear(1).try_into().unwrap());
+        assert!((BUDGET / 2..2 * BUDGET).contains(&(completed * LENGTH)), "{completed} were kept");
+        for _ in 0..completed {
+            assert_same(&worker.recv_vec(1).unwrap().0, &pattern(1, LENGTH), "a message");
+        }
+        assert!(worker.try_probe(Match::ANY).unwrap().is_none());
+        rank.barrier();
+        // With room again, a small send does not wait for its receive.
+        let _client = listener.accept().unwrap();
+        return rank.barrier_with(&worker);
+    }
+    let mut completed = 0usize;
+    for _ in 0..CLIENTS {
+        let server = worker.connect_to(address, SECRET).unwrap();
+        let sends: Vec<_> = (0..SENDS).map(|_| server.isend(1, pattern(1, LENGTH))).collect();
+        server.send_sync(2, "").unwrap();
+        server.abort();
+        completed += sends.into_iter().filter_map(|send| send.wait().ok()).count();
+    }
+    rank.tell(0, &completed.to_le_bytes());
+    rank.barrier();
+    let server = worker.connect_to(address, SECRET).unwrap();
+    server.send(1, "").unwrap();
     rank.barrier_with(&worker);
 }
