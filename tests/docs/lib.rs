@@ -12,6 +12,7 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     guide: "docs/guide.md",
+    launching: "docs/launching.md",
     memory_types: "docs/memory-types.md",
     mpi: "docs/mpi.md",
     servers: "docs/servers.md",

@@ -142,6 +142,7 @@ impl Communicator {
         if is_any_running || self.peers.is_sending_to_self()? {
             return Ok(());
         }
+        self.others().for_each(|member| self.peers.note_loss(member));
         Err(lost("no other rank is left to send a message"))
     }
 }

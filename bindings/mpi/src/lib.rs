@@ -14,6 +14,7 @@
 //! is a world of one. All calls are on [`Communicator`], and take any of Tagwire's
 //! [buffers](tagwire::buffer), in host or GPU memory. [`run_ranks`] makes a world inside a test.
 
+mod abort;
 mod collective;
 mod communicator;
 mod error;

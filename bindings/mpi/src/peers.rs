@@ -96,6 +96,12 @@ impl Peers {
     /// The endpoint to `rank`, which is made on first use.
     #[inline]
     pub(crate) fn endpoint(&self, rank: usize) -> Result<&Endpoint> {
+        self.link(rank).map_err(|error| self.explain(rank, error))
+    }
+
+    /// As [`endpoint`](Self::endpoint), where a failure need not reach the program.
+    #[inline]
+    fn link(&self, rank: usize) -> Result<&Endpoint> {
         self.all[rank].endpoint.get().map_or_else(|| self.connect(rank), Ok)
     }
 
@@ -140,15 +146,15 @@ impl Peers {
 
     /// Sends `notice` without waiting. A peer that it cannot reach needs none.
     pub(crate) fn tell(&self, rank: usize, notice: &Notice) -> Option<Sent> {
-        self.endpoint(rank).ok().map(|endpoint| self.send(endpoint, notice))
+        self.link(rank).ok().map(|endpoint| self.send(endpoint, notice))
     }
 
     /// Whether more can come from `rank`. It is an error if that rank is known to have died.
     pub(crate) fn is_running(&self, rank: usize) -> Result<bool> {
         let probe = |endpoint| self.worker.try_probe(tag::NOTHING.from(endpoint));
-        let probed = self.endpoint(rank).and_then(probe).inspect_err(|_| self.catch_up());
+        let probed = self.link(rank).and_then(probe).inspect_err(|_| self.catch_up());
         match (probed, self.all[rank].standing.get()) {
-            (_, Standing::Failed) => Err(lost(format!("rank {rank} has failed"))),
+            (_, Standing::Failed) => Err(self.explain(rank, lost("its link has ended"))),
             (_, Standing::Finished) => Ok(false),
             (Ok(_), _) => Ok(true),
             // It left before it had a link to us, so the missing `Goodbye` does not mean that it
@@ -163,12 +169,24 @@ impl Peers {
     pub(crate) fn explain(&self, rank: usize, error: Error) -> Error {
         // The helper thread may have seen the link end, and left the `Goodbye` before it for us.
         self.catch_up();
+        if !is_loss(&error) {
+            return error;
+        }
+        self.note_loss(rank);
         match self.all[rank].standing.get() {
-            _ if !is_loss(&error) => error,
             Standing::Finished => lost(format!("rank {rank} has already finished")),
             Standing::Failed => lost(format!("rank {rank} has failed")),
             Standing::Greeted => lost(format!("rank {rank} has died: {error}")),
             Standing::Silent => lost(format!("rank {rank} is gone or out of reach: {error}")),
+        }
+    }
+
+    /// Tells the launcher that one of the program's calls fails for want of `rank`, so that it
+    /// blames the right one.
+    pub(crate) fn note_loss(&self, rank: usize) {
+        if self.origin.is_here() {
+            let saw_it_go = self.all[rank].standing.get() != Standing::Silent;
+            self.launcher.borrow_mut().note_loss(rank, saw_it_go);
         }
     }
 
@@ -188,7 +206,7 @@ impl Peers {
         let address = self.launcher.borrow_mut().address_of(rank)?;
         match self.worker.connect(&address) {
             Ok(endpoint) => Ok(self.adopt(rank, endpoint)),
-            Err(error) => its_call().ok_or_else(|| self.explain(rank, error)),
+            Err(error) => its_call().ok_or(error),
         }
     }
 

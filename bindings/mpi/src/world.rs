@@ -22,8 +22,9 @@ impl World {
     /// Without a launcher the world has one rank. Under one, a process can join only once. It is an
     /// error if the environment speaks of several ranks whose launcher is out of reach.
     pub fn init() -> Result<Self> {
-        let context = Context::new()?;
-        Self::join(&context, launcher::find()?)
+        // The launcher comes first, so that a rank which can make no context can still end the job.
+        let seat = launcher::find()?;
+        Self::join(&Context::new()?, seat)
     }
 
     pub(crate) fn join(context: &Context, seat: Seat) -> Result<Self> {

@@ -1,8 +1,10 @@
 //! Learning our rank and the others' addresses from whatever started us.
 
+mod ending;
 mod pmi;
 mod pmix;
 mod signs;
+mod slurm;
 mod table;
 mod watcher;
 
@@ -12,6 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tagwire::{Address, Error, Result};
 use tagwire_ucs::sys::ptracer::{self, Protocol};
 
+pub(crate) use self::ending::abort;
 pub(crate) use self::table::Table;
 pub(crate) use self::watcher::Watcher;
 
@@ -21,6 +24,10 @@ pub(crate) trait Launcher: Send {
     fn publish(&mut self, address: &Address) -> Result<()>;
 
     fn address_of(&mut self, rank: usize) -> Result<Address>;
+
+    /// Says that a call of ours fails for want of `rank`. Unless we `saw_it_go`, that rank may only
+    /// be out of reach.
+    fn note_loss(&mut self, _rank: usize, _saw_it_go: bool) {}
 
     /// Its deadlock detector, if it has one.
     fn watcher(&self) -> Option<Watcher> {

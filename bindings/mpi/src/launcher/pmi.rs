@@ -2,14 +2,16 @@
 //!
 //! Each request and each reply is one line of `key=value` words.
 
-use std::io::{BufRead, BufReader, Write};
-use std::os::fd::{FromRawFd, RawFd};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::{AsFd, FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use tagwire::{Address, Error, Result};
 
+use super::ending::{self, Control};
+use super::slurm::Step;
 use super::{Launcher, Seat, Watcher, number};
 use crate::error::lost;
 
@@ -23,14 +25,31 @@ struct Client {
     /// The name of the job's key-value store.
     store: String,
     rank: usize,
+    /// Present under `srun`.
+    step: Option<Step>,
+    /// What we last reported, so that a call which fails again and again is reported once.
+    latest_loss: Option<(usize, bool)>,
+}
+
+/// Aborts the job of any launcher but Slurm, for as long as the rank is connected.
+struct Aborter {
+    socket: Weak<UnixStream>,
+    is_tagwire_run: bool,
 }
 
 pub(super) fn connect() -> Result<Seat> {
     let (rank, size) = (number("PMI_RANK")?, number("PMI_SIZE")?);
     let socket = Arc::new(take_socket(number("PMI_FD")?)?);
-    let mut client = Client { socket, store: String::new(), rank };
+    let mut client = Client { socket, store: String::new(), rank, step: None, latest_loss: None };
     ask(&client.socket, "init pmi_version=1 pmi_subversion=1")?;
     client.store = client.ask_for("get_my_kvsname", "kvsname")?;
+    client.step = Step::join(&client.socket, &client.store);
+    if let Some(step) = &client.step {
+        ending::enrol(rank, step.clone());
+    } else {
+        let socket = Arc::downgrade(&client.socket);
+        ending::enrol(rank, Aborter { socket, is_tagwire_run: client.is_tagwire_run() });
+    }
     Ok(Seat { rank, size, launcher: Box::new(client) })
 }
 
@@ -60,7 +79,19 @@ pub(super) fn ask(mut socket: &UnixStream, request: &str) -> Result<String> {
     }
 }
 
+/// Sends `abort`, which has no reply, and waits until the launcher has taken it.
+pub(super) fn send_abort(mut socket: &UnixStream, code: u8) {
+    if socket.write_all(format!("cmd=abort exitcode={code}\n").as_bytes()).is_ok() {
+        ending::wait_until_read(socket.as_fd());
+    }
+}
+
 impl Client {
+    /// Any other launcher would take our own commands for a fault, and end the job.
+    fn is_tagwire_run(&self) -> bool {
+        self.store.starts_with("tagwire-run-")
+    }
+
     fn ask_for(&self, request: &str, key: &str) -> Result<String> {
         let reply = ask(&self.socket, request)?;
         let absent = || Error::protocol(format_args!("the PMI reply {reply:?}, with no {key}"));
@@ -95,15 +126,40 @@ impl Launcher for Client {
         text.parse()
     }
 
+    fn note_loss(&mut self, rank: usize, saw_it_go: bool) {
+        let loss = (rank, saw_it_go);
+        if self.is_tagwire_run() && self.latest_loss.replace(loss) != Some(loss) {
+            // If the launcher has gone, so will we.
+            let _ = ask(&self.socket, &format!("lost rank={rank} seen={saw_it_go}"));
+        }
+    }
+
     fn watcher(&self) -> Option<Watcher> {
-        // Any other launcher would take our own command for a fault, and end the job.
-        self.store.starts_with("tagwire-run-").then(|| Watcher(Arc::downgrade(&self.socket)))
+        self.is_tagwire_run().then(|| Watcher(Arc::downgrade(&self.socket)))
     }
 }
 
 impl Drop for Client {
     fn drop(&mut self) {
-        let _ = ask(&self.socket, "finalize");
+        match &self.step {
+            Some(step) => step.leave(),
+            None => drop(ask(&self.socket, "finalize")),
+        }
+    }
+}
+
+impl Control for Aborter {
+    fn abort(&self, code: u8) {
+        let Some(socket) = self.socket.upgrade() else { return };
+        send_abort(&socket, code);
+        // The launcher hangs up, or kills us, once it has acted. Were we to exit sooner, it might
+        // take that for the cause. Ours always answers.
+        let _ = socket.set_read_timeout((!self.is_tagwire_run).then_some(ending::GRACE));
+        let _ = (&*socket).read_to_end(&mut Vec::new());
+    }
+
+    fn reports_aborts(&self) -> bool {
+        self.is_tagwire_run
     }
 }
 

@@ -1,6 +1,5 @@
 //! `tagwire-run` as its user sees it.
 
-use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
@@ -11,17 +10,23 @@ use nix::sys::signal::{SigHandler, Signal, kill, killpg, raise, signal};
 use nix::unistd::Pid;
 use tagwire_mpi::World;
 
-use crate::harness::{Ending, Job, Role, case, option, tagwire_run};
+use crate::harness::{Ending, Job, Role, option, tagwire_run};
 
 pub(crate) const ROLES: &[Role] = &[("rank_1_fails", rank_1_fails), ("joins_twice", joins_twice)];
 
+/// The cases of a group, each a function of that name.
+macro_rules! cases {
+    ($group:literal: $($name:ident),*) => {
+        vec![$(crate::harness::case(concat!($group, "::", stringify!($name)), $name)),*]
+    };
+}
+pub(crate) use cases;
+
 pub(crate) fn trials() -> Vec<Trial> {
-    macro_rules! cases {
-        ($($name:ident),*) => { vec![$(case(concat!("launcher::", stringify!($name)), $name)),*] };
-    }
     cases![
+        "launcher":
         arguments_pass_untouched,
-        lines_stay_whole,
+        the_ranks_are_counted_as_for_mpirun,
         only_rank_0_reads_the_input,
         ranks_are_bound_if_there_are_enough_cores,
         the_first_failure_is_named,
@@ -29,16 +34,15 @@ pub(crate) fn trials() -> Vec<Trial> {
         a_rank_that_never_joins_fails_the_others,
         ctrl_c_reaches_each_rank_once,
         nothing_is_left_behind,
-        lost_output_is_a_failure,
         mistakes_are_explained
     ]
 }
 
-fn script(ranks: usize, text: &str) -> Job {
+pub(crate) fn script(ranks: usize, text: &str) -> Job {
     Job::launcher(ranks).args(["sh", "-c", text])
 }
 
-fn sorted_lines(ending: &Ending) -> Vec<&str> {
+pub(crate) fn sorted_lines(ending: &Ending) -> Vec<&str> {
     ending.assert_success();
     let mut lines: Vec<_> = ending.output.lines().collect();
     lines.sort();
@@ -46,8 +50,11 @@ fn sorted_lines(ending: &Ending) -> Vec<&str> {
 }
 
 /// Starts a job in a process group of its own, as a shell does, and reads a line from each rank.
-fn start_and_greet(ranks: usize, text: &str) -> (Child, Pid, Vec<String>) {
-    let mut job = script(ranks, text);
+pub(crate) fn start_and_greet(ranks: usize, text: &str) -> (Child, Pid, Vec<String>) {
+    greet(ranks, script(ranks, text))
+}
+
+pub(crate) fn greet(ranks: usize, mut job: Job) -> (Child, Pid, Vec<String>) {
     // SAFETY: it only makes a system call. A background job starts with this signal ignored.
     unsafe { job.0.pre_exec(|| Ok(signal(Signal::SIGINT, SigHandler::SigDfl).map(drop)?)) };
     job.0.process_group(0);
@@ -65,15 +72,14 @@ fn arguments_pass_untouched() {
     assert_eq!(output.stdout, b"[-n][--help][][a b][$HOME;*][--]['\"\\][\xff]");
 }
 
-fn lines_stay_whole() {
-    let text = r#"for line in 1 2 3 4 5 6 7 8; do
-        for piece in 1 2 3; do printf "%030000d" 0 | tr 0 $PMI_RANK; done; echo
-    done; printf end; echo error >&2"#;
-    let ending = script(4, text).finish();
-    let mut expected: Vec<_> = (0..32).map(|it| (it / 8).to_string().repeat(90_000)).collect();
-    expected.extend(["end"; 4].map(String::from));
-    assert!(sorted_lines(&ending) == expected);
-    assert_eq!(ending.errors, "error\n".repeat(4));
+fn the_ranks_are_counted_as_for_mpirun() {
+    let run = |count: &str| {
+        Job::new(tagwire_run()).args(count.split(' ')).args(["printenv", "PMI_SIZE"]).finish()
+    };
+    for count in ["-np 2", "--np 2", "-np2", "-np=2", "-n2", "-n=2", "--ranks=2", "-kn 2"] {
+        assert_eq!(sorted_lines(&run(count)), ["2"; 2], "{count}");
+    }
+    run("-np").assert_failed(2, "not \"printenv\"");
 }
 
 fn only_rank_0_reads_the_input() {
@@ -149,6 +155,7 @@ fn a_failure_ends_the_other_ranks() {
 fn a_rank_that_never_joins_fails_the_others() {
     let ending = script(3, r#"[ $PMI_RANK = 1 ] || exec "$0""#).playing("model").finish();
     ending.assert_failed(101, "rank 1 ended without joining");
+    ending.assert_failed(101, "tagwire-run: rank 1 exited with code 0 while rank ");
 }
 
 fn ctrl_c_reaches_each_rank_once() {
@@ -159,7 +166,7 @@ fn ctrl_c_reaches_each_rank_once() {
 
     let (child, group, _) = start_and_greet(2, "echo; exec sleep 100");
     killpg(group, Signal::SIGINT).unwrap();
-    Ending::of(child).assert_failed(130, "SIGINT");
+    Ending::of(child).assert_failed(130, "ended from outside, by SIGINT");
 }
 
 fn nothing_is_left_behind() {
@@ -184,12 +191,6 @@ fn nothing_is_left_behind() {
             pids.iter().filter(|&&it| it != pids[0] && kill(it, None).is_ok()).collect();
         assert!(left.is_empty(), "killing {victim} left {left:?}");
     }
-}
-
-fn lost_output_is_a_failure() {
-    let mut job = script(1, "echo result");
-    job.0.stdout(File::create("/dev/full").unwrap());
-    job.finish().assert_failed(125, "No space left");
 }
 
 fn joins_twice() {

@@ -1,10 +1,11 @@
 //! Whole jobs: this program starts itself as the ranks, under each launcher.
 //!
 //! A case whose hardware or launcher is absent is ignored, unless `TAGWIRE_TEST_REQUIRE` names it:
-//! `cuda`, `openmpi`, `mpich`, `netns` or `yama`. The MPIs are looked for under `TAGWIRE_TEST_MPI`,
-//! which `../with-launchers` fills.
+//! `cuda`, `openmpi`, `mpich`, `netns`, `slurm` or `yama`. The MPIs are looked for under `TAGWIRE_TEST_MPI`,
+//! which `../with-launchers` fills. Slurm is used only inside `../with-slurm`.
 
 mod clusters;
+mod endings;
 mod faults;
 mod forks;
 mod gpu;
@@ -17,8 +18,10 @@ mod launcher;
 mod messages;
 mod model;
 mod operations;
+mod output;
 #[path = "../../examples/sample_sort.rs"]
 mod sample_sort;
+mod slurm;
 mod yama;
 
 use harness::{Job, Role, case};
@@ -29,6 +32,7 @@ fn main() {
         &[("jacobi", || jacobi::main().unwrap()), ("sample_sort", || sample_sort::main().unwrap())];
     let roles = [
         clusters::ROLES,
+        endings::ROLES,
         examples,
         faults::ROLES,
         forks::ROLES,
@@ -39,6 +43,8 @@ fn main() {
         messages::ROLES,
         model::ROLES,
         operations::ROLES,
+        output::ROLES,
+        slurm::ROLES,
         yama::ROLES,
     ];
     if harness::play(&roles.concat()) {
@@ -46,6 +52,7 @@ fn main() {
     }
     let trials = [
         clusters::trials,
+        endings::trials,
         example_trials,
         faults::trials,
         forks::trials,
@@ -56,6 +63,8 @@ fn main() {
         messages::trials,
         model::trials,
         operations::trials,
+        output::trials,
+        slurm::trials,
         yama::trials,
     ];
     let trials = trials.into_iter().flat_map(|trials| trials()).collect();

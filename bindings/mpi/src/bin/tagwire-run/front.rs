@@ -7,7 +7,7 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, kill, raise, signal};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork, getpid};
 
-use crate::{output, processes};
+use crate::{output, processes, verdict};
 
 /// The signals that both processes block, and take with `sigwait`.
 pub(crate) fn signals() -> SigSet {
@@ -48,7 +48,7 @@ fn attend(supervisor: Pid, strangers: &[Pid]) -> io::Result<u8> {
             WaitStatus::Signaled(_, signal, _) => {
                 processes::end_descendants(strangers);
                 output::report(format_args!("the ranks' supervisor was killed by {signal}"));
-                return Ok(128 + signal as u8);
+                return Ok(verdict::code_for(signal));
             }
             _ => {}
         }

@@ -2,7 +2,6 @@
 
 use std::io::{self, ErrorKind};
 use std::os::unix::process::ExitStatusExt;
-use std::process::Child;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
@@ -10,20 +9,22 @@ use std::time::{Duration, Instant};
 
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{Signal, killpg};
+use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::unistd::{Pid, getppid, setsid};
 
 use crate::deadlock::Detector;
 use crate::options::Options;
-use crate::output::{self, Stream};
 use crate::pmi::News;
 use crate::roster::Roster;
-use crate::{DEADLOCKED, LAUNCHER_FAILED, binding, front, pmi, processes, rank};
+use crate::verdict::{self, Cause, Verdict};
+use crate::{LAUNCHER_FAILED, binding, front, output, pmi, processes, rank};
 
 /// How long the others have, after a rank has failed, to notice and end in their own way.
 const TO_NOTICE: Duration = Duration::from_secs(1);
 /// How long ranks have to obey a signal before they are killed.
 const TO_OBEY: Duration = Duration::from_secs(5);
+/// How long the last of the output has, once the ranks have ended and we are told to.
+const TO_DRAIN: Duration = Duration::from_secs(1);
 
 enum Event {
     Signal(Signal),
@@ -31,14 +32,18 @@ enum Event {
     News(usize, News, Sender<()>),
 }
 
-struct Job {
+struct Job<'a> {
+    options: &'a Options,
     roster: Roster,
     detector: Detector,
-    /// What each rank waited for, if we have ended them for a deadlock.
-    deadlock: Option<Vec<String>>,
+    /// Why we are ending the ranks, once we are.
+    cause: Option<Cause>,
     next_signal: Option<(Instant, Signal)>,
+    received: SigSet,
+    sent: SigSet,
     server: Arc<pmi::Server>,
-    forwarders: Vec<JoinHandle<io::Result<()>>>,
+    /// The threads that write to our outputs, each with the rank that it speaks for or of.
+    writers: Vec<(usize, JoinHandle<io::Result<()>>)>,
 }
 
 /// Runs the whole job, and returns its exit code.
@@ -53,12 +58,15 @@ pub(crate) fn run(options: &Options, front: Pid) -> io::Result<u8> {
     let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
 
     let (sender, events) = mpsc::channel();
-    let mut job = Job::new(options.ranks);
-    let started = job.start(options, sender);
+    let mut job = Job::new(options);
+    let started = job.start(sender);
     let is_watched = started.is_ok() && job.supervise(&events, front);
     processes::end_descendants(&[]);
     if let Err(error) = started {
         let (rank, program) = (job.roster.len(), options.program.display());
+        if rank == options.ranks {
+            return Err(io::Error::other(format!("cannot serve {rank} ranks: {error}")));
+        }
         output::report(format_args!("cannot start {program} as rank {rank}: {error}"));
         return Ok(match error.kind() {
             ErrorKind::NotFound => 127,
@@ -69,26 +77,39 @@ pub(crate) fn run(options: &Options, front: Pid) -> io::Result<u8> {
     if !is_watched {
         return Ok(LAUNCHER_FAILED);
     }
-    spawn(move || leave_on_signal(&events, front))?;
-    job.conclude()
+    let (sender, late_signals) = mpsc::channel();
+    spawn(move || leave_on_signal(&events, &sender, front))?;
+    job.conclude(&late_signals)
 }
 
-impl Job {
-    fn new(size: usize) -> Self {
+impl<'a> Job<'a> {
+    fn new(options: &'a Options) -> Self {
         Self {
+            options,
             roster: Roster::default(),
-            detector: Detector::new(size),
-            deadlock: None,
+            detector: Detector::new(options.ranks),
+            cause: None,
             next_signal: None,
-            server: Arc::new(pmi::Server::new(size)),
-            forwarders: Vec::new(),
+            received: SigSet::empty(),
+            sent: SigSet::empty(),
+            server: Arc::new(pmi::Server::new(options.ranks)),
+            writers: Vec::new(),
         }
     }
 
-    fn start(&mut self, options: &Options, events: Sender<Event>) -> io::Result<()> {
-        let plan = options.binds.then(|| binding::plan(options.ranks)).flatten();
+    fn start(&mut self, events: Sender<Event>) -> io::Result<()> {
+        let options = self.options;
+        let plan = if options.is_unbound { None } else { binding::plan(options.ranks) };
+        let mut started = Vec::new();
         for index in 0..options.ranks {
-            let (child, socket) = rank::start(options, index, plan.as_ref().map(|it| it[index]))?;
+            let (outputs, forwarders) = output::connect(index, options)?;
+            let cpus = plan.as_ref().map(|it| it[index]);
+            let (process, socket) = rank::start(options, index, cpus, outputs)?;
+            self.roster.add(process);
+            started.push((socket, forwarders));
+        }
+        // Threads come after the last fork, as each one's stack would make every later fork slower.
+        for (index, (socket, forwarders)) in started.into_iter().enumerate() {
             let (server, events) = (self.server.clone(), events.clone());
             spawn(move || {
                 server.serve(&socket, |news| {
@@ -96,7 +117,9 @@ impl Job {
                     let _ = events.send(Event::News(index, news, sender)).map(|()| noted.recv());
                 })
             })?;
-            self.adopt(index, child)?;
+            for forwarder in forwarders {
+                self.writers.push((index, spawn(move || forwarder.run())?));
+            }
         }
         let signals = front::signals();
         spawn(move || {
@@ -105,69 +128,101 @@ impl Job {
         .map(drop)
     }
 
-    fn adopt(&mut self, index: usize, child: Child) -> io::Result<()> {
-        let process = Pid::from_raw(child.id().cast_signed());
-        if let Some((output, error)) = child.stdout.zip(child.stderr) {
-            self.forwarders.push(spawn(move || output::forward(index, output, Stream::Output))?);
-            self.forwarders.push(spawn(move || output::forward(index, error, Stream::Error))?);
-        }
-        self.roster.add(process);
-        Ok(())
-    }
-
     /// Returns true once every rank has ended, or false as soon as the front has.
     fn supervise(&mut self, events: &Receiver<Event>, front: Pid) -> bool {
         while getppid() == front {
             if self.roster.running().next().is_none() {
                 return true;
             }
-            let due =
-                self.next_signal.map(|(due, _)| due.saturating_duration_since(Instant::now()));
-            match events.recv_timeout(due.unwrap_or(Duration::MAX)) {
+            let now = Instant::now();
+            if let Some((_, signal)) = self.next_signal.take_if(|&mut (due, _)| due <= now) {
+                self.end_with(signal);
+            }
+            match events.recv_timeout(self.next_signal.map_or(Duration::MAX, |(due, _)| due - now))
+            {
                 Ok(Event::News(index, news, _noted)) => self.hear(index, news),
-                Ok(Event::Signal(Signal::SIGCHLD)) => self.reap(),
-                // The ranks have no terminal, so the gentler signal might not stop them.
-                Ok(Event::Signal(Signal::SIGTSTP)) => self.signal_all(Signal::SIGSTOP),
-                Ok(Event::Signal(signal)) if is_fatal(signal) => self.end_with(signal),
-                Ok(Event::Signal(signal)) => self.signal_all(signal),
-                Err(_) => {
-                    self.roster.begin_culling();
-                    if let Some((_, signal)) = self.next_signal.take() {
-                        self.end_with(signal);
-                    }
-                }
+                Ok(Event::Signal(signal)) => self.obey(signal),
+                Err(_) => {}
             }
         }
         false
     }
 
+    fn obey(&mut self, signal: Signal) {
+        match signal {
+            Signal::SIGCHLD => self.reap(),
+            // The ranks have no controlling terminal, so the gentler signal might not stop them.
+            Signal::SIGTSTP => self.signal_all(Signal::SIGSTOP),
+            Signal::SIGCONT => self.signal_all(signal),
+            _ if is_fatal(signal) => {
+                self.received.add(signal);
+                self.reap();
+                self.cause.get_or_insert(Cause::Signal(signal));
+                self.end_with(signal);
+            }
+            _ => {
+                self.received.add(signal);
+                self.signal_all(signal);
+            }
+        }
+    }
+
     fn hear(&mut self, index: usize, news: News) {
         match news {
-            News::Finalized => self.roster.note_finalized(index),
+            News::Finalized => self.roster.note_departure(index),
+            News::Lost { rank, saw_it_go } => self.roster.note_loss(index, rank, saw_it_go),
             News::HungUp => self.detector.note_hang_up(index),
-            // The job is already being ended for another cause.
-            News::Blocked(..) if self.next_signal.is_some() => {}
-            News::Blocked(lull, call) => {
+            News::Aborted(code) if !self.sent.iter().any(is_fatal) => {
+                self.reap();
+                self.roster.note_abort(index, code);
+                self.cause = Some(Cause::Abort { rank: index, code });
+                self.end_with(Signal::SIGTERM);
+            }
+            News::Blocked(lull, call) if self.cause.is_none() => {
                 if let Some(waits) = self.detector.note_blocked(index, lull, &call) {
-                    self.deadlock = Some(waits);
+                    self.cause = Some(Cause::Deadlock(waits));
                     self.end_with(Signal::SIGTERM);
                 }
             }
+            // The job is already being ended for another cause.
+            News::Aborted(_) | News::Blocked(..) => {}
         }
     }
 
     fn reap(&mut self) {
         while let Some((process, status)) = processes::reap() {
-            let Some(index) = self.roster.note_exit(process, status) else { continue };
+            // A wrapper script passes on its program's signal as an exit code.
+            let is_our_signal = self.sent.iter().any(|signal| {
+                status.signal() == Some(signal as i32)
+                    || status.code() == Some(verdict::code_for(signal).into())
+            });
+            let Some(index) = self.roster.note_exit(process, status, is_our_signal) else {
+                continue;
+            };
             self.server.note_exit(index);
             self.detector.note_exit(index);
-            if !status.success() && self.next_signal.is_none() {
+            if status.success() || self.cause.is_some() {
+                continue;
+            }
+            if !self.options.keeps_going {
+                self.cause = Some(Cause::Failure);
                 self.next_signal = Some((Instant::now() + TO_NOTICE, Signal::SIGTERM));
+            } else if self.roster.running().next().is_some() {
+                // A thread says it, since we must not wait for a reader that has stopped reading.
+                let writer = spawn(move || {
+                    output::report(format_args!(
+                        "rank {index} ended with {status}; the others go on"
+                    ));
+                    Ok(())
+                });
+                self.writers.extend(writer.map(|writer| (index, writer)));
             }
         }
     }
 
     fn end_with(&mut self, signal: Signal) {
+        self.roster.close();
+        self.sent.add(signal);
         self.signal_all(signal);
         self.signal_all(Signal::SIGCONT);
         if !matches!(self.next_signal, Some((_, Signal::SIGKILL))) {
@@ -176,37 +231,49 @@ impl Job {
     }
 
     fn signal_all(&self, signal: Signal) {
-        // It fails only for a rank that has just ended.
-        self.roster.running().for_each(|process| _ = killpg(process, signal));
+        for (index, process) in self.roster.running() {
+            // A rank that has aborted is on its way out, and has yet to flush its output.
+            let has_aborted =
+                matches!(self.cause, Some(Cause::Abort { rank, .. }) if rank == index);
+            if !(has_aborted && signal == Signal::SIGTERM) {
+                // It fails only for a rank that has just ended.
+                let _ = killpg(process, signal);
+            }
+        }
     }
 
-    /// Waits for the last of the output, and names the deadlock or the rank that failed first.
-    fn conclude(mut self) -> io::Result<u8> {
-        let outcomes: Vec<_> = self.forwarders.drain(..).flat_map(JoinHandle::join).collect();
-        // A closed output, as behind `head`, is not our failure. The ranks see their own pipes
-        // close.
-        let mut errors = outcomes.into_iter().filter_map(Result::err);
-        if let Some(error) = errors.find(|error| error.kind() != ErrorKind::BrokenPipe) {
-            return Err(io::Error::other(format!("cannot pass on the ranks' output: {error}")));
+    /// Waits for the last of the output, and gives the verdict.
+    fn conclude(mut self, late_signals: &Receiver<Signal>) -> io::Result<u8> {
+        let (mut unread, mut lost_output) = (Vec::new(), None);
+        for (index, writer) in self.writers {
+            match writer.join() {
+                // A closed output, as behind `head`, is not our failure. The rank sees its own close.
+                Ok(Err(error)) if error.kind() == ErrorKind::BrokenPipe => unread.push(index),
+                Ok(Err(error)) => lost_output = Some(error),
+                _ => {}
+            }
         }
-        if let Some(waits) = self.deadlock {
-            let waits = waits.join("\n  ");
-            output::report(format_args!(
-                "deadlock: no rank can go on, and nothing is in flight\n  {waits}"
-            ));
-            return Ok(DEADLOCKED);
+        self.received.extend(late_signals.try_iter());
+        let verdict = Verdict::reach(&self.roster, self.cause, &self.received, &unread);
+        verdict.lines.iter().for_each(output::report);
+        match lost_output {
+            Some(error) => {
+                Err(io::Error::other(format!("cannot pass on the ranks' output: {error}")))
+            }
+            None => Ok(verdict.code),
         }
-        let Some((index, status)) = self.roster.first_failure() else { return Ok(0) };
-        output::report(format_args!("rank {index} failed first, with {status}"));
-        Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
     }
 }
 
 /// The last of the output may be stuck behind a reader that has stopped reading.
-fn leave_on_signal(events: &Receiver<Event>, front: Pid) {
+fn leave_on_signal(events: &Receiver<Event>, late_signals: &Sender<Signal>, front: Pid) {
     for event in events {
         match event {
-            Event::Signal(signal) if is_fatal(signal) => std::process::exit(128 + signal as i32),
+            Event::Signal(signal) if is_fatal(signal) => {
+                let _ = late_signals.send(signal);
+                thread::sleep(TO_DRAIN);
+                std::process::exit(verdict::code_for(signal).into());
+            }
             _ if getppid() != front => std::process::exit(LAUNCHER_FAILED.into()),
             _ => {}
         }

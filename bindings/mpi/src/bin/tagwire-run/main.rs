@@ -13,6 +13,7 @@ mod pmi;
 mod processes;
 mod rank;
 mod roster;
+mod verdict;
 
 use std::process::ExitCode;
 
@@ -20,9 +21,6 @@ use options::{Action, Options};
 
 /// The launcher itself failed, as `env` and `timeout` report it.
 const LAUNCHER_FAILED: u8 = 125;
-
-/// The ranks were ended because none could ever go on.
-const DEADLOCKED: u8 = 1;
 
 fn main() -> ExitCode {
     let outcome = match Options::parse() {

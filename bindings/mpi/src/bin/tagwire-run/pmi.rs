@@ -1,6 +1,7 @@
 //! The server of version 1 of the PMI wire protocol: a key-value store and a barrier.
 //!
-//! It adds one command, `blocked`, for the [deadlock detector](crate::deadlock).
+//! It adds two commands: `blocked`, for the [deadlock detector](crate::deadlock), and `lost`, for
+//! the [roster](crate::roster).
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Write};
@@ -12,6 +13,13 @@ pub(crate) enum News {
     Finalized,
     /// It is in this lull, of this call.
     Blocked(u64, String),
+    /// One of its calls fails for want of `rank`, which it may or may not have seen go.
+    Lost {
+        rank: usize,
+        saw_it_go: bool,
+    },
+    /// It wants the job ended with this exit code.
+    Aborted(u8),
     HungUp,
 }
 
@@ -53,7 +61,7 @@ impl Server {
                 "get_maxes" => "maxes kvsname_max=256 keylen_max=64 vallen_max=1024 rc=0".into(),
                 "get_appnum" => "appnum appnum=0 rc=0".into(),
                 "get_universe_size" => format!("universe_size size={} rc=0", self.size),
-                // By this name our own ranks know that they may send `blocked`.
+                // By this name our own ranks know that they may send our own commands.
                 "get_my_kvsname" => {
                     format!("my_kvsname kvsname=tagwire-run-{} rc=0", std::process::id())
                 }
@@ -68,7 +76,10 @@ impl Server {
                 },
                 "barrier_in" => match self.barrier() {
                     Ok(()) => "barrier_out rc=0".into(),
-                    Err(rank) => format!("barrier_out rc=-1 msg=rank_{rank}_ended_without_joining"),
+                    Err(rank) => {
+                        tell(News::Lost { rank, saw_it_go: true });
+                        format!("barrier_out rc=-1 msg=rank_{rank}_ended_without_joining")
+                    }
                 },
                 "finalize" => {
                     tell(News::Finalized);
@@ -79,7 +90,15 @@ impl Server {
                     tell(News::Blocked(lull, call.into()));
                     "blocked_ack rc=0".into()
                 }
-                // Hang up on any other command. That includes `abort`, whose sender then exits.
+                "lost" if let Ok(rank) = field(&line, "rank").parse() => {
+                    tell(News::Lost { rank, saw_it_go: field(&line, "seen") == "true" });
+                    "lost_ack rc=0".into()
+                }
+                // It has no reply. Its sender exits when we hang up.
+                "abort" => {
+                    tell(News::Aborted(field(&line, "exitcode").parse().unwrap_or(1i64) as u8));
+                    break;
+                }
                 _ => break,
             };
             socket.write_all(format!("cmd={reply}\n").as_bytes())?;

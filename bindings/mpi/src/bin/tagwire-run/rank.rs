@@ -1,10 +1,10 @@
 //! Starting the process of one rank.
 
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sched::{CpuSet, sched_setaffinity};
@@ -20,7 +20,8 @@ pub(crate) fn start(
     options: &Options,
     rank: usize,
     cpus: Option<CpuSet>,
-) -> io::Result<(Child, UnixStream)> {
+    [output, error]: [OwnedFd; 2],
+) -> io::Result<(Pid, UnixStream)> {
     let ((ours, theirs), supervisor) = (UnixStream::pair()?, getpid());
     let mut command = Command::new(&options.program);
     command
@@ -29,8 +30,8 @@ pub(crate) fn start(
         .env("PMI_RANK", rank.to_string())
         .env("PMI_SIZE", options.ranks.to_string())
         .stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() })
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
+        .stdout(output)
+        .stderr(error)
         // A signal then also reaches the program behind a wrapper script.
         .process_group(0);
     let prepare = move || {
@@ -43,5 +44,6 @@ pub(crate) fn start(
         Ok(SigSet::empty().thread_set_mask()?)
     };
     // SAFETY: it only makes system calls, with no lock and no allocation.
-    Ok((unsafe { command.pre_exec(prepare) }.spawn()?, ours))
+    let child = unsafe { command.pre_exec(prepare) }.spawn()?;
+    Ok((Pid::from_raw(child.id().cast_signed()), ours))
 }

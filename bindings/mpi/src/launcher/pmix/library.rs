@@ -58,6 +58,19 @@ impl Session {
         self.us.rank as usize
     }
 
+    /// The job's name, padded with zeros.
+    pub(super) fn namespace(&self) -> &[u8] {
+        &self.us.job
+    }
+
+    /// Asks the server to end every rank of the job.
+    pub(super) fn abort(&self, code: u8) -> Result<()> {
+        call!(self.library, PMIx_Abort(
+            code.into() => c_int, c"aborted".as_ptr() => *const c_char,
+            null() => *const Process, 0 => usize
+        ))
+    }
+
     pub(super) fn job_size(&self) -> Result<usize> {
         let data = self.get(WILDCARD, c"pmix.job.size", UINT32)?;
         // SAFETY: a value of that type holds one. Its few bytes are asked for once, and not freed.

@@ -8,12 +8,23 @@ use std::ffi::{CStr, CString};
 use tagwire::{Address, Error, Result};
 
 use self::library::Session;
-use super::{Launcher, Seat};
+use super::ending::{self, Control, GRACE};
+use super::{Launcher, Seat, slurm};
 
 const ADDRESS: &CStr = c"tagwire.address";
 
+/// Aborts through a session of its own. That shares the rank's connection while there is one, and
+/// connects again after the rank has left.
+struct Aborter;
+
 pub(super) fn connect() -> Result<Seat> {
     let session = Session::start()?;
+    ending::enrol(session.rank(), Aborter);
+    // Slurm ends the step if a connected rank dies, but without its exit code, and not at all once
+    // the rank has left.
+    if slurm::is_pmix_step(session.namespace()) {
+        ending::watch_exit();
+    }
     Ok(Seat { rank: session.rank(), size: session.job_size()?, launcher: Box::new(session) })
 }
 
@@ -26,5 +37,22 @@ impl Launcher for Session {
 
     fn address_of(&mut self, rank: usize) -> Result<Address> {
         self.text_of(rank, ADDRESS)?.parse()
+    }
+}
+
+impl Control for Aborter {
+    fn abort(&self, code: u8) {
+        if let Ok(session) = Session::start() {
+            // If it fails, our exit is all that the launcher has to go by.
+            let _ = session.abort(code);
+        }
+    }
+
+    fn exit_needs_abort(&self, code: u8) -> bool {
+        if code != 0 {
+            // The rank that made us fail may not have printed its error yet.
+            std::thread::sleep(GRACE);
+        }
+        code != 0
     }
 }
