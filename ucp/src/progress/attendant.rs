@@ -58,6 +58,17 @@ enum Stage {
     },
 }
 
+/// How a turn is taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Manner {
+    /// The owner is away. Once there is no work, the engine is armed.
+    Arming,
+    /// The same, but an engine that expects nothing is looked at once and left unarmed.
+    Polling,
+    /// The turn waits for the owner's call to end, and does not give way to its next.
+    Forced,
+}
+
 /// The owner's handle on the job. Dropping it ends the job.
 pub(super) struct Attendant {
     task: Task,
@@ -129,27 +140,27 @@ impl Job {
             Step::Wait(next) => next,
             Step::Turn => {
                 let may_poll = self.vigil.may_poll(read(&self.heartbeat));
-                let (next, worked) = self.take_turn(false, may_poll);
+                let manner = if may_poll { Manner::Polling } else { Manner::Arming };
+                let (next, worked) = self.take_turn(manner);
                 self.vigil.after_turn(next, worked, read(&self.heartbeat))
             }
             Step::ForcedTurn => {
-                let (next, worked) = self.take_turn(true, false);
+                let (next, worked) = self.take_turn(Manner::Forced);
                 self.vigil.after_forced_turn(worked, read(&self.heartbeat));
                 next
             }
         }
     }
 
-    /// Returns when to run next, and whether there was work. A turn that `is_forced` waits for the
-    /// owner's call to end, and does not give way to its next. If it `may_poll`, an engine that
-    /// expects nothing is looked at once and left unarmed.
-    fn take_turn(&self, is_forced: bool, may_poll: bool) -> (Next, bool) {
+    /// Returns when to run next, and whether there was work.
+    fn take_turn(&self, manner: Manner) -> (Next, bool) {
+        let is_forced = manner == Manner::Forced;
         let (began, mut worked) = (Instant::now(), false);
         let step = || {
             let Some(mut turn) = self.guest.take(|| is_forced && began.elapsed() < ABSENCE) else {
                 return next_tick();
             };
-            let next = self.step(&mut turn, is_forced, may_poll);
+            let next = self.step(&mut turn, manner);
             worked = matches!(turn.stage, Stage::Serving { idle_turns: 0 });
             next
         };
@@ -159,7 +170,8 @@ impl Job {
         (next, worked)
     }
 
-    fn step(&self, turn: &mut Turn<'_, Served>, is_forced: bool, may_poll: bool) -> Next {
+    fn step(&self, turn: &mut Turn<'_, Served>, manner: Manner) -> Next {
+        let is_forced = manner == Manner::Forced;
         let idle_turns = match turn.stage {
             Stage::Serving { idle_turns } => idle_turns,
             Stage::Fresh if !turn.engine.is_armed() => 0,
@@ -180,7 +192,8 @@ impl Job {
                 0
             }
         };
-        let polls = may_poll && !turn.engine.is_armed() && !turn.engine.is_expecting();
+        let polls =
+            manner == Manner::Polling && !turn.engine.is_armed() && !turn.engine.is_expecting();
         if polls && !turn.engine.look_unattended() {
             turn.stage = Stage::Serving { idle_turns: 1 };
             return next_tick();
