@@ -1,11 +1,12 @@
 //! From a pointer, a count and a datatype to a buffer of the engine.
 
 use std::ffi::c_void;
+use std::ptr::NonNull;
 
 use tagwire::MemoryType;
 use tagwire::engine::Buffer;
 use tagwire::memory::Region;
-use tagwire_ucs::gpu::detect_settled;
+use tagwire_ucs::gpu::{detect_settled, is_absent};
 
 use crate::abi::*;
 use crate::boundary::{INVALID, Result, UNSUPPORTED, refusal};
@@ -85,6 +86,17 @@ impl Data {
         })
     }
 
+    /// The same for plain bytes, if they are known to be host memory without asking.
+    ///
+    /// # Safety
+    /// As [`Data::new`].
+    #[inline(always)]
+    pub(crate) unsafe fn on_host(start: *const c_void, length: usize) -> Option<Region> {
+        let start = NonNull::new(start.cast_mut()).filter(|_| length <= Region::LONGEST)?;
+        // SAFETY: the caller's promise.
+        is_absent().then(|| unsafe { Region::on_host(start.cast(), length) })
+    }
+
     #[inline(never)]
     unsafe fn scattered(
         start: *const c_void,
@@ -97,6 +109,15 @@ impl Data {
         unsafe {
             if datatype & UCP_DATATYPE_CLASS_MASK == UCP_DATATYPE_IOV {
                 let pieces = list(start, count)?.0.iter();
+                if memory.map_or_else(is_absent, MemoryType::is_host) {
+                    if pieces.clone().any(|it| it.buffer.is_null() && it.length > 0) {
+                        return Err(INVALID);
+                    }
+                    let on_host = |it: &ucp_dt_iov_t| {
+                        Region::new(it.buffer.cast(), it.length, MemoryType::Host)
+                    };
+                    return Ok(Self { buffer: pieces.map(on_host).collect(), staged: None });
+                }
                 let pieces = pieces.map(|it| gpu::ordered(region(it.buffer, it.length, memory)?));
                 return Ok(Self { buffer: pieces.collect::<Result<_>>()?, staged: None });
             }

@@ -122,6 +122,18 @@ impl Options {
         !param.is_null() && unsafe { (*param).op_attr_mask } == 0
     }
 
+    /// The same, leaving aside what makes no difference to a send that is done at once.
+    ///
+    /// # Safety
+    /// The C contract.
+    #[inline(always)]
+    pub(crate) unsafe fn are_plain_if_done(param: *const ucp_request_param_t) -> bool {
+        const UNUSED: u32 =
+            UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FLAG_FAST_CMPL;
+        // SAFETY: the caller's promise.
+        !param.is_null() && unsafe { (*param).op_attr_mask } & !UNUSED == 0
+    }
+
     /// Those of an `_nbx` function.
     ///
     /// # Safety

@@ -152,6 +152,13 @@ impl Request {
         }
     }
 
+    /// Whether its success runs none of the client's code, and needs nothing of the engine.
+    #[inline(always)]
+    pub(crate) fn is_silent(self) -> bool {
+        let header = self.header();
+        matches!(header.callback.get(), Callback::None) && !header.has_action.get()
+    }
+
     /// Marks it complete and then calls its callback, either of which may end its life.
     #[inline(always)]
     pub(crate) fn complete(self, status: ucs_status_t, info: ucp_tag_recv_info_t) {

@@ -98,6 +98,39 @@ TEST(a_message_moves_while_its_sender_or_receiver_is_away) {
     in_every_mode(0, pass_in_absence);
 }
 
+static ucs_status_t count_call(void *count, const void *header, size_t header_length, void *data, size_t length,
+                                  const ucp_am_recv_param_t *param) {
+    ++*(int *)count;
+    return UCS_OK;
+}
+
+static void receive_behind_handler(void) {
+    int handled = 0;
+    char byte;
+    ucp_am_handler_param_t handler = {
+        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
+        .id = 1, .cb = count_call, .arg = &handled};
+    OK(ucp_worker_set_am_recv_handler(receiver, &handler));
+    void *last = ucp_tag_recv_nbx(receiver, NULL, 0, 10, EXACT, PLAIN);
+    OK(finish_on(sender, ucp_tag_send_nbx(ep, "a", 1, 8, PLAIN)));
+    OK(finish_on(sender, ucp_am_send_nbx(ep, 1, NULL, 0, NULL, 0, PLAIN)));
+    OK(finish_on(sender, ucp_tag_send_nbx(ep, "b", 1, 9, PLAIN)));
+    OK(finish_on(sender, ucp_tag_send_sync_nbx(ep, NULL, 0, 10, PLAIN)));
+
+    // The library's thread has taken in all four. Only the first came before the active message.
+    CHECK(ucp_tag_probe_nb(receiver, 8, EXACT, 0, NULL) && !ucp_tag_probe_nb(receiver, 9, EXACT, 0, NULL));
+    CHECK(ucp_tag_recv_nbx(receiver, &byte, 1, 8, EXACT, PLAIN) == NULL && byte == 'a');
+    EQUAL(ucp_tag_recv_nbx(receiver, &byte, 1, 9, EXACT, IMMEDIATE), UCS_ERR_NO_RESOURCE);
+    EQUAL(handled, 0);
+    OK(finish_on(receiver, ucp_tag_recv_nbx(receiver, &byte, 1, 9, EXACT, PLAIN)));
+    CHECK(handled == 1 && byte == 'b');
+    OK(finish(last));
+}
+
+TEST(a_receive_does_not_overtake_the_handler_of_an_earlier_message) {
+    in_every_mode(0, receive_behind_handler);
+}
+
 static void access_memory(ucs_memory_type_t type) {
     char *sent = pattern(LARGE);
     window_t window = open_window(

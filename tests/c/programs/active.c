@@ -51,6 +51,33 @@ TEST(a_small_payload_comes_with_its_header_and_may_be_kept) {
     REFUSED(finish(ucp_am_recv_data_nbx(receiver, kept.data, copy, 8, PLAIN)), UCS_ERR_INVALID_PARAM, "`data_desc`");
 }
 
+static char *expected_bytes;
+
+// It keeps every third payload, and checks it again while later ones pass through the same storage.
+static ucs_status_t check_bytes(void *unused, const void *header, size_t header_length, void *data, size_t length,
+                                const ucp_am_recv_param_t *param) {
+    EQUAL(param->recv_attr & UCP_AM_RECV_ATTR_FLAG_DATA, UCP_AM_RECV_ATTR_FLAG_DATA);
+    CHECK(header_length == (size_t)kept.count % 41 && !memcmp(header, expected_bytes + 1, header_length));
+    CHECK(length == (size_t)kept.count % 43 * (kept.count % 5 ? 1 : 150) && !memcmp(data, expected_bytes, length));
+    CHECK(!kept.data || !memcmp(kept.data, expected_bytes, kept.length));
+    if (kept.count++ % 3) return UCS_OK;
+    if (kept.data) ucp_am_data_release(receiver, kept.data);
+    kept.data = data;
+    kept.length = length;
+    return UCS_INPROGRESS;
+}
+
+TEST(small_messages_of_every_shape_arrive_whole_and_in_order) {
+    start();
+    set_handler(receiver, check_bytes, 0);
+    expected_bytes = pattern(8192);
+    for (int i = 0; i < 2000; i++) {
+        ucp_request_free(ucp_am_send_nbx(ep, ID, expected_bytes + 1, i % 41, expected_bytes, i % 43 * (i % 5 ? 1 : 150),
+                                         i % 7 ? PLAIN : FLAGS(UCP_AM_SEND_FLAG_REPLY)));
+        if (i % 100 == 99) UNTIL(kept.count > i);
+    }
+}
+
 TEST(a_large_payload_waits_for_a_buffer) {
     start();
     set_handler(receiver, keep, UCS_INPROGRESS);

@@ -11,9 +11,9 @@ pub(crate) struct Handlers<H> {
     /// An entry is `None` while its handler runs.
     table: FxHashMap<u16, Option<H>>,
     /// Messages in the order of arrival.
-    arrivals: VecDeque<Box<Arrival>>,
+    arrivals: VecDeque<Arrival>,
     /// Messages whose id had no handler when their turn came.
-    unhandled: FxHashMap<u16, VecDeque<Box<Arrival>>>,
+    unhandled: FxHashMap<u16, VecDeque<Arrival>>,
     is_dispatching: bool,
 }
 
@@ -32,7 +32,7 @@ impl<H> Handlers<H> {
         self.table.remove(&id).flatten()
     }
 
-    pub(crate) fn push(&mut self, arrival: Box<Arrival>) {
+    pub(crate) fn push(&mut self, arrival: Arrival) {
         self.arrivals.push_back(arrival);
     }
 
@@ -47,7 +47,7 @@ impl<H> Handlers<H> {
     }
 
     /// Takes out the next message and its handler. No other follows until [`Self::end_call`].
-    pub(crate) fn begin_call(&mut self) -> Option<(H, Box<Arrival>)> {
+    pub(crate) fn begin_call(&mut self) -> Option<(H, Arrival)> {
         while self.can_dispatch() {
             let arrival = self.arrivals.pop_front()?;
             if let Some(handler) = self.table.get_mut(&arrival.id).and_then(Option::take) {

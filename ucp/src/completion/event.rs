@@ -208,6 +208,18 @@ pub struct ClaimId(pub(crate) usize);
 impl ClaimId {
     /// Names no message.
     pub(crate) const NONE: Self = Self(usize::MAX);
+
+    /// A small number that stands for it.
+    #[inline]
+    pub fn to_index(self) -> usize {
+        self.0
+    }
+
+    /// The claim with that number. One that does not exist is refused wherever it is used.
+    #[inline]
+    pub fn from_index(index: usize) -> Self {
+        Self(index)
+    }
 }
 
 /// Something that the caller must act on.
@@ -216,7 +228,7 @@ pub enum Event {
     /// An operation is over, and its buffer is the caller's again.
     Done(Token, Outcome),
     /// An active message has come.
-    Arrived(Box<Arrival>),
+    Arrived(Arrival),
     /// This endpoint's peer has failed. What it had sent came before this.
     PeerLost(EndpointId, Error),
     /// A listener has a new [request](crate::engine::Engine::take_request).

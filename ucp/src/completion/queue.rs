@@ -7,7 +7,7 @@ use tagwire_uct::WorkerId;
 use tagwire_uct::cm::ListenerId;
 
 use super::parts::{Parts, is_part};
-use super::{Arrival, Completion, Envelope, Event, Outcome, Token};
+use super::{Completion, Envelope, Event, Outcome, Token};
 
 #[derive(Default)]
 pub(crate) struct Events {
@@ -25,11 +25,20 @@ struct Entry {
     token: Token,
     tag: u64,
     length: usize,
-    /// Absent if this only marks the turn of one of the others.
+    /// Absent if this only marks a turn. The token then says whose: [`OTHER`] or [`ACTIVE`].
     sender: Option<WorkerId>,
 }
 
+const OTHER: Token = 0;
+/// The turn of an active message. Those wait in a queue of their own, above this layer.
+const ACTIVE: Token = 1;
+
 impl Entry {
+    #[inline(always)]
+    fn turn(token: Token) -> Self {
+        Self { token, tag: 0, length: 0, sender: None }
+    }
+
     #[inline(always)]
     fn success(self) -> Option<(Token, Envelope)> {
         Some((self.token, Envelope { tag: self.tag, length: self.length, sender: self.sender? }))
@@ -94,8 +103,21 @@ impl Events {
         if let Event::Done(token, Outcome { envelope, error: None }) = event {
             return self.push_success(token, envelope);
         }
-        self.append(Entry { token: 0, tag: 0, length: 0, sender: None });
+        self.append(Entry::turn(OTHER));
         self.others.push_back(event);
+    }
+
+    /// Marks the turn of an active message.
+    #[inline(always)]
+    pub(crate) fn push_active(&mut self) {
+        self.append(Entry::turn(ACTIVE));
+    }
+
+    /// Whether an active message comes next. The caller must then [`drop_oldest`](Self::drop_oldest)
+    /// in place of a [`pop`](Self::pop).
+    #[inline(always)]
+    pub(crate) fn is_active_next(&self) -> bool {
+        matches!(self.oldest(), Some(Entry { token: ACTIVE, sender: None, .. }))
     }
 
     #[inline(always)]
@@ -126,6 +148,7 @@ impl Events {
     pub(crate) fn pop_newest(&mut self, token: Token) -> Option<Outcome> {
         let is_its_end = |entry: &mut Entry| match entry.sender {
             Some(_) => entry.token == token,
+            None if entry.token == ACTIVE => false,
             None => matches!(self.others.back(), Some(Event::Done(it, _)) if *it == token),
         };
         let entry = self.order.pop_if(is_its_end)?;
@@ -134,14 +157,6 @@ impl Events {
             Event::Done(_, outcome) => Some(outcome),
             _ => None,
         }
-    }
-
-    /// The active messages among the events.
-    pub(crate) fn arrivals(&self) -> impl Iterator<Item = &Arrival> {
-        self.others.iter().filter_map(|event| match event {
-            Event::Arrived(arrival) => Some(&**arrival),
-            _ => None,
-        })
     }
 
     #[inline(always)]
@@ -165,7 +180,7 @@ impl Events {
     }
 
     #[inline(always)]
-    fn drop_oldest(&mut self) {
+    pub(crate) fn drop_oldest(&mut self) {
         self.taken += 1;
         self.clear_if_taken();
     }

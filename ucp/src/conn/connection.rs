@@ -635,11 +635,13 @@ impl Connection {
             || (self.messages | self.references() == 0 && self.is_ending())
     }
 
+    #[inline]
     pub(super) fn begin_claim(&mut self) {
         self.claims += 1;
     }
 
     /// Returns whether the connection may now have something to do.
+    #[inline]
     pub(super) fn end_claim(&mut self) -> bool {
         self.claims -= 1;
         self.references() == 0 && self.is_ending()

@@ -16,7 +16,7 @@ use super::{Booking, ByLink, Connection, Lane, Statistics};
 use crate::completion::{EndpointId, Events};
 use crate::datatype::Buffer;
 use crate::report::Sequence;
-use crate::wire::{self, Body, Label};
+use crate::wire::{self, Addressee, Body, Label};
 
 /// The connections, by link.
 ///
@@ -313,7 +313,10 @@ impl Connections {
         frame: Frame<'_>,
         cost: usize,
     ) -> Sent {
-        let sent = io.send(link, head, frame);
+        let sent = match send_as_tiny(io, link, head, frame) {
+            true => Sent::Done,
+            false => io.send(link, head, frame),
+        };
         if sent != Sent::Full {
             let connection = &mut self.table[link].connection;
             connection.spend_credit(cost);
@@ -340,6 +343,18 @@ impl Connections {
         head.clear();
         let (kind, word) = match label {
             Label::Tag(tag) if id == 0 => (wire::EAGER, *tag),
+            Label::Tag(tag) => {
+                head.extend(id.to_ne_bytes());
+                (wire::SYNCHRONOUS, *tag)
+            }
+            &Label::Active { id: handler, flags, origin, ref header }
+                if id == 0
+                    && let Some(word) =
+                        (Addressee { id: handler, flags, origin }).to_word(header.len()) =>
+            {
+                head.extend_from_slice(header);
+                (wire::ACTIVE, word)
+            }
             Label::Stream(position) if id == 0 => (wire::STREAM, position.to_word()),
             _ => {
                 Body::encode_inline(label, buffer.len(), &mut head);
@@ -485,10 +500,12 @@ impl Connections {
     }
 
     /// Keeps the link open for a reply to one of its messages.
+    #[inline]
     pub(crate) fn begin_claim(&mut self, link: LinkId) {
         self.table[link].connection.begin_claim();
     }
 
+    #[inline]
     pub(crate) fn end_claim(&mut self, link: LinkId) {
         if self.table[link].connection.end_claim() {
             self.mark_dirty(link);
@@ -672,6 +689,18 @@ impl IndexMut<LinkId> for Connections {
         }
         &mut entry.connection
     }
+}
+
+/// Sends a frame that has a `head` by the shortest way, if both fit one cell of a ring with room.
+#[inline(always)]
+fn send_as_tiny(io: &mut Interface, link: LinkId, head: &[u8], frame: Frame<'_>) -> bool {
+    let (mut cell, length) = ([0; 16], head.len() + frame.body.len());
+    if head.is_empty() || length > cell.len() {
+        return false;
+    }
+    Span::new(head).copy_to_slice(&mut cell);
+    frame.body.copy_to_slice(&mut cell[head.len()..]);
+    io.send_tiny(link, Frame { body: Span::new(&cell[..length]), ..frame })
 }
 
 fn closed() -> Error {

@@ -118,12 +118,17 @@ impl<T> Operations<T> {
         Self { slots: Slab::new(), kind }
     }
 
+    /// The id that the next [`insert`](Self::insert) with `serial` gives.
+    #[inline]
+    pub(crate) fn next_id(&self, serial: u32) -> u64 {
+        u64::from(serial) << 32 | (self.kind as u64) << Kind::SHIFT | self.slots.vacant_key() as u64
+    }
+
     /// Adds what `make` gives for the new id, and returns that id.
     #[inline]
     pub(crate) fn insert(&mut self, serial: u32, make: impl FnOnce(u64) -> T) -> u64 {
-        let entry = self.slots.vacant_entry();
-        let id = u64::from(serial) << 32 | (self.kind as u64) << Kind::SHIFT | entry.key() as u64;
-        entry.insert((id, make(id)));
+        let id = self.next_id(serial);
+        self.slots.insert((id, make(id)));
         id
     }
 

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use tagwire_ucs::Result;
 use tagwire_ucs::gpu::Fence;
-use tagwire_ucs::memory::{self, MemoryType, Region, Span};
+use tagwire_ucs::memory::{self, MemoryType, Region, Runs, Span};
 
 use super::{MapLock, Pin};
 
@@ -15,13 +16,15 @@ pub struct Buffer(Layout);
 #[derive(Clone)]
 enum Layout {
     Plain(Region),
+    /// Several runs of host memory.
+    Strided(Box<Runs>),
     Composite(Box<Composite>),
 }
 
 #[derive(Clone, Default)]
 struct Composite {
     /// Each part that is not empty, after its offset in the whole.
-    parts: Vec<(usize, Region)>,
+    parts: SmallVec<[(usize, Region); 4]>,
     length: usize,
     is_on_gpu: bool,
     fences: Vec<Arc<Fence>>,
@@ -41,13 +44,14 @@ impl From<Region> for Buffer {
 impl FromIterator<Buffer> for Buffer {
     /// The buffers end to end: a scatter-gather list.
     fn from_iter<I: IntoIterator<Item = Buffer>>(buffers: I) -> Self {
-        let mut whole = Composite::default();
+        let buffers = buffers.into_iter();
+        let mut whole = Composite::with_room(buffers.size_hint());
         for buffer in buffers {
             if let Layout::Plain(region) = buffer.0 {
                 whole.push(region);
                 continue;
             }
-            let part = buffer.into_composite();
+            let part = *buffer.into_composite();
             part.parts.into_iter().for_each(|(_, region)| whole.push(region));
             whole.fences.extend(part.fences);
         }
@@ -57,8 +61,9 @@ impl FromIterator<Buffer> for Buffer {
 
 impl FromIterator<Region> for Buffer {
     fn from_iter<I: IntoIterator<Item = Region>>(regions: I) -> Self {
-        let mut whole = Composite::default();
-        regions.into_iter().for_each(|region| whole.push(region));
+        let regions = regions.into_iter();
+        let mut whole = Composite::with_room(regions.size_hint());
+        regions.for_each(|region| whole.push(region));
         whole.into_buffer()
     }
 }
@@ -80,10 +85,9 @@ impl Buffer {
             return region.part(offset, length).map(Self::from);
         }
         offset.checked_add(length).filter(|&end| end <= self.len())?;
-        let mut part = Composite::default();
+        let mut part = Box::<Composite>::default();
         self.regions(offset, length).for_each(|region| part.push(region));
-        let Composite { fences, lock, pin, .. } = self.into_composite();
-        Some(Composite { fences, lock, pin, ..part }.into_buffer())
+        Some(part.guarded_as(self))
     }
 
     /// `count` runs of `length` bytes, which start `stride` apart from `start` on. It is `None` if
@@ -96,12 +100,19 @@ impl Buffer {
         if end > self.len() || (last > 0 && stride < length) {
             return None;
         }
-        let mut runs = Composite::default();
+        if let Layout::Plain(whole) = self.0 {
+            if last == 0 || stride == length {
+                return self.part(start, end - start);
+            }
+            if let Some(runs) = Runs::new(whole.skip(start), length, stride, count) {
+                return Some(Self(Layout::Strided(Box::new(runs))));
+            }
+        }
+        let mut runs = Box::<Composite>::default();
         for offset in (0..count).map(|index| start + index * stride) {
             self.regions(offset, length).for_each(|region| runs.push(region));
         }
-        let Composite { fences, lock, .. } = self.into_composite();
-        Some(Composite { fences, lock, ..runs }.into_buffer())
+        Some(runs.guarded_as(self))
     }
 
     /// The length in bytes.
@@ -109,6 +120,7 @@ impl Buffer {
     pub fn len(&self) -> usize {
         match &self.0 {
             Layout::Plain(region) => region.len(),
+            Layout::Strided(runs) => runs.packed_length(),
             Layout::Composite(composite) => composite.length,
         }
     }
@@ -123,6 +135,9 @@ impl Buffer {
     pub fn memory_type(&self) -> MemoryType {
         if let Layout::Plain(region) = self.0 {
             return region.memory_type();
+        }
+        if !self.is_on_gpu() {
+            return MemoryType::Host;
         }
         self.gpu_regions().next().map_or(MemoryType::Host, Region::memory_type)
     }
@@ -142,7 +157,9 @@ impl Buffer {
     }
 
     pub(crate) fn behind_lock(region: Region, lock: Arc<MapLock>) -> Self {
-        Composite { lock: Some(lock), ..Self::from(region).into_composite() }.into_buffer()
+        let mut composite = Self::from(region).into_composite();
+        composite.lock = Some(lock);
+        composite.into_buffer()
     }
 
     pub(crate) fn is_behind_lock(&self) -> bool {
@@ -160,7 +177,9 @@ impl Buffer {
     }
 
     pub(crate) fn pinned(region: Region, pin: Pin) -> Self {
-        Composite { pin: Some(Arc::new(pin)), ..Self::from(region).into_composite() }.into_buffer()
+        let mut composite = Self::from(region).into_composite();
+        composite.pin = Some(Arc::new(pin));
+        composite.into_buffer()
     }
 
     /// The region, if it is just one with no fence: what the fast path takes.
@@ -174,6 +193,7 @@ impl Buffer {
     pub(crate) fn is_immediate(&self) -> bool {
         match &self.0 {
             Layout::Plain(region) => region.memory_type().is_host(),
+            Layout::Strided(_) => true,
             Layout::Composite(composite) => composite.fences.is_empty() && !composite.is_on_gpu,
         }
     }
@@ -182,10 +202,11 @@ impl Buffer {
     #[inline]
     #[doc(hidden)]
     pub fn contiguous(&self) -> Option<Region> {
-        if let Layout::Plain(region) = self.0 {
-            return Some(region);
+        match &self.0 {
+            Layout::Plain(region) => Some(*region),
+            Layout::Composite(composite) if composite.parts.len() <= 1 => self.direct(0),
+            _ => None,
         }
-        self.direct(0).filter(|region| region.len() == self.len())
     }
 
     /// The rest of the part that holds `offset`, unless it needs a lock.
@@ -197,17 +218,22 @@ impl Buffer {
     }
 
     pub(crate) fn gpu_regions(&self) -> impl Iterator<Item = Region> {
-        let may_have_any = !matches!(&self.0, Layout::Composite(composite) if !composite.is_on_gpu);
-        self.regions(0, if may_have_any { usize::MAX } else { 0 })
+        self.regions(0, if self.is_on_gpu() { usize::MAX } else { 0 })
             .filter(|region| !region.memory_type().is_host())
     }
 
     /// Whether it has GPU memory that a copy may go on using after the call that began it.
     #[inline]
     pub(crate) fn needs_copier(&self) -> bool {
+        self.is_on_gpu() && !self.is_behind_lock()
+    }
+
+    #[inline]
+    fn is_on_gpu(&self) -> bool {
         match &self.0 {
             Layout::Plain(region) => !region.memory_type().is_host(),
-            Layout::Composite(composite) => composite.is_on_gpu && composite.lock.is_none(),
+            Layout::Strided(_) => false,
+            Layout::Composite(composite) => composite.is_on_gpu,
         }
     }
 
@@ -217,25 +243,35 @@ impl Buffer {
     pub fn write(&self, offset: usize, bytes: Span<'_>) -> Result<()> {
         match &self.0 {
             Layout::Plain(region) => bytes.copy_to(region.skip(offset)),
-            Layout::Composite(_) => self.scatter(offset, bytes),
+            _ => self.scatter(offset, bytes),
         }
     }
 
     /// Appends up to `length` bytes from `offset` to `out`, from any memory.
     pub(crate) fn read(&self, offset: usize, length: usize, out: &mut Vec<u8>) -> Result<()> {
-        self.locked(|| {
-            self.regions(offset, length).try_for_each(|region| memory::append(region, out))
-        })
+        match &self.0 {
+            Layout::Strided(runs) => runs.gather(offset, length, out),
+            Layout::Composite(list) if list.is_host_list() => list.gather(offset, length, out),
+            _ => self.locked(|| {
+                self.regions(offset, length).try_for_each(|region| memory::append(region, out))
+            })?,
+        }
+        Ok(())
     }
 
     #[inline(never)]
     fn scatter(&self, offset: usize, mut bytes: Span<'_>) -> Result<()> {
-        self.locked(|| {
-            self.regions(offset, bytes.len()).try_for_each(|region| {
-                let rest = bytes.skip(region.len());
-                std::mem::replace(&mut bytes, rest).copy_to(region)
-            })
-        })
+        match &self.0 {
+            Layout::Strided(runs) => runs.scatter(offset, bytes),
+            Layout::Composite(list) if list.is_host_list() => list.scatter(offset, bytes),
+            _ => self.locked(|| {
+                self.regions(offset, bytes.len()).try_for_each(|region| {
+                    let rest = bytes.skip(region.len());
+                    std::mem::replace(&mut bytes, rest).copy_to(region)
+                })
+            })?,
+        }
+        Ok(())
     }
 
     fn locked(&self, access: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -250,35 +286,40 @@ impl Buffer {
     /// The pieces that make up `length` bytes from `offset`, or as many as there are. They must not
     /// be touched if the buffer [is behind a lock](Self::is_behind_lock).
     pub(crate) fn regions(&self, offset: usize, mut length: usize) -> impl Iterator<Item = Region> {
-        let (plain, parts) = match &self.0 {
-            Layout::Plain(region) => (Some((0, *region)), &[][..]),
-            Layout::Composite(composite) => {
-                let first = composite
-                    .parts
-                    .partition_point(|(start, region)| start + region.len() <= offset);
-                (None, &composite.parts[first..])
-            }
+        let (plain, runs, parts) = match &self.0 {
+            Layout::Plain(region) => (Some((0, *region)), None, &[][..]),
+            Layout::Strided(runs) => (None, Some(runs.from(offset)), &[][..]),
+            Layout::Composite(composite) => (None, None, composite.parts_from(offset)),
         };
-        plain.into_iter().chain(parts.iter().copied()).map_while(move |(start, region)| {
+        let all = plain.into_iter().chain(runs.into_iter().flatten()).chain(parts.iter().copied());
+        all.map_while(move |(start, region)| {
             let piece = region.skip(offset.saturating_sub(start)).take(length);
             length -= piece.len();
             (!piece.is_empty()).then_some(piece)
         })
     }
 
-    fn into_composite(self) -> Composite {
-        match self.0 {
-            Layout::Composite(composite) => *composite,
-            Layout::Plain(region) => {
-                let mut composite = Composite::default();
-                composite.push(region);
-                composite
-            }
+    fn into_composite(self) -> Box<Composite> {
+        if let Layout::Composite(composite) = self.0 {
+            return composite;
         }
+        let mut composite = Box::<Composite>::default();
+        self.regions(0, usize::MAX).for_each(|region| composite.push(region));
+        composite
     }
 }
 
 impl Composite {
+    /// With room for the parts of an iterator that gives this size hint.
+    #[inline]
+    fn with_room((least, most): (usize, Option<usize>)) -> Box<Self> {
+        let mut whole = Box::<Self>::default();
+        // Without the room it only has to grow.
+        let _ = whole.parts.try_reserve_exact(most.unwrap_or(least));
+        whole
+    }
+
+    #[inline]
     fn push(&mut self, region: Region) {
         if !region.is_empty() {
             self.parts.push((self.length, region));
@@ -287,7 +328,46 @@ impl Composite {
         }
     }
 
-    fn into_buffer(self) -> Buffer {
+    /// The parts from the one that holds `offset`.
+    #[inline]
+    fn parts_from(&self, offset: usize) -> &[(usize, Region)] {
+        let is_before = |(start, region): &(usize, Region)| start + region.len() <= offset;
+        &self.parts[if offset == 0 { 0 } else { self.parts.partition_point(is_before) }..]
+    }
+
+    /// Whether the CPU may copy to and from its parts with no more ado.
+    fn is_host_list(&self) -> bool {
+        !self.is_on_gpu && self.lock.is_none()
+    }
+
+    fn gather(&self, offset: usize, mut length: usize, out: &mut Vec<u8>) {
+        let [(start, first), rest @ ..] = self.parts_from(offset) else { return };
+        out.reserve(length.min(self.length - offset));
+        let mut append = |part: Region| {
+            let bytes = Span::of(part).unwrap_or(Span::EMPTY).take(length);
+            bytes.append_to(out);
+            length -= bytes.len();
+            length > 0
+        };
+        if append(first.skip(offset - start)) {
+            rest.iter().all(|&(_, part)| append(part));
+        }
+    }
+
+    fn scatter(&self, offset: usize, mut bytes: Span<'_>) {
+        let [(start, first), rest @ ..] = self.parts_from(offset) else { return };
+        let mut fill = |part: Region| {
+            bytes.copy_to_host(part);
+            bytes = bytes.skip(part.len());
+            !bytes.is_empty()
+        };
+        if fill(first.skip(offset - start)) {
+            rest.iter().all(|&(_, part)| fill(part));
+        }
+    }
+
+    #[inline]
+    fn into_buffer(self: Box<Self>) -> Buffer {
         if self.parts.len() <= 1
             && self.fences.is_empty()
             && self.lock.is_none()
@@ -295,6 +375,14 @@ impl Composite {
         {
             return self.parts.first().map_or(Buffer::EMPTY, |&(_, region)| region.into());
         }
-        Buffer(Layout::Composite(Box::new(self)))
+        Buffer(Layout::Composite(self))
+    }
+
+    /// The same parts, under the fences, the lock and the pin of `whole`.
+    fn guarded_as(mut self: Box<Self>, whole: Buffer) -> Buffer {
+        if let Layout::Composite(whole) = whole.0 {
+            (self.fences, self.lock, self.pin) = (whole.fences, whole.lock, whole.pin);
+        }
+        self.into_buffer()
     }
 }

@@ -6,13 +6,13 @@ use tagwire_uct::cm::{ListenerId, Sockets};
 use tagwire_uct::{Frame, LinkId, LinkInfo, Path, Sink};
 
 use super::protocols::Protocols;
-use crate::am;
 use crate::completion::Awaited;
 use crate::conn::{self, Connections, HEADER_LIMIT, Kind};
-use crate::inbox::Incoming;
+use crate::inbox::{Held, Incoming};
+use crate::matcher::Stamp;
 use crate::rma::{Direct, target};
 use crate::stream::Below;
-use crate::wire::{self, Body, Control, Label, Packet, Position};
+use crate::wire::{self, Addressee, Body, Control, Label, Packet, Position};
 
 impl Sink for Protocols {
     fn opened(&mut self, link: LinkId, info: LinkInfo) {
@@ -33,11 +33,21 @@ impl Sink for Protocols {
 
     #[inline(always)]
     fn frame(&mut self, link: LinkId, frame: Frame<'_>) -> Result<()> {
-        if frame.kind != wire::EAGER {
-            return self.on_other(link, frame.kind, frame.word, frame.body);
+        let Frame { kind, word: tag, body } = frame;
+        match kind {
+            wire::EAGER => {}
+            wire::ACTIVE => return self.on_small_active(link, tag, body),
+            _ => return self.on_other(link, kind, tag, body),
         }
-        let Self { tags, inbox, rndv, conns, events, .. } = self;
-        tags.on_eager((inbox, rndv, conns, events), link, frame.word, frame.body)
+        let Self { tags, inbox, conns, events, .. } = self;
+        let (sender, is_low) = conns.admit_eager(link, conn::cost(body.len()))?;
+        if !tags.try_eager((inbox, conns, events), link, Stamp { tag, sender }, body) {
+            self.match_eager(link, tag, body);
+        }
+        if is_low {
+            self.conns.refill(link);
+        }
+        Ok(())
     }
 
     fn window(&mut self, link: LinkId, word: u64) -> Option<Region> {
@@ -55,6 +65,32 @@ impl Sink for Protocols {
 }
 
 impl Protocols {
+    /// Gives an eager message to a receive that is too short, is not one piece of host memory, or is
+    /// a probe.
+    #[inline(never)]
+    fn match_eager(&mut self, link: LinkId, tag: u64, bytes: Span<'_>) {
+        let Self { tags, inbox, rndv, conns, events, .. } = self;
+        let (cost, body) = (conn::cost(bytes.len()), Body::Inline(bytes));
+        tags.on_message((inbox, rndv, conns, events), tag, Incoming { link, id: 0, cost, body });
+    }
+
+    #[inline(never)]
+    fn on_small_active(&mut self, link: LinkId, word: u64, body: Span<'_>) -> Result<()> {
+        let label = Addressee::from_word(word).filter(|&(_, length)| length <= body.len());
+        let (to, length) = label.ok_or_else(|| wire::malformed(wire::ACTIVE))?;
+        let (Self { tags, arrivals, inbox, conns, events, .. }, cost) =
+            (self, conn::cost(body.len()));
+        let (_, is_low) = conns.admit_eager(link, cost)?;
+        let mut payload = Held::new(link, 0, body.len() - length, cost);
+        inbox.keep(conns, &mut payload, body.skip(length));
+        arrivals.push((inbox, conns), (to, body.take(length)), payload, tags.latest().1);
+        events.push_active();
+        if is_low {
+            conns.refill(link);
+        }
+        Ok(())
+    }
+
     /// It takes the frame's parts, so that the fast path need not put the whole on the stack.
     #[inline(never)]
     fn on_other(&mut self, link: LinkId, kind: u8, word: u64, body: Span<'_>) -> Result<()> {
@@ -68,7 +104,25 @@ impl Protocols {
         if self.rndv.inbound_count(link) + self.conns[link].queued_answers() > 8 * HEADER_LIMIT {
             return Err(Error::protocol("more requests than it may have outstanding"));
         }
-        match Packet::decode(Frame { kind, word, body })? {
+        match kind {
+            wire::SYNCHRONOUS => self.on_synchronous(link, word, body),
+            wire::RECEIVED if body.is_empty() => {
+                self.rndv.on_received(&mut self.conns, link, word);
+                Ok(())
+            }
+            _ => self.on_packet(link, Frame { kind, word, body }),
+        }
+    }
+
+    #[inline(never)]
+    fn on_synchronous(&mut self, link: LinkId, tag: u64, mut body: Span<'_>) -> Result<()> {
+        let id = body.read().ok_or_else(|| wire::malformed(wire::SYNCHRONOUS))?;
+        self.on_message(link, id, Label::Tag(tag), Body::Inline(body))
+    }
+
+    #[inline(never)]
+    fn on_packet(&mut self, link: LinkId, frame @ Frame { word, .. }: Frame<'_>) -> Result<()> {
+        match Packet::decode(frame)? {
             Packet::Message(label, body) => self.on_message(link, word, label, body),
             Packet::Control(control) => self.on_control(link, control),
             Packet::Request(request) => {
@@ -94,8 +148,11 @@ impl Protocols {
         Ok(())
     }
 
+    #[inline(always)]
     fn on_message(&mut self, link: LinkId, id: u64, label: Label, body: Body<'_>) -> Result<()> {
-        let Self { tags, streams, initiators, regions, inbox, rndv, conns, events, .. } = self;
+        let Self {
+            tags, arrivals, streams, initiators, regions, inbox, rndv, conns, events, ..
+        } = self;
         let is_withdrawn = !rndv.admit(link, id, &body)?;
         let cost = match body {
             Body::Rts(_) => 0,
@@ -110,7 +167,11 @@ impl Protocols {
             _ if is_withdrawn => {}
             Label::Tag(tag) => tags.on_message((inbox, rndv, conns, events), tag, incoming),
             Label::Active { id, flags, origin, header } => {
-                am::on_message((inbox, rndv, conns, events), (id, flags, origin, header), incoming)
+                let label = (Addressee { id, flags, origin }, Span::new(&header));
+                let payload = inbox.hold(conns, &incoming);
+                rndv.hold(conns, link, (incoming.id, cost), incoming.body, None);
+                arrivals.push((inbox, conns), label, payload, tags.latest().1);
+                events.push_active();
             }
             Label::Stream(position) => {
                 streams.on_piece(&mut Below { inbox, rndv, conns, events }, position, incoming)?

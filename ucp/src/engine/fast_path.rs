@@ -9,13 +9,14 @@ use tagwire_uct::{Frame, LinkId, Path, Sent};
 
 use super::protocols::Protocols;
 use super::{
-    Direction, EndpointId, Engine, Envelope, Event, Handle, Outcome, Quick, RemoteKey, Token,
-    order_direct_accesses,
+    ClaimId, Direction, EndpointId, Engine, Envelope, Event, Handle, Outcome, Quick, RemoteKey,
+    Token, order_direct_accesses,
 };
 use crate::completion::Completion;
+use crate::conn::Connection;
 use crate::matcher::Match;
 use crate::rma::Direct;
-use crate::wire::AtomicOp;
+use crate::wire::{Addressee, AtomicOp};
 use crate::{conn, wire};
 
 impl Engine {
@@ -23,25 +24,60 @@ impl Engine {
     #[inline(always)]
     pub fn try_send(
         &mut self,
-        EndpointId { link, .. }: EndpointId,
+        peer: EndpointId,
         tag: u64,
         region: Region,
         token: Token,
     ) -> Option<Quick> {
-        let (body, conns) = (Span::of(region)?, &mut self.protocols.conns);
-        if !self.origin.is_here() {
-            return None;
+        let body = Span::of(region)?;
+        if self.try_send_tiny(peer, tag, body)? {
+            let sender = self.protocols.conns.local();
+            return Some(Quick::Done(Envelope { tag, length: body.len(), sender }));
         }
-        let is_tiny =
-            conns.send_tiny(&mut self.io, link, Frame { kind: wire::EAGER, word: tag, body })?;
-        match if is_tiny { Sent::Done } else { self.send_small(link, tag, body, token) } {
-            Sent::Done => {
-                let sender = self.protocols.conns.local();
-                Some(Quick::Done(Envelope { tag, length: body.len(), sender }))
-            }
-            Sent::Gathered(_) => Some(Quick::Pending(Handle::default())),
-            Sent::Full => None,
-        }
+        let sent = self.send_small(peer.link, tag, body, token);
+        self.quick_send(sent, tag, body.len())
+    }
+
+    /// The shortest way of all, for a message that fits one cell of a ring. Gives `None` if no fast
+    /// path applies, and otherwise whether the message has left.
+    #[inline(always)]
+    pub fn try_send_tiny(&mut self, peer: EndpointId, tag: u64, body: Span<'_>) -> Option<bool> {
+        let frame = Frame { kind: wire::EAGER, word: tag, body };
+        self.origin.is_here().then_some(())?;
+        self.protocols.conns.send_tiny(&mut self.io, peer.link, frame)
+    }
+
+    /// As [`try_send`](Self::try_send), for a synchronous send.
+    #[inline]
+    pub fn try_send_synchronous(
+        &mut self,
+        peer: EndpointId,
+        tag: u64,
+        region: Region,
+        token: Token,
+    ) -> Option<Quick> {
+        self.eager_way(peer, region.len()).filter(|conn| !conn.is_at_header_limit())?;
+        let Protocols { rndv, conns, .. } = &mut self.protocols;
+        let id = rndv.send_synchronous((&mut self.io, conns), peer, (tag, region), token)?;
+        self.note_activity();
+        Some(Quick::Pending(Handle::outgoing(peer.link, id)))
+    }
+
+    /// As [`try_send`](Self::try_send), for [`send_active`](Self::send_active).
+    #[inline]
+    pub fn try_send_active(
+        &mut self,
+        peer: EndpointId,
+        (id, flags): (u16, u8),
+        header: &[u8],
+        payload: Region,
+        token: Token,
+    ) -> Option<Quick> {
+        let word = Addressee { id, flags, origin: peer.number }.to_word(header.len())?;
+        let frame = Frame { kind: wire::ACTIVE, word, body: Span::of(payload)? };
+        self.eager_way(peer, header.len() + payload.len())?;
+        let sent = self.send_frame(peer.link, header, frame, (0, token));
+        self.quick_send(sent, 0, payload.len())
     }
 
     /// Whether a [`try_send`](Self::try_send) to `peer` is never left pending.
@@ -62,6 +98,18 @@ impl Engine {
             self.send_now(link);
         }
         Some(quick)
+    }
+
+    /// A [`recv_claimed`](Self::recv_claimed), if one plain copy does it. Otherwise nothing happens.
+    #[inline]
+    pub fn try_recv_claimed(&mut self, claim: ClaimId, region: Region) -> Option<Quick> {
+        let Protocols { inbox, conns, .. } = &mut self.protocols;
+        inbox.claimed(claim).filter(|(_, it)| it.is_copy_to(region) && self.origin.is_here())?;
+        let (stamp, message) = inbox.end_claim(conns, claim).ok()?;
+        if inbox.copy_out(conns, &message, region) {
+            self.send_now(message.link());
+        }
+        Some(Quick::Done(Envelope::new(stamp, message.len())))
     }
 
     /// A put or a get, if it is a plain copy with memory that is mapped. Returns whether it was made.
@@ -126,9 +174,20 @@ impl Engine {
         !self.protocols.events.is_empty()
     }
 
+    /// Whether an active message is among them.
+    #[inline(always)]
+    pub fn has_arrivals(&self) -> bool {
+        !self.protocols.arrivals.is_empty()
+    }
+
     /// The oldest event that has not been taken.
     pub fn next_event(&mut self) -> Option<Event> {
-        self.protocols.events.pop()
+        let Protocols { arrivals, inbox, conns, events, .. } = &mut self.protocols;
+        if !events.is_active_next() {
+            return events.pop();
+        }
+        events.drop_oldest();
+        arrivals.pop(inbox, conns).map(Event::Arrived)
     }
 
     /// The same, in registers, if it is the success of an operation. Otherwise it stays.
@@ -144,17 +203,67 @@ impl Engine {
         self.protocols.events.pop_newest(token)
     }
 
+    /// Describes the oldest event, if it is an active message whose payload is here and whose sender
+    /// waits for nothing.
+    #[inline(always)]
+    pub fn peek_active(&self) -> Option<(Addressee, Envelope)> {
+        let Protocols { arrivals, events, .. } = &self.protocols;
+        if events.is_active_next() { arrivals.oldest_settled() } else { None }
+    }
+
+    /// Takes the event that [`peek_active`](Self::peek_active) describes, if there is one, and leaves
+    /// its bytes in `header` and `payload`. Their old storage serves later messages.
+    #[inline(always)]
+    pub fn take_active(&mut self, header: &mut Vec<u8>, payload: &mut Vec<u8>) {
+        if self.peek_active().is_some() {
+            let Protocols { arrivals, inbox, conns, events, .. } = &mut self.protocols;
+            events.drop_oldest();
+            if let Some(link) = arrivals.pop_settled((inbox, conns), header, payload) {
+                self.send_now(link);
+            }
+        }
+    }
+
+    /// The connection of `peer`, if an eager message of `length` bytes may go on it at once.
+    #[inline(always)]
+    fn eager_way(&self, peer: EndpointId, length: usize) -> Option<&Connection> {
+        let conn = self.protocols.conns.get(peer.link).filter(|_| self.origin.is_here())?;
+        conn.may_send_eager(length, conn::cost(length)).then_some(conn)
+    }
+
     #[inline(never)]
     fn send_small(&mut self, link: LinkId, tag: u64, body: Span<'_>, token: Token) -> Sent {
-        let (conns, frame) =
-            (&mut self.protocols.conns, Frame { kind: wire::EAGER, word: tag, body });
-        let sent = conns.send_paid(&mut self.io, link, &[], frame, conn::cost(body.len()));
+        self.send_frame(link, &[], Frame { kind: wire::EAGER, word: tag, body }, (tag, token))
+    }
+
+    /// Sends an eager message. If the link only gathers it, its completion is reported later.
+    #[inline(always)]
+    fn send_frame(
+        &mut self,
+        link: LinkId,
+        head: &[u8],
+        frame: Frame<'_>,
+        (tag, token): (u64, Token),
+    ) -> Sent {
+        let (conns, length) = (&mut self.protocols.conns, frame.body.len());
+        let sent =
+            conns.send_paid(&mut self.io, link, head, frame, conn::cost(head.len() + length));
         if let Sent::Gathered(mark) = sent {
-            let envelope = Envelope { tag, length: body.len(), sender: conns.local() };
+            let envelope = Envelope { tag, length, sender: conns.local() };
             let outcome = Outcome { envelope, error: None };
             conns[link].complete_at(mark, Completion { token, outcome });
             self.io.disarm();
         }
         sent
+    }
+
+    #[inline(always)]
+    fn quick_send(&self, sent: Sent, tag: u64, length: usize) -> Option<Quick> {
+        let sender = self.protocols.conns.local();
+        match sent {
+            Sent::Done => Some(Quick::Done(Envelope { tag, length, sender })),
+            Sent::Gathered(_) => Some(Quick::Pending(Handle::default())),
+            Sent::Full => None,
+        }
     }
 }

@@ -42,6 +42,7 @@ pub use crate::rma::{Action, Block, Registration, RemoteKey};
 pub use crate::rndv::SendMode;
 use crate::rndv::{Outgoing, Route};
 pub use crate::stream::Until;
+pub use crate::wire::Addressee;
 use crate::wire::{self, Label, Reason};
 use crate::{am, inbox};
 
@@ -539,7 +540,13 @@ impl Engine {
         let (size, cost) =
             (buffer.len() + label.header_length(), Connections::cost_of(label, buffer.len()));
         let needs_answer = matches!(mode, SendMode::Synchronous | SendMode::Rendezvous);
-        if needs_answer || !buffer.is_immediate() || !conns[link].may_send_eager(size, cost) {
+        let conn = &conns[link];
+        let is_one_frame =
+            || conn.may_send_eager(0, cost) && self.protocols.rndv.is_one_frame(conn, message);
+        if needs_answer
+            || !buffer.is_immediate()
+            || !(conn.may_send_eager(size, cost) || is_one_frame())
+        {
             return None;
         }
         let mut outcome = Outcome { envelope: message.envelope(conns), error: None };
@@ -597,6 +604,25 @@ impl Engine {
         self.protocols.tags.probe(&self.protocols.conns, pattern)
     }
 
+    /// Whether that message came after an active message whose event has yet to be taken. A caller
+    /// that runs handlers should not show it to its user before then.
+    pub fn is_behind_active(&mut self, pattern: Match) -> bool {
+        let Protocols { tags, arrivals, .. } = &mut self.protocols;
+        !arrivals.is_empty() && tags.sequence_of(pattern).is_some_and(|it| arrivals.precede(it))
+    }
+
+    /// As [`recv`](Self::recv), but the receive of such a message is reported behind that event.
+    pub fn recv_in_turn(&mut self, pattern: Match, buffer: Buffer, token: Token) -> Started {
+        let is_behind = self.is_behind_active(pattern);
+        match self.recv(pattern, buffer, token) {
+            Started::Done(outcome) if is_behind => {
+                self.protocols.events.push(Event::Done(token, outcome));
+                Started::Pending(Handle::default())
+            }
+            started => started,
+        }
+    }
+
     /// Starts waiting until there is such a message. A receive may yet take it before the caller looks.
     pub fn await_message(&mut self, pattern: Match, token: Token) -> Started {
         match self.probe(pattern) {
@@ -607,10 +633,18 @@ impl Engine {
     }
 
     /// As [`probe`](Self::probe), but sets the message aside so that no other receive gets it.
+    #[inline]
     pub fn claim(&mut self, pattern: Match) -> Result<Option<(ClaimId, Envelope)>> {
         let Some((stamp, message)) = self.take_message(pattern)? else { return Ok(None) };
         let claim = self.protocols.inbox.claim(&mut self.protocols.conns, stamp, message);
         Ok(Some((claim, Envelope::new(stamp, message.len()))))
+    }
+
+    /// Describes a claimed message.
+    pub fn claimed(&self, claim: ClaimId) -> Result<Envelope> {
+        let (stamp, message) =
+            self.protocols.inbox.claimed(claim).ok_or_else(inbox::no_such_claim)?;
+        Ok(Envelope::new(*stamp, message.len()))
     }
 
     /// Starts the receive of a claimed message, which ends the claim.
@@ -652,6 +686,7 @@ impl Engine {
         self.protocols.inbox.keep_sender(&mut self.protocols.conns, claim)
     }
 
+    #[inline]
     fn take_message(&mut self, pattern: Match) -> Result<Option<inbox::Message>> {
         self.check()?;
         self.protocols.tags.take(&self.protocols.conns, pattern)

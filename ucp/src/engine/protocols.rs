@@ -5,6 +5,7 @@ use tagwire_ucs::{Error, ErrorKind};
 use tagwire_uct::{Interface, LinkId, LinkInfo, WorkerId};
 
 use super::Domain;
+use crate::am::Arrivals;
 use crate::completion::{Awaited, Event, Events, Outcome, Waits};
 use crate::conn::{ByLink, Connections, Kind, Lane, Wait, Winding};
 use crate::inbox::Inbox;
@@ -20,6 +21,7 @@ pub(super) struct Protocols {
     /// First, so that the GPU has stopped copying before anything else is dropped.
     pub(super) rndv: Rendezvous,
     pub(super) tags: Tags,
+    pub(super) arrivals: Arrivals,
     pub(super) streams: Streams,
     pub(super) initiators: ByLink<Initiator>,
     pub(super) direct: ByLink<Direct>,
@@ -35,6 +37,7 @@ impl Protocols {
         Self {
             rndv: Rendezvous::new(domain.config()),
             tags: Tags::default(),
+            arrivals: Arrivals::default(),
             streams: Streams::default(),
             initiators: ByLink::default(),
             direct: ByLink::default(),
@@ -237,9 +240,7 @@ impl Protocols {
 
     /// Has each protocol add what it holds.
     pub(super) fn survey(&self, survey: &mut Survey<'_>) {
-        for arrival in self.events.arrivals() {
-            survey.overhear(arrival);
-        }
+        self.arrivals.survey(&self.inbox, survey);
         self.tags.survey(survey);
         self.streams.survey(&self.conns, survey);
         for conn in self.conns.iter() {

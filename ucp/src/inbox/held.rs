@@ -1,7 +1,7 @@
 //! A message that has arrived before its receive, and the storage of its bytes.
 
 use slab::Slab;
-use tagwire_ucs::memory::Span;
+use tagwire_ucs::memory::{Region, Span};
 use tagwire_uct::LinkId;
 
 const TINY: usize = 16;
@@ -42,6 +42,12 @@ impl Held {
         self.id == 0
     }
 
+    /// Whether one plain copy to `region` is all that it needs.
+    #[inline(always)]
+    pub(crate) fn is_copy_to(&self, region: Region) -> bool {
+        self.is_settled() && region.holds_on_host(self.length)
+    }
+
     pub(super) fn id(&self) -> u64 {
         self.id
     }
@@ -58,6 +64,10 @@ impl Held {
     }
 }
 
+/// The header of an active message, which is stored as a payload is.
+#[derive(Clone, Copy)]
+pub(crate) struct Header(pub(super) Held);
+
 /// The payloads of waiting messages. Their storage is used again, so the next need no allocation.
 #[derive(Default)]
 pub(super) struct Payloads {
@@ -69,6 +79,8 @@ pub(super) struct Payloads {
 
 impl Payloads {
     const STEP: usize = 64;
+    /// No frame is longer.
+    const LARGEST_SPARE: usize = 64 << 10;
     const MOST_SPARE_BYTES: usize = 2 << 20;
 
     #[inline(always)]
@@ -105,6 +117,25 @@ impl Payloads {
         }
     }
 
+    /// Makes `storage` hold the payload of a message whose bytes came with its header, and frees that.
+    #[inline(always)]
+    pub(super) fn move_to(&mut self, message: &Held, storage: &mut Vec<u8>) {
+        match message.kept() {
+            Some(key) => self.swap_apart(key, storage),
+            None => {
+                storage.clear();
+                storage.extend_from_slice(bytemuck::cast_slice(&message.words));
+                storage.truncate(message.length);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn swap_apart(&mut self, key: usize, storage: &mut Vec<u8>) {
+        let spare = std::mem::replace(storage, self.kept.remove(key));
+        self.recycle(spare);
+    }
+
     fn copy_of(&mut self, payload: Span<'_>) -> Vec<u8> {
         let shelf = payload.len().div_ceil(Self::STEP);
         let spare = self.shelves.get_mut(shelf).and_then(Vec::pop);
@@ -115,6 +146,9 @@ impl Payloads {
     }
 
     fn recycle(&mut self, mut bytes: Vec<u8>) {
+        if bytes.capacity() > Self::LARGEST_SPARE {
+            return;
+        }
         if self.spare_bytes + bytes.capacity() > Self::MOST_SPARE_BYTES {
             // Start again, or sizes that are no longer sent would hold the room for ever.
             self.shelves.iter_mut().for_each(Vec::clear);

@@ -10,8 +10,8 @@ use tagwire_ucs::memory::{Region, Span};
 use tagwire_ucs::{Error, ErrorKind, Result};
 use tagwire_uct::LinkId;
 
-pub(crate) use self::held::Held;
 use self::held::Payloads;
+pub(crate) use self::held::{Header, Held};
 use crate::completion::{ClaimId, Envelope, Handle, Outcome, Started, Token};
 use crate::conn::Connections;
 use crate::datatype::Buffer;
@@ -70,6 +70,18 @@ impl Inbox {
     ) -> bool {
         self.payloads.bytes_of(message).copy_to_host(target);
         self.release(conns, message)
+    }
+
+    /// The same into `storage`, whose old contents are dropped.
+    #[inline(always)]
+    pub(crate) fn move_out(
+        &mut self,
+        conns: &mut Connections,
+        message: &Held,
+        storage: &mut Vec<u8>,
+    ) -> bool {
+        self.payloads.move_to(message, storage);
+        conns.release(message.link(), message.cost())
     }
 
     /// Starts receiving any message. Without a token, it is discarded.
@@ -155,8 +167,36 @@ impl Inbox {
     }
 }
 
+/// The headers of active messages. Their credit is held with their payloads.
+impl Inbox {
+    #[inline(always)]
+    pub(crate) fn keep_header(&mut self, link: LinkId, bytes: Span<'_>) -> Header {
+        let mut header = Held::new(link, 0, bytes.len(), bytes.len());
+        self.payloads.keep(bytes, &mut header);
+        Header(header)
+    }
+
+    pub(crate) fn header<'a>(&'a self, Header(header): &'a Header) -> Span<'a> {
+        self.payloads.bytes_of(header)
+    }
+
+    /// Makes `storage` hold a header, which is then forgotten here.
+    #[inline(always)]
+    pub(crate) fn move_header(&mut self, Header(header): &Header, storage: &mut Vec<u8>) {
+        self.payloads.move_to(header, storage);
+    }
+
+    /// A copy of a header, which is then forgotten here.
+    pub(crate) fn take_header(&mut self, Header(header): &Header) -> Vec<u8> {
+        let bytes = self.payloads.bytes_of(header).to_vec();
+        self.payloads.free(header);
+        bytes
+    }
+}
+
 /// Claims.
 impl Inbox {
+    #[inline]
     pub(crate) fn claim(
         &mut self,
         conns: &mut Connections,
@@ -167,7 +207,13 @@ impl Inbox {
         ClaimId(self.claims.insert((stamp, message)))
     }
 
+    #[inline]
+    pub(crate) fn claimed(&self, claim: ClaimId) -> Option<&Message> {
+        self.claims.get(claim.0)
+    }
+
     /// Takes the message out of a claim.
+    #[inline]
     pub(crate) fn end_claim(&mut self, conns: &mut Connections, claim: ClaimId) -> Result<Message> {
         let (stamp, message) = self.claims.try_remove(claim.0).ok_or_else(no_such_claim)?;
         conns.end_claim(message.link());
@@ -206,6 +252,7 @@ impl Inbox {
 }
 
 /// Copies a whole message into a buffer that is ready for it.
+#[inline]
 pub(crate) fn land(envelope: Envelope, bytes: Span<'_>, buffer: &Buffer) -> Outcome {
     let error = buffer.write(0, bytes).err().or_else(|| envelope.truncation(buffer.len()));
     Outcome { envelope, error }

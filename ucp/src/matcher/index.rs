@@ -38,15 +38,16 @@ impl Index {
         }
     }
 
-    /// Files the entries that have come since the last call, each under the pattern it gives.
+    /// Files the entries that have come since the last call, each under the pattern that its key and
+    /// sequence number give.
     #[inline(never)]
     pub(super) fn catch_up<K: Copy, V: Copy>(
         &mut self,
         queue: &Queue<K, V>,
-        mut pattern_of: impl FnMut(K) -> Match,
+        mut pattern_of: impl FnMut(K, u64) -> Match,
     ) {
         for (slot, entry) in queue.newer_than(self.covered) {
-            self.insert(slot, pattern_of(entry.key));
+            self.insert(slot, pattern_of(entry.key, entry.sequence));
         }
         self.covered = queue.latest();
     }
@@ -199,7 +200,7 @@ mod tests {
         for number in 0..count {
             queue.push(Match::tag((number % 128) << low_shift | (number / 128) << high_shift), ());
         }
-        index.catch_up(&queue, |pattern| pattern);
+        index.catch_up(&queue, |pattern, _| pattern);
         let chain = |&first: &u32| {
             std::iter::successors(index.nodes.get(first as usize), |node| {
                 index.nodes.get(node.next_pattern as usize)

@@ -2,9 +2,11 @@
 //! receive accepts.
 //!
 //! Traffic that arrives in order is matched at the head of its queue, and short queues are
-//! scanned. Otherwise the cost follows the number of distinct masks in use, not the depth.
+//! scanned. Otherwise the cost follows the number of distinct masks in use, not the depth, and is
+//! never much more than that of a scan.
 
 mod index;
+mod indexes;
 mod pattern;
 mod queue;
 mod senders;
@@ -15,15 +17,12 @@ mod tests;
 use tagwire_uct::WorkerId;
 
 use self::index::Index;
+use self::indexes::Indexes;
 use self::pattern::Shape;
 pub use self::pattern::{Match, Stamp};
 use self::queue::{Queue, Scan};
 use self::senders::Senders;
 use self::shapes::Shapes;
-
-/// How many shapes of pattern the messages are indexed by. Past it an index is rebuilt, which
-/// costs a few scans.
-const MESSAGE_INDEXES: usize = 8;
 
 /// Names one entry of a queue, and never a later one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,7 +55,7 @@ impl<R: Copy> Default for Posted<R> {
         Self {
             queue: Queue::new(),
             index: Index::new(),
-            shapes: Shapes::default(),
+            shapes: Shapes::new(),
             senders: Senders::default(),
         }
     }
@@ -73,12 +72,21 @@ impl<R: Copy> Posted<R> {
     /// Removes the oldest receive that accepts a message with `stamp`.
     #[inline(always)]
     pub fn take(&mut self, stamp: Stamp) -> Option<R> {
-        let slot = match self.queue.scan(|pattern| pattern.accepts(stamp)) {
-            Scan::Found(slot) => return Some(self.remove(slot)),
-            Scan::Absent => return None,
-            Scan::TooLong => self.take_from_index(stamp.tag, stamp.sender)?,
-        };
-        Some(self.queue.remove(slot))
+        self.take_if(stamp, |_| true).ok()
+    }
+
+    /// The same, unless that receive is not wanted.
+    #[inline(always)]
+    pub fn take_if(&mut self, stamp: Stamp, is_wanted: impl Fn(&R) -> bool) -> Result<R, Miss> {
+        match self.queue.scan(|pattern| pattern.accepts(stamp)) {
+            Scan::Found(slot) if is_wanted(&self.queue[slot].value) => Ok(self.remove(slot)),
+            Scan::Found(_) => Err(Miss::Unwanted),
+            Scan::Absent => Err(Miss::Absent),
+            Scan::TooLong => {
+                let slot = self.take_from_index(stamp.tag, stamp.sender, is_wanted)?;
+                Ok(self.queue.remove(slot))
+            }
+        }
     }
 
     /// Removes the receive at `place`, if it is still there.
@@ -116,27 +124,48 @@ impl<R: Copy> Posted<R> {
 
     /// Takes the oldest receive that accepts a message out of the index, but not out of the queue.
     #[inline(never)]
-    fn take_from_index(&mut self, tag: u64, sender: WorkerId) -> Option<u32> {
+    fn take_from_index(
+        &mut self,
+        tag: u64,
+        sender: WorkerId,
+        is_wanted: impl Fn(&R) -> bool,
+    ) -> Result<u32, Miss> {
         let stamp = Stamp { tag, sender };
         if !self.index.covers(self.queue.latest()) {
-            self.index.catch_up(&self.queue, |pattern| {
-                self.shapes.add(pattern.shape());
+            self.index.catch_up(&self.queue, |pattern, sequence| {
+                self.shapes.add(pattern, sequence);
                 pattern
             });
         }
-        let shape = self.shapes.only().or_else(|| self.shape_of_oldest(tag, sender))?;
-        let slot = self.index.take_oldest(&shape.pattern_for(stamp), |_| true).ok()?;
+        let shape =
+            self.shapes.only().or_else(|| self.shape_of_oldest(tag, sender)).ok_or(Miss::Absent)?;
+        let slot = self
+            .index
+            .take_oldest(&shape.pattern_for(stamp), |slot| is_wanted(&self.queue[slot].value))?;
         self.shapes.remove(shape);
-        Some(slot)
+        Ok(slot)
     }
 
+    /// It goes through the shapes and the queue side by side, as either may tell sooner.
     #[inline(never)]
     fn shape_of_oldest(&self, tag: u64, sender: WorkerId) -> Option<Shape> {
-        let oldest = |shape: Shape| {
-            let slot = self.index.oldest(&shape.pattern_for(Stamp { tag, sender }))?;
-            Some((self.queue[slot].sequence, shape))
-        };
-        self.shapes.iter().filter_map(oldest).min_by_key(|&(age, _)| age).map(|(_, shape)| shape)
+        let (stamp, mut receives) = (Stamp { tag, sender }, self.queue.iter());
+        let (mut oldest, mut its_shape) = (u64::MAX, None);
+        for (shape, used) in self.shapes.iter() {
+            if oldest < used.since {
+                break;
+            }
+            if let Some((_, next)) = receives.next().filter(|(_, it)| it.key.accepts(stamp)) {
+                return Some(next.key.shape());
+            }
+            if used.pattern.is_none_or(|pattern| pattern.accepts(stamp))
+                && let Some(slot) = self.index.oldest(&shape.pattern_for(stamp))
+                && self.queue[slot].sequence < oldest
+            {
+                (oldest, its_shape) = (self.queue[slot].sequence, Some(shape));
+            }
+        }
+        its_shape
     }
 
     #[inline(always)]
@@ -156,13 +185,12 @@ impl<R: Copy> Posted<R> {
 /// Messages that wait for a receive.
 pub struct Unexpected<M> {
     queue: Queue<Stamp, M>,
-    /// The most lately used first.
-    indexes: Vec<(Shape, Index)>,
+    indexes: Indexes,
 }
 
 impl<M: Copy> Default for Unexpected<M> {
     fn default() -> Self {
-        Self { queue: Queue::new(), indexes: Vec::new() }
+        Self { queue: Queue::new(), indexes: Indexes::default() }
     }
 }
 
@@ -177,15 +205,20 @@ impl<M: Copy> Unexpected<M> {
 
     /// The oldest message that `pattern` accepts.
     pub fn find(&mut self, pattern: Match) -> Option<(Stamp, &M)> {
-        let slot = match self.queue.scan(|&stamp| pattern.accepts(stamp)) {
-            Scan::Found(slot) => slot,
-            Scan::Absent => return None,
-            Scan::TooLong => {
-                self.bring_forward(pattern.shape());
-                self.indexes[0].1.oldest(&pattern)?
-            }
-        };
-        Some((self.queue[slot].key, &self.queue[slot].value))
+        self.oldest(pattern).map(|slot| (self.queue[slot].key, &self.queue[slot].value))
+    }
+
+    /// Its sequence number.
+    pub(crate) fn sequence_of(&mut self, pattern: Match) -> Option<u64> {
+        self.oldest(pattern).map(|slot| self.queue[slot].sequence)
+    }
+
+    fn oldest(&mut self, pattern: Match) -> Option<u32> {
+        match self.queue.scan(|&stamp| pattern.accepts(stamp)) {
+            Scan::Found(slot) => Some(slot),
+            Scan::Absent => None,
+            Scan::TooLong => self.indexes.oldest(&self.queue, pattern),
+        }
     }
 
     /// Removes the oldest message that `pattern` accepts.
@@ -203,7 +236,7 @@ impl<M: Copy> Unexpected<M> {
         let slot = match self.queue.scan(|&stamp| pattern.accepts(stamp)) {
             Scan::Found(slot) if !is_wanted(&self.queue[slot].value) => return Err(Miss::Unwanted),
             Scan::Found(slot) if self.indexes.is_empty() => slot,
-            Scan::Found(slot) => self.unindex(slot, 0),
+            Scan::Found(slot) => self.indexes.remove(&self.queue, slot, 0),
             Scan::Absent => return Err(Miss::Absent),
             Scan::TooLong => {
                 self.take_from_indexes(pattern.tag, pattern.mask, pattern.sender, is_wanted)?
@@ -215,7 +248,7 @@ impl<M: Copy> Unexpected<M> {
     /// Removes the message at `place`, if it is still there.
     pub fn remove(&mut self, Place { slot, sequence }: Place) -> Option<M> {
         self.queue.get(slot as u32).filter(|entry| entry.sequence == sequence)?;
-        self.unindex(slot as u32, 0);
+        self.indexes.remove(&self.queue, slot as u32, 0);
         Some(self.queue.remove(slot as u32))
     }
 
@@ -238,38 +271,6 @@ impl<M: Copy> Unexpected<M> {
         sender: Option<WorkerId>,
         is_wanted: impl Fn(&M) -> bool,
     ) -> Result<u32, Miss> {
-        let pattern = Match { tag, mask, sender };
-        let is_ready = |(shape, index): &(Shape, Index)| {
-            *shape == pattern.shape() && index.covers(self.queue.latest())
-        };
-        if !self.indexes.first().is_some_and(is_ready) {
-            self.bring_forward(pattern.shape());
-        }
-        let slot =
-            self.indexes[0].1.take_oldest(&pattern, |slot| is_wanted(&self.queue[slot].value))?;
-        Ok(if self.indexes.len() > 1 { self.unindex(slot, 1) } else { slot })
-    }
-
-    /// Makes the first index one of all messages by `shape`.
-    #[inline(never)]
-    fn bring_forward(&mut self, shape: Shape) {
-        match self.indexes.iter().position(|(indexed, _)| *indexed == shape) {
-            Some(position) => self.indexes[..=position].rotate_right(1),
-            None => {
-                self.indexes.truncate(MESSAGE_INDEXES - 1);
-                self.indexes.insert(0, (shape, Index::new()));
-            }
-        }
-        self.indexes[0].1.catch_up(&self.queue, |stamp| shape.pattern_for(stamp));
-    }
-
-    /// Takes `slot` out of the indexes from the `first` on, and returns it.
-    #[inline(never)]
-    fn unindex(&mut self, slot: u32, first: usize) -> u32 {
-        let sequence = self.queue[slot].sequence;
-        for (_, index) in self.indexes[first..].iter_mut().filter(|(_, it)| it.covers(sequence)) {
-            index.remove(slot);
-        }
-        slot
+        self.indexes.take_oldest(&self.queue, Match { tag, mask, sender }, is_wanted)
     }
 }

@@ -47,6 +47,7 @@ impl<K: Copy, V: Copy> Queue<K, V> {
         self.latest
     }
 
+    #[inline]
     pub(super) fn len(&self) -> usize {
         self.length
     }
@@ -54,6 +55,10 @@ impl<K: Copy, V: Copy> Queue<K, V> {
     #[inline]
     pub(super) fn get(&self, slot: u32) -> Option<&Entry<K, V>> {
         self.entries.get(slot as usize)
+    }
+
+    pub(super) fn value_mut(&mut self, slot: u32) -> &mut V {
+        &mut self.entries[slot as usize].value
     }
 
     #[inline(always)]

@@ -116,3 +116,22 @@ fn deep_queues_drain_backwards_and_fill_again() {
         }
     }
 }
+
+#[test]
+fn more_masks_than_indexes_take_turns_and_find_the_oldest() {
+    let (mut unexpected, mut random) = (Unexpected::default(), 1_u64);
+    let stamp = |tag| Stamp { tag, sender: WorkerId::from_bits(1).unwrap() };
+    let mut messages = Vec::new();
+    for id in 0..60_000 {
+        random = random.wrapping_mul(6364136223846793005).wrapping_add(1);
+        // The masks in use drift, so that indexes fall idle and are evicted.
+        let (tag, mask) = (random >> 54, !(((random >> 20) % 80 + id as u64 / 500) << 10));
+        let pattern = Match::masked(tag, mask);
+        let expected = take_first(&mut messages, |(stamp, _)| accepts(&pattern, *stamp));
+        assert_eq!(unexpected.take(pattern).map(|(_, id)| id), expected);
+        if messages.len() < 100 {
+            messages.push((stamp(random >> 30 & 1023), id));
+            unexpected.push(stamp(random >> 30 & 1023), id);
+        }
+    }
+}

@@ -3,13 +3,14 @@
 use std::time::Instant;
 
 use rustc_hash::FxHashSet;
+use tagwire_ucs::memory::Span;
 use tagwire_uct::WorkerId;
 
 use super::{
     Backlog, Call, Dialect, Direction, Entry, Peer, Report, Section, Sequence, Stage, Subject,
     Timeline, Wait,
 };
-use crate::completion::{Arrival, Token};
+use crate::completion::Token;
 use crate::matcher::Match;
 
 /// A report in the making.
@@ -97,9 +98,9 @@ impl<'a> Survey<'a> {
     }
 
     /// Lets the dialect learn from an active message whose handler has yet to run.
-    pub(crate) fn overhear(&self, arrival: &Arrival) {
+    pub(crate) fn overhear(&self, sender: WorkerId, id: u16, header: Span<'_>) {
         if let Some(dialect) = self.dialect {
-            dialect.overhear(arrival.envelope.sender, arrival.id, &arrival.header);
+            dialect.overhear(sender, id, &header.to_vec());
         }
     }
 

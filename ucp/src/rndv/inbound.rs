@@ -136,6 +136,17 @@ impl Inbound {
         }
     }
 
+    /// Stops storing the message `id`, which is [arriving](Taken::Arriving), if the rest can go straight
+    /// to a receive with this much `room`. Gives the bytes so far.
+    pub(super) fn divert(&mut self, cx: &mut Context<'_>, id: u64, room: usize) -> Option<Vec<u8>> {
+        let fits = |bytes: &mut Bytes| matches!(bytes, Bytes::Stored(stored) if stored.length <= room && !stored.wants_receipt);
+        let Bytes::Stored(stored) = self.entries.get_mut(&id)?.bytes.take_if(fits)? else {
+            return None;
+        };
+        cx.conns.unreserve(cx.link, stored.cost);
+        Some(stored.bytes)
+    }
+
     /// Drops what we have of an unmatched message. Its record stays, and counts toward the peer's
     /// limit, until whoever has claimed it lets go.
     pub(super) fn withdraw(&mut self, cx: &mut Context<'_>, id: u64) {

@@ -193,12 +193,24 @@ impl Receives {
                 }
                 self.land(cx, id, Span::new(&bytes));
             }
-            Taken::Arriving => {
-                if let Err(failure) = cx.conns[cx.link].check() {
-                    self.fail(cx, id, failure);
-                }
-            }
+            Taken::Arriving => match cx.conns[cx.link].check() {
+                Ok(()) => self.divert(cx, id, message),
+                Err(failure) => self.fail(cx, id, failure),
+            },
             Taken::Withdrawn => self.fail(cx, id, Reason::Cancelled.to_error()),
+        }
+    }
+
+    /// Spares the rest of a message that is being stored its second copy, if the receive is ready.
+    fn divert(&mut self, cx: &mut Context<'_>, id: u64, message: u64) {
+        if let Some(Receive { transfer, state, .. }) = self.all.get_mut(id)
+            && transfer.buffer().is_immediate()
+            && let Some(bytes) = self.inbound.divert(cx, message, transfer.buffer().len())
+        {
+            let mut reassembler = Reassembler::new(transfer.length());
+            let step = reassembler.take(cx, transfer, Span::new(&bytes));
+            *state = State::Fragments(reassembler);
+            self.act(cx, id, step.unwrap_or_else(Step::Failed));
         }
     }
 

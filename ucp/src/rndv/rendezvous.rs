@@ -11,9 +11,10 @@ use tagwire_uct::{Interface, LinkId};
 use super::channel::{Channel, Open};
 use super::inbound::Holder;
 use super::select::{self, Access, End};
+use super::send;
 use super::transfer::Paths;
 use super::{Outgoing, Route, Target};
-use crate::completion::{EndpointId, Withdrawal, cancelled};
+use crate::completion::{EndpointId, Token, Withdrawal, cancelled};
 use crate::conn::{ByLink, Connection, Connections, Wait};
 use crate::datatype::{Buffer, Pin};
 use crate::matcher::Place;
@@ -118,8 +119,8 @@ impl Rendezvous {
         let reach =
             paths.reach(memory, Role::Receiver).with_mappings([is_mapped, false], buffer.len());
         let reach = reach.beside_kernels([memory, target], buffer.len(), self.gpu.longest_detour());
-        let (path, refusal) =
-            select::predict(conn.caps(), reach, buffer.len(), sender, (memory, target));
+        let source = (buffer.len(), memory.is_host() && paths.has_memcpy(buffer));
+        let (path, refusal) = select::predict(conn.caps(), reach, source, sender, (memory, target));
         Route { transport: conn.transport(), path, refusal }
     }
 
@@ -160,6 +161,25 @@ impl Rendezvous {
     ) -> u64 {
         let Open { sends, mut cx, .. } = self.open(conns, link);
         sends.add(&mut cx, message)
+    }
+
+    /// Whether `message` is over the eager limit of `conn`, and yet best sent as one frame.
+    pub(crate) fn is_one_frame(&self, conn: &Connection, message: &Outgoing) -> bool {
+        send::is_one_frame(conn, self.channels[conn.link()].paths(), message)
+    }
+
+    /// Sends a synchronous message that may go at once, and books it. Gives its id, unless the link
+    /// is full.
+    #[inline(never)]
+    pub(crate) fn send_synchronous(
+        &mut self,
+        (io, conns): (&mut Interface, &mut Connections),
+        EndpointId { link, number }: EndpointId,
+        message: (u64, Region),
+        token: Token,
+    ) -> Option<u64> {
+        let Open { sends, mut cx, .. } = self.open(conns, link);
+        sends.send_synchronous(io, &mut cx, message, (number, token))
     }
 
     /// Sends the first frame of the send `id`, whose turn it is. Returns false if it has to wait.
@@ -320,6 +340,13 @@ impl Rendezvous {
         control: Control,
     ) -> Result<Option<Place>> {
         self.open(conns, link).on_control(control)
+    }
+
+    /// The same for a receipt, which is the commonest.
+    #[inline(never)]
+    pub(crate) fn on_received(&mut self, conns: &mut Connections, link: LinkId, id: u64) {
+        let Open { sends, mut cx, .. } = self.open(conns, link);
+        sends.on_received(&mut cx, id);
     }
 
     pub(crate) fn on_fragment(

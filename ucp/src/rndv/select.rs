@@ -8,7 +8,7 @@ use tagwire_uct::gpu_copy::Area;
 use tagwire_uct::zcopy::SHARED_BYTES;
 use tagwire_uct::{Caps, Path};
 
-use crate::wire::MAX_FOLLOWING;
+use crate::wire::{MAX_ACTIVE_HEADER, MAX_FOLLOWING};
 
 /// Why GPU memory goes in fragments to a peer on this host.
 const NO_HOST_AREA: &str =
@@ -18,8 +18,17 @@ const NO_HOST_AREA: &str =
 pub(super) const NO_MAPPING: &str = "the sender's GPU memory cannot be mapped here";
 
 const SMALL: &str = "a small list, or a little pool or mapped memory, is quickest through the host";
+const MIDDLE: &str = "up to 128 KiB that was just written is quickest through the ring";
 const BUSY_CARD: &str =
     "kernels keep the card busy, and copies through the host need no turn on it";
+
+/// The longest message that a sender pushes through a ring by choice. Up to here, two copies that
+/// overlap beat a handshake and a system call, unless the receiver has the bytes in its cache already.
+const PUSHED_BYTES: usize = 128 << 10;
+/// The longest of those that is one frame: 16 KiB, with any active message's header.
+const ONE_FRAME_BYTES: usize = (16 << 10) + MAX_ACTIVE_HEADER;
+/// A ring with more than this unread is carrying a burst.
+const BURST_BYTES: usize = 1 << 10;
 
 /// When a send completes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,6 +97,8 @@ pub(super) struct Departure {
     pub(super) is_closing: bool,
     /// Whether it is small GPU memory that would pass through the host by any path.
     pub(super) is_downloaded: bool,
+    /// Whether it is over the eager limit, and yet [quickest through the ring](is_pushed).
+    pub(super) is_pushed: bool,
 }
 
 /// What one link offers for a message from a given memory.
@@ -177,6 +188,34 @@ pub(super) fn is_downloaded(
     }
 }
 
+/// Whether a message of `length` bytes in host memory is over the eager limit, and yet quicker
+/// through a ring than by a rendezvous.
+///
+/// `has_memcpy` says whether the receiver could take it by one plain copy, which is quicker still.
+/// `backlog` gives the bytes of our other messages that the peer has yet to take, or zero in an exchange.
+/// In a burst the handshakes overlap, so a copy that both sides share wins.
+#[inline]
+pub(super) fn is_pushed(
+    caps: &Caps,
+    length: usize,
+    has_memcpy: impl FnOnce() -> bool,
+    backlog: impl FnOnce() -> usize,
+) -> bool {
+    // It must fit the ring, or a sender that goes on to compute would hold up its receiver.
+    let longest = PUSHED_BYTES.min(3 * caps.max_body);
+    caps.overlaps_copies
+        && (caps.eager_limit + 1..=longest).contains(&length)
+        && !has_memcpy()
+        && (length <= SHARED_BYTES || backlog() <= BURST_BYTES)
+}
+
+/// Whether a message that [`is_pushed`] needs no fragments.
+#[inline]
+pub(super) fn is_one_frame(caps: &Caps, length: usize) -> bool {
+    // A frame also has room for the longest label.
+    length <= ONE_FRAME_BYTES.min(caps.max_body - 64)
+}
+
 /// The sender's choice.
 #[inline]
 pub(super) fn protocol(caps: &Caps, message: &Departure) -> Protocol {
@@ -186,6 +225,7 @@ pub(super) fn protocol(caps: &Caps, message: &Departure) -> Protocol {
         && message.mode != SendMode::Rendezvous;
     let is_prompt = message.mode == SendMode::Prompt && message.length <= MAX_FOLLOWING;
     let is_unasked = matches!(message.mode, SendMode::Standard | SendMode::Prompt);
+    let is_pushed = message.is_pushed && message.mode != SendMode::Rendezvous;
     match (is_small, message.has_credit) {
         (true, true) => Protocol::Eager,
         (true, false) if !message.is_credit_refused => Protocol::EagerLater,
@@ -194,6 +234,12 @@ pub(super) fn protocol(caps: &Caps, message: &Departure) -> Protocol {
             Protocol::Following
         }
         _ if !message.is_matched => Protocol::Rendezvous,
+        (false, true)
+            if is_pushed && is_one_frame(caps, message.length + message.header_length) =>
+        {
+            Protocol::Eager
+        }
+        (false, true) if is_pushed && is_unasked => Protocol::Following,
         (false, true) if is_prompt && is_on_host => Protocol::Following,
         (false, true) if message.is_downloaded && is_unasked => Protocol::Following,
         _ if is_prompt || message.is_closing => Protocol::HandOver,
@@ -264,12 +310,16 @@ pub(super) fn area(reach: Reach, memories: [MemoryType; 2], backlog: usize) -> A
 pub(super) fn predict(
     caps: &Caps,
     reach: Reach,
-    length: usize,
+    (length, has_memcpy): (usize, bool),
     sender: impl FnOnce() -> End,
     (memory, target): (MemoryType, MemoryType),
 ) -> Choice {
     if memory.is_host() && length <= caps.eager_limit {
         return (Path::Eager, None);
+    }
+    if memory.is_host() && is_pushed(caps, length, || has_memcpy, || 0) {
+        let is_eager = is_one_frame(caps, length);
+        return if is_eager { (Path::Eager, None) } else { (Path::Stream, Some(MIDDLE)) };
     }
     let access = if target.is_managed() { Access::Private } else { Access::Open };
     let sender = sender();
@@ -293,7 +343,7 @@ pub(super) fn relay_through(area: Area) -> Path {
 /// goes in several, so that the two sides' copies overlap; over a socket each costs a system call.
 pub(super) fn fragment_bytes(caps: &Caps, length: usize) -> usize {
     let wanted =
-        if caps.overlaps_copies { (length / 8).next_power_of_two().max(8 << 10) } else { length };
+        if caps.overlaps_copies { (length / 8).next_power_of_two().max(16 << 10) } else { length };
     wanted.min(caps.max_bulk)
 }
 
@@ -324,6 +374,35 @@ mod tests {
     use Path::{Cma, DeviceRelay, GpuIpc, HostRelay, LocalCopy, Stream};
 
     use super::*;
+
+    #[test]
+    fn a_middle_size_is_pushed_unless_a_single_copy_is_quicker() {
+        let ring = |bytes: usize| Caps {
+            eager_limit: 8 << 10,
+            max_body: bytes / 4 - 64,
+            max_bulk: bytes / 8 - 64,
+            defers_sends: false,
+            overlaps_copies: true,
+            sees_reads: true,
+        };
+        let (large, small) = (ring(256 << 10), ring(64 << 10));
+        let table = [
+            (large, 8 << 10, false, 0, false),
+            (large, 8200, false, 0, true),
+            (large, 8200, true, 0, false),
+            (large, 32 << 10, false, 1 << 20, true),
+            (large, 64 << 10, false, 1 << 20, false),
+            (large, 128 << 10, false, 64, true),
+            (large, (128 << 10) + 1, false, 0, false),
+            (small, 32 << 10, false, 0, true),
+            (small, 64 << 10, false, 0, false),
+            (Caps { overlaps_copies: false, ..large }, 16 << 10, false, 0, false),
+        ];
+        for row @ (caps, length, has_memcpy, backlog, expected) in table {
+            assert_eq!(is_pushed(&caps, length, || has_memcpy, || backlog), expected, "{row:?}");
+        }
+        assert_eq!([large, small].map(|caps| is_one_frame(&caps, 16 << 10)), [true, false]);
+    }
 
     #[test]
     fn the_table_of_paths() {

@@ -2,17 +2,18 @@
 
 use std::collections::VecDeque;
 
+use tagwire_ucs::memory::{Region, Span};
 use tagwire_ucs::{Error, Result};
 use tagwire_uct::gpu_copy::Moved;
 use tagwire_uct::zcopy::{Locator, Role};
-use tagwire_uct::{Interface, LinkId, Path, Sent};
+use tagwire_uct::{Frame, Interface, LinkId, Path, Sent};
 
 use super::fragments::Fragmenter;
 use super::select::{self, Access, Departure, Protocol, SendMode};
 use super::staged::StagedSend;
-use super::transfer::{Context, Report, Step, Transfer};
+use super::transfer::{Context, Paths, Report, Step, Transfer};
 use crate::completion::{EndpointId, Envelope, Token, Withdrawal, cancelled};
-use crate::conn::{Connections, Kind, Operations, Wait};
+use crate::conn::{self, Connection, Connections, Kind, Operations, Wait};
 use crate::datatype::Buffer;
 use crate::report::{Direction, List, Stage, Subject, Survey};
 use crate::wire::{self, Body, Control, Cts, Label, Reason, Rts};
@@ -36,6 +37,8 @@ pub(super) struct Sends {
     fragmenting: VecDeque<u64>,
     /// How many are answers to the peer's gets.
     answers: usize,
+    /// How many large messages the worker had received, when one of ours last asked about a burst.
+    received_before: u64,
 }
 
 struct Send {
@@ -81,7 +84,13 @@ impl Outgoing {
 impl Sends {
     pub(super) fn new() -> Self {
         let (staging, fragmenting) = (VecDeque::new(), VecDeque::new());
-        Self { all: Operations::new(Kind::Send), staging, fragmenting, answers: 0 }
+        Self {
+            all: Operations::new(Kind::Send),
+            staging,
+            fragmenting,
+            answers: 0,
+            received_before: 0,
+        }
     }
 
     #[inline]
@@ -121,6 +130,35 @@ impl Sends {
         })
     }
 
+    /// Sends a synchronous message that [may go at once](crate::conn::Connection::may_send_eager), and
+    /// books it. Gives its id, unless the link is full.
+    #[inline]
+    pub(super) fn send_synchronous(
+        &mut self,
+        io: &mut Interface,
+        cx: &mut Context<'_>,
+        (tag, region): (u64, Region),
+        (endpoint, token): (u32, Token),
+    ) -> Option<u64> {
+        let (serial, length) = (cx.conns.next_serial(), region.len());
+        let frame = Frame { kind: wire::SYNCHRONOUS, word: tag, body: Span::of(region)? };
+        let id = self.all.next_id(serial).to_ne_bytes();
+        if cx.conns.send_paid(io, cx.link, &id, frame, conn::cost(length)) == Sent::Full {
+            return None;
+        }
+        let mut booking = cx.conns.book_outgoing(EndpointId::new(cx.link, endpoint), length);
+        let conn = cx.conn();
+        conn.announce(&mut booking, 0);
+        conn.deliver(&mut booking);
+        let envelope = Envelope { tag, length, sender: cx.conns.local() };
+        Some(self.all.insert(serial, |id| Send {
+            subject: Subject::Tag(tag),
+            transfer: Transfer::new(id, region.into(), envelope, Some(token), booking),
+            state: State::AwaitingReceipt(Path::Eager),
+            receipt: Some(Receipt::Match),
+        }))
+    }
+
     /// Sends the first frame of a queued send. Returns false if it has to wait.
     pub(super) fn announce(&mut self, io: &mut Interface, cx: &mut Context<'_>, id: u64) -> bool {
         let Some(Send { transfer, state: State::Queued(label, mode), .. }) = self.all.get_mut(id)
@@ -142,6 +180,7 @@ impl Sends {
             }
         }
         let is_downloaded = is_downloaded(cx, transfer);
+        let is_pushed = is_pushed(io, cx, label, transfer.buffer(), &mut self.received_before);
         let conn = &cx.conns[cx.link];
         let (is_closing, buffer) = (conn.is_closing(transfer.booking()), transfer.buffer());
         let departure = Departure {
@@ -155,6 +194,7 @@ impl Sends {
             is_credit_refused: conn.is_credit_refused(),
             is_closing,
             is_downloaded,
+            is_pushed,
         };
         match select::protocol(conn.caps(), &departure) {
             Protocol::Eager => self.send_eager(io, cx, id),
@@ -568,6 +608,42 @@ impl Send {
             cx.conn().deliver(self.transfer.booking());
         }
     }
+}
+
+/// See [`select::is_pushed`].
+#[inline]
+fn is_pushed(
+    io: &Interface,
+    cx: &Context<'_>,
+    label: &Label,
+    buffer: &Buffer,
+    received_before: &mut u64,
+) -> bool {
+    let (conn, length) = (&cx.conns[cx.link], buffer.len() + label.header_length());
+    let backlog = || {
+        let statistics = cx.conns.statistics();
+        let received = statistics.received(Path::Stream) + statistics.received(Path::Cma);
+        match std::mem::replace(received_before, received) == received {
+            true => conn.outgoing_bytes() - buffer.len() + io.unread(cx.link).unwrap_or(0),
+            false => 0,
+        }
+    };
+    may_be_pushed(label, buffer)
+        && select::is_pushed(conn.caps(), length, || cx.paths.has_memcpy(buffer), backlog)
+}
+
+/// Whether `message` is such a one, and goes in one frame.
+pub(super) fn is_one_frame(conn: &Connection, paths: &Paths, message: &Outgoing) -> bool {
+    let Outgoing { label, buffer, .. } = message;
+    let length = buffer.len() + label.header_length();
+    may_be_pushed(label, buffer)
+        && select::is_one_frame(conn.caps(), length)
+        && select::is_pushed(conn.caps(), length, || paths.has_memcpy(buffer), || 0)
+}
+
+#[inline]
+fn may_be_pushed(label: &Label, buffer: &Buffer) -> bool {
+    matches!(label, Label::Tag(_) | Label::Active { .. }) && buffer.is_immediate()
 }
 
 /// See [`select::is_downloaded`].

@@ -81,6 +81,13 @@ impl Paths {
         region.zip(self.zero_copy.as_ref().ok()).is_some_and(|(region, it)| it.is_mappable(region))
     }
 
+    /// Whether the peer could take our host `buffer` by one plain copy.
+    pub(super) fn has_memcpy(&self, buffer: &Buffer) -> bool {
+        let is_local =
+            || self.reach(MemoryType::Host, Role::Sender).zero_copy == Ok(Path::LocalCopy);
+        buffer.contiguous().is_some_and(|whole| self.is_mappable(Some(whole)) || is_local())
+    }
+
     /// Whether we can map the buffer that `rts` offers.
     #[inline]
     pub(super) fn can_map(&mut self, rts: &Rts) -> bool {

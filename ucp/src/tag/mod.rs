@@ -18,7 +18,7 @@ use crate::inbox::{self, Held, Inbox, Incoming};
 use crate::matcher::{Match, Miss, Place, Posted, Stamp, Unexpected};
 use crate::report::{Direction, Finding, List, Sequence, Stage, Subject, Survey};
 use crate::rndv::{Rendezvous, Target};
-use crate::wire::Body;
+use crate::wire::{Body, Control};
 
 #[derive(Default)]
 pub(crate) struct Tags {
@@ -53,7 +53,7 @@ impl Tags {
         region: Region,
         token: Token,
     ) -> Option<(Quick, Option<LinkId>)> {
-        let is_plain = move |message: &Held| message.is_settled() && fits(message.len(), region);
+        let is_plain = move |message: &Held| message.is_copy_to(region);
         match self.unexpected.take_if(pattern, is_plain) {
             Ok((stamp, message)) => {
                 let has_output = inbox.copy_out(conns, &message, region);
@@ -70,62 +70,30 @@ impl Tags {
         }
     }
 
-    /// Matches or holds an eager message. An error is the peer's fault.
+    /// Matches or holds an eager message, unless it meets a receive that needs more than one copy.
+    /// Returns whether it did.
     #[inline(always)]
-    pub(crate) fn on_eager(
+    pub(crate) fn try_eager(
         &mut self,
-        (inbox, rndv, conns, events): (&mut Inbox, &mut Rendezvous, &mut Connections, &mut Events),
+        (inbox, conns, events): (&mut Inbox, &mut Connections, &mut Events),
         link: LinkId,
-        tag: u64,
+        stamp: Stamp,
         bytes: Span<'_>,
-    ) -> Result<()> {
-        let (cost, length) = (conn::cost(bytes.len()), bytes.len());
-        let (sender, is_low) = conns.admit_eager(link, cost)?;
-        let stamp = Stamp { tag, sender };
-        match self.posted.take(stamp) {
-            Some(Receive { region, token, stash: None }) if fits(length, region) => {
+    ) -> bool {
+        let length = bytes.len();
+        let is_plain = move |it: &Receive| it.stash.is_none() && it.region.holds_on_host(length);
+        match self.posted.take_if(stamp, is_plain) {
+            Ok(Receive { region, token, .. }) => {
                 bytes.copy_to_host(region);
                 events.push_success(token, Envelope::new(stamp, length));
             }
-            Some(Receive { region, token, stash }) => {
-                let receive = Receive { region, token, stash };
-                self.land_eager((inbox, rndv, conns, events), link, tag, bytes, receive)
+            Err(Miss::Absent) => {
+                let held = Held::new(link, 0, length, conn::cost(length));
+                inbox.keep(conns, self.unexpected.push(stamp, held).1, bytes);
             }
-            None => {
-                let (_, message) = self.unexpected.push(stamp, Held::new(link, 0, length, cost));
-                inbox.keep(conns, message, bytes);
-            }
+            Err(Miss::Unwanted) => return false,
         }
-        if is_low {
-            conns.refill(link);
-        }
-        Ok(())
-    }
-
-    /// Gives an eager message to a receive that is too short, is not one piece of host memory, or is
-    /// a probe.
-    #[inline(never)]
-    fn land_eager(
-        &mut self,
-        (inbox, rndv, conns, events): (&mut Inbox, &mut Rendezvous, &mut Connections, &mut Events),
-        link: LinkId,
-        tag: u64,
-        bytes: Span<'_>,
-        receive: Receive,
-    ) {
-        let envelope = Envelope { tag, length: bytes.len(), sender: conns[link].remote() };
-        let Some(receive) = self.pass_probes(events, envelope, Some(receive)) else {
-            let held = Held::new(link, 0, bytes.len(), conn::cost(bytes.len()));
-            let (_, message) = self.unexpected.push(Stamp { tag, sender: envelope.sender }, held);
-            return inbox.keep(conns, message, bytes);
-        };
-        let (buffer, token) = (self.buffer_of(receive), receive.token);
-        if buffer.is_immediate() {
-            return events
-                .complete(Completion { token, outcome: inbox::land(envelope, bytes, &buffer) });
-        }
-        let target = Target::receive(buffer, envelope, Some(token));
-        rndv.receive(conns, link, target, (0, 0), Body::Inline(bytes));
+        true
     }
 }
 
@@ -133,6 +101,7 @@ impl Tags {
 impl Tags {
     /// Takes the oldest message that `pattern` accepts. It fails if there is none, and the one
     /// sender that `pattern` names is lost.
+    #[inline]
     pub(crate) fn take(
         &mut self,
         conns: &Connections,
@@ -152,6 +121,11 @@ impl Tags {
             Some((stamp, message)) => Ok(Some(Envelope::new(stamp, message.len()))),
             None => check_sender(conns, pattern).map(|()| None),
         }
+    }
+
+    /// The sequence number of the message that [`probe`](Self::probe) would find.
+    pub(crate) fn sequence_of(&mut self, pattern: Match) -> Option<u64> {
+        self.unexpected.sequence_of(pattern)
     }
 
     /// Posts a receive for which [`take`](Self::take) has found nothing.
@@ -183,12 +157,24 @@ impl Tags {
         let stamp = Stamp { tag, sender: conns[link].remote() };
         let (envelope, oldest) =
             (Envelope::new(stamp, incoming.body.len()), self.posted.take(stamp));
-        if let Some(receive) = self.pass_probes(events, envelope, oldest) {
-            let target = Target::receive(self.buffer_of(receive), envelope, Some(receive.token));
-            rndv.receive(conns, link, target, id, incoming.body);
-        } else {
+        let Some(receive @ Receive { token, .. }) = self.pass_probes(events, envelope, oldest)
+        else {
             let (place, _) = self.unexpected.push(stamp, inbox.hold(conns, &incoming));
-            rndv.hold(conns, link, id, incoming.body, Some(place));
+            return rndv.hold(conns, link, id, incoming.body, Some(place));
+        };
+        let buffer = self.buffer_of(receive);
+        match incoming.body {
+            Body::Inline(bytes) if buffer.is_immediate() => {
+                let completion =
+                    Completion { token, outcome: inbox::land(envelope, bytes, &buffer) };
+                match incoming.id {
+                    0 => events.complete(completion),
+                    id => conns[link].complete_after(Control::Received(id), completion),
+                }
+            }
+            body => {
+                rndv.receive(conns, link, Target::receive(buffer, envelope, Some(token)), id, body)
+            }
         }
     }
 
@@ -224,6 +210,7 @@ impl Tags {
     }
 
     /// Takes the buffer of a receive that is no longer posted.
+    #[inline]
     fn buffer_of(&mut self, receive: Receive) -> Buffer {
         receive.key().map_or(receive.region.into(), |key| self.stashed.remove(key))
     }
@@ -258,6 +245,7 @@ impl Tags {
     }
 
     /// The sequence numbers of the latest posted receive and the latest unexpected message.
+    #[inline]
     pub(crate) fn latest(&self) -> (u64, u64) {
         (self.posted.latest(), self.unexpected.latest())
     }
@@ -288,10 +276,4 @@ impl Tags {
 fn check_sender(conns: &Connections, pattern: Match) -> Result<()> {
     let sender = pattern.sender().filter(|_| conns.has_failures());
     sender.and_then(|sender| conns.loss_of(sender)).map_or(Ok(()), Err)
-}
-
-/// Whether the CPU can copy `length` bytes to `region`.
-#[inline(always)]
-fn fits(length: usize, region: Region) -> bool {
-    region.memory_type().is_host() && length <= region.len()
 }

@@ -7,7 +7,7 @@ use tagwire_uct::zcopy::Locator;
 use tagwire_uct::{Frame, Path};
 
 use super::message::{put_locator, read_locator};
-use super::{END_OF_STREAM, Position, put, read_choice, read_length};
+use super::{END_OF_STREAM, Position, RECEIVED, put, read_choice, read_length};
 
 /// Each that concerns a message or a request has the id that its sender gave it.
 #[derive(Clone, Debug)]
@@ -150,7 +150,7 @@ impl Control {
         }
         match *self {
             Self::Cts(id, _) => (8, id),
-            Self::Received(id) => (9, id),
+            Self::Received(id) => (RECEIVED, id),
             Self::Decline(id, _) => (10, id),
             Self::Pushed(id) => (11, id),
             Self::TakeOver(id) => (12, id),
@@ -183,7 +183,7 @@ impl Control {
                 let locator = read_locator(body.read()?, body)?;
                 Self::Cts(word, Cts { length, path, memory, locator })
             }
-            9 => Self::Received(word),
+            RECEIVED => Self::Received(word),
             10 => Self::Decline(word, Reason::decode(body)?),
             11 => Self::Pushed(word),
             12 => Self::TakeOver(word),

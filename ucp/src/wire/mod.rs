@@ -2,6 +2,7 @@
 //!
 //! A message or a request is named by the id that its sender gave it, which is the frame's word.
 
+mod active;
 mod control;
 mod message;
 mod request;
@@ -14,6 +15,7 @@ use tagwire_ucs::memory::Span;
 use tagwire_ucs::{Error, Result};
 use tagwire_uct::Frame;
 
+pub use self::active::Addressee;
 pub(crate) use self::control::{Control, Cts, Reason};
 pub(crate) use self::message::{Body, Label, MAX_ACTIVE_HEADER, MAX_FOLLOWING, Rts};
 pub use self::request::AtomicOp;
@@ -28,10 +30,16 @@ pub(crate) const MESSAGE: u8 = 3;
 pub(crate) const REQUEST: u8 = 4;
 /// A small piece of a stream: the word is its [`Position`] and the body its bytes.
 pub(crate) const STREAM: u8 = 5;
+/// A small active message: the word is its [`Addressee`], and the body its header and its payload.
+pub(crate) const ACTIVE: u8 = 6;
+/// A small synchronous message: the word is its tag, and the body its id and its bytes.
+pub(crate) const SYNCHRONOUS: u8 = 7;
+/// [`Control::Received`].
+pub(crate) const RECEIVED: u8 = 9;
 /// [`Control::EndOfStream`].
 pub(crate) const END_OF_STREAM: u8 = Frame::FIRST_ADVISORY + 3;
 
-/// Any frame but the three whose body is all payload.
+/// Any frame but a fragment, or a small message that has a kind of its own.
 #[derive(Debug)]
 pub(crate) enum Packet<'a> {
     Message(Label, Body<'a>),
@@ -47,10 +55,13 @@ impl<'a> Packet<'a> {
             REQUEST => Request::decode(&mut body).map(Self::Request),
             kind => Control::decode(kind, frame.word, &mut body).map(Self::Control),
         };
-        packet.filter(|_| body.is_empty()).ok_or_else(|| {
-            Error::protocol(format_args!("a malformed frame of kind {}", frame.kind))
-        })
+        packet.filter(|_| body.is_empty()).ok_or_else(|| malformed(frame.kind))
     }
+}
+
+#[cold]
+pub(crate) fn malformed(kind: u8) -> Error {
+    Error::protocol(format_args!("a malformed frame of kind {kind}"))
 }
 
 fn put<T: Pod>(out: &mut Vec<u8>, value: T) {

@@ -5,7 +5,7 @@ use std::task::Poll;
 
 use super::Launch;
 use crate::buffer::{Lease, reading};
-use crate::engine::{Arrival, Engine, Handle, SendMode, Started};
+use crate::engine::{Arrival, Engine, Handle, Started};
 use crate::{
     Claimed, Endpoint, Error, Local, Mode, OwnedBuffer, Request, Result, SendBuffer, Shared, Worker,
 };
@@ -68,7 +68,7 @@ impl<M: Mode> Worker<M> {
     pub(super) fn dispatch(&self) -> bool {
         let mut worked = false;
         while let Some((mut running, arrival)) = self.next_call() {
-            let Arrival { header, claim, envelope, .. } = *arrival;
+            let Arrival { header, claim, envelope, .. } = arrival;
             let message =
                 ActiveMessage { header, payload: Claimed::new(self.clone(), claim, envelope) };
             if let Some(handler) = &mut running.handler {
@@ -87,7 +87,7 @@ impl<M: Mode> Worker<M> {
         drop(replaced);
     }
 
-    fn next_call(&self) -> Option<(Running<'_, M>, Box<Arrival>)> {
+    fn next_call(&self) -> Option<(Running<'_, M>, Arrival)> {
         self.enter(|state| {
             let (handler, arrival) = state.handlers().begin_call()?;
             Some((Running { worker: self, id: arrival.id, handler: Some(handler) }, arrival))
@@ -133,16 +133,7 @@ impl<M: Mode> Endpoint<M> {
     ) -> Result<()> {
         reading(payload, |payload| {
             self.worker
-                .complete(|engine, token| {
-                    engine.send_active(
-                        self.peer,
-                        (id, 0),
-                        header,
-                        payload,
-                        SendMode::Standard,
-                        token,
-                    )
-                })
+                .complete_with(|state| state.send_active(self.peer, id, header, payload))
                 .map(drop)
         })
     }
@@ -154,8 +145,8 @@ impl<M: Mode> Endpoint<M> {
         header: &[u8],
         payload: B,
     ) -> Request<B, M> {
-        Request::start(&self.worker, Lease::to_read(payload), |engine, payload, token| {
-            engine.send_active(self.peer, (id, 0), header, payload, SendMode::Standard, token)
+        Request::start_with(&self.worker, Lease::to_read(payload), |state, payload| {
+            state.send_active(self.peer, id, header, payload)
         })
     }
 }

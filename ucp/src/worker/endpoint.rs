@@ -39,7 +39,7 @@ impl<M: Mode> Endpoint<M> {
     /// Sends `buffer`, and waits until it is free again.
     ///
     /// A small message from host memory does not wait for its receive, while the peer has room for
-    /// it. Any other does.
+    /// it. Any other may, and one of over 128 KiB does.
     #[inline]
     pub fn send<B: SendBuffer + ?Sized>(&self, tag: u64, buffer: &B) -> Result<()> {
         self.send_as(SendMode::Standard, tag, buffer)

@@ -22,6 +22,12 @@ pub(crate) fn detect(pointer: *const u8) -> MemoryType {
     }
 }
 
+/// Whether every pointer is known to be host memory, as no runtime is there to be asked.
+#[inline(always)]
+pub fn is_absent() -> bool {
+    ASKED.load(Relaxed) == 0
+}
+
 /// As detection, and also whether [`sync_memops_for`](super::cuda::sync_memops_for) is known to
 /// have nothing to do for this memory.
 #[inline]
@@ -30,7 +36,7 @@ pub fn detect_settled(pointer: *const u8) -> (MemoryType, bool) {
     fn ask_settled(pointer: *const u8) -> (MemoryType, bool) {
         super::cuda::settled_type(pointer).map_or_else(|| (detect(pointer), false), |it| (it, true))
     }
-    if ASKED.load(Relaxed) == 0 { (MemoryType::Host, false) } else { ask_settled(pointer) }
+    if is_absent() { (MemoryType::Host, false) } else { ask_settled(pointer) }
 }
 
 fn ask(mut asked: u8, pointer: *const u8) -> MemoryType {

@@ -1,5 +1,7 @@
 //! Hints that move a cache line before it is needed. They never fault, whatever the address.
 
+use std::sync::LazyLock;
+
 /// Starts taking the line at `pointer` from other cores in order to write it.
 #[inline(always)]
 pub fn prefetch_to_write(pointer: *const u8) {
@@ -22,4 +24,20 @@ pub fn hand_over(pointer: *const u8) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = pointer;
+}
+
+/// The longest copy whose target is worth a [`prefetch_to_write`].
+///
+/// Past about 2 KiB, `memcpy` is a string instruction. On AMD's processors that overwrites whole lines
+/// without fetching them, and a prefetch halves its speed.
+pub fn longest_prefetched_copy() -> usize {
+    static LONGEST: LazyLock<usize> = LazyLock::new(|| if is_amd() { 2 << 10 } else { usize::MAX });
+    *LONGEST
+}
+
+fn is_amd() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }

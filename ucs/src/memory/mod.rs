@@ -11,6 +11,7 @@ pub mod heap;
 mod kind;
 mod racing;
 mod region;
+mod runs;
 mod span;
 
 pub use allocation::Allocation;
@@ -21,4 +22,6 @@ pub use kind::MemoryType;
 #[doc(hidden)]
 pub use racing::copy_racing;
 pub use region::Region;
+#[doc(hidden)]
+pub use runs::Runs;
 pub use span::Span;

@@ -45,6 +45,18 @@ impl Region {
         if length == 0 { Self::EMPTY } else { Self { start: start.cast_mut(), extent } }
     }
 
+    /// As [`Region::new`] for host memory, in fewer instructions.
+    ///
+    /// # Safety
+    /// As [`Region::new`]. `length` is at most [`Region::LONGEST`].
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn on_host(start: NonNull<u8>, length: usize) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { std::hint::assert_unchecked(length <= Self::LONGEST) };
+        Self { start: start.as_ptr(), extent: length as u64 }
+    }
+
     /// As [`Region::new`], asking the GPU runtimes for the memory type.
     ///
     /// # Safety
@@ -83,6 +95,13 @@ impl Region {
             3 => MemoryType::Rocm,
             _ => MemoryType::RocmManaged,
         }
+    }
+
+    /// Whether the CPU can copy `length` bytes to it.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn holds_on_host(self, length: usize) -> bool {
+        self.extent >> TYPE_SHIFT == 0 && length as u64 <= self.extent
     }
 
     /// The first `length` bytes, or all if there are fewer.

@@ -135,6 +135,12 @@ impl Interface {
         is_sent
     }
 
+    /// The bytes that we have put in a link's ring and that its peer has yet to read, if it is a
+    /// ring. Asking costs a cache miss.
+    pub fn unread(&self, id: LinkId) -> Option<usize> {
+        self.links.inline(id).map(|link| link.unread())
+    }
+
     /// Writes what the sends since the last call have gathered. Returns whether any bytes left.
     #[inline]
     pub fn flush(&mut self) -> bool {

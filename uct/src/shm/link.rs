@@ -69,6 +69,10 @@ impl ShmLink {
         is_sent
     }
 
+    pub(crate) fn unread(&self) -> usize {
+        self.writer.unread()
+    }
+
     #[inline(always)]
     pub(crate) fn expect_write(&self) {
         self.writer.expect_write();

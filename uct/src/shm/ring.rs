@@ -52,6 +52,10 @@ pub trait Memory {
     fn header(&self, cell: u64) -> &Self::Word;
     /// The position up to which the reader has finished.
     fn consumed(&self) -> &Self::Word;
+    /// The longest body that gains from [`will_write`](Self::will_write).
+    fn longest_prefetched(&self) -> usize {
+        usize::MAX
+    }
     /// Hints that a cell will soon be written.
     fn will_write(&self, _cell: u64) {}
     /// Hints that the reader is about to want a cell.
@@ -71,12 +75,14 @@ pub struct Writer<M> {
     limit: u64,
     /// Before this position, cells may still begin with the payload of an earlier lap.
     stale_until: u64,
+    longest_prefetched: usize,
 }
 
 impl<M: Memory> Writer<M> {
     /// Starts writing to a new ring.
     pub fn new(memory: M) -> Self {
-        Self { limit: memory.cells(), memory, position: 0, stale_until: 0 }
+        let (limit, longest_prefetched) = (memory.cells(), memory.longest_prefetched());
+        Self { memory, position: 0, limit, stale_until: 0, longest_prefetched }
     }
 
     /// Writes a frame whose body is `head` and then `frame.body`, unless there is no room yet.
@@ -93,7 +99,7 @@ impl<M: Memory> Writer<M> {
         }
         self.memory.write(self.position & (capacity - 1), frame.word, head, frame.body);
         self.publish(frame.kind, length, cells);
-        if cells > 2 {
+        if cells > 2 && length <= self.longest_prefetched {
             self.fetch_ahead(cells);
         }
         true
@@ -140,6 +146,11 @@ impl<M: Memory> Writer<M> {
     pub fn consumed(&self) -> u64 {
         // Pairs with the release in `Reader::release`: its reads end before we overwrite.
         self.memory.consumed().get(Acquire).min(self.position)
+    }
+
+    /// The bytes that the reader has yet to finish with.
+    pub(super) fn unread(&self) -> usize {
+        (self.position - self.consumed()) as usize * CELL
     }
 
     /// A burst of records longer than a line is bound by taking lines back from the reader. Fetching
@@ -210,18 +221,20 @@ impl<M: Memory> Reader<M> {
         cells: u64,
         mut deliver: impl FnMut(Frame<'_>) -> Result<()>,
     ) -> Result<()> {
-        let capacity = self.memory.cells();
-        let (end, mut released) = (self.position + cells.min(capacity), self.position);
+        let (capacity, mut position) = (self.memory.cells(), self.position);
+        let end = position + cells.min(capacity);
+        // The writer gets its room back in eighths.
+        let mut stop = end.min(position + capacity / 8);
         loop {
-            let cell = self.position & (capacity - 1);
+            let cell = position & (capacity - 1);
             // Pairs with the release in `Writer::publish`.
             let header = self.memory.header(cell).get(Acquire);
-            if header as u32 != stamp(self.position) {
+            if header as u32 != stamp(position) {
                 break;
             }
             let (kind, length) = ((header >> 56) as u8, (header >> 32) as usize & 0xff_ffff);
             // The same as the last arm, but the compiler then knows that the body is tiny.
-            self.position += if kind != PADDING && length <= TINY {
+            position += if kind != PADDING && length <= TINY {
                 let (word, body) = self.memory.read(cell, length);
                 deliver(Frame { kind, word, body }).map(|()| 1)?
             } else if kind == PADDING {
@@ -234,22 +247,26 @@ impl<M: Memory> Reader<M> {
                 let (word, body) = self.memory.read(cell, length);
                 deliver(Frame { kind, word, body }).map(|()| cells)?
             };
-            if cells == 1 || self.position >= end {
+            if cells == 1 {
                 break;
             }
-            if self.position - released >= capacity / 8 {
-                released = self.release();
+            if position >= stop {
+                if position >= end {
+                    break;
+                }
+                self.release(position);
+                stop = end.min(position + capacity / 8);
             }
         }
-        self.release();
+        self.release(position);
         Ok(())
     }
 
     #[inline(always)]
-    fn release(&self) -> u64 {
+    fn release(&mut self, position: u64) {
+        self.position = position;
         // Pairs with the acquire in `Writer::consumed`.
-        self.memory.consumed().set(self.position, Release);
-        self.position
+        self.memory.consumed().set(position, Release);
     }
 }
 

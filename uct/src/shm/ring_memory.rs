@@ -1,8 +1,9 @@
 //! A ring's cells in a shared segment. Every raw access to them is here.
 
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tagwire_ucs::memory::{MemoryType, Region, Span, cache};
+use tagwire_ucs::memory::{Region, Span, cache};
 
 use super::ring::{CELL, Memory, Word, body_offset};
 use crate::{Segment, Side};
@@ -11,7 +12,8 @@ use crate::{Segment, Side};
 pub struct RingMemory {
     start: *mut u8,
     consumed: *mut u64,
-    cells: u64,
+    /// The number of the last cell, which masks a position.
+    last: u64,
     _segment: Segment,
 }
 
@@ -22,21 +24,21 @@ impl RingMemory {
     /// The ring that `side` writes.
     pub fn new(segment: &Segment, side: Side) -> Self {
         let ((start, consumed), cells) = (segment.ring(side), (segment.ring_bytes() / CELL) as u64);
-        Self { start, consumed, cells, _segment: segment.clone() }
+        Self { start, consumed, last: cells - 1, _segment: segment.clone() }
     }
 
     /// The word and the body of a record.
     #[inline(always)]
     fn record(&self, cell: u64, length: usize) -> (*mut u64, Region) {
-        let start = (cell & (self.cells - 1)) as usize * CELL;
+        let start = (cell & self.last) as usize * CELL;
         let body = start + body_offset(cell, length);
         assert!(
             length <= CELL - (body - start).min(CELL)
-                || body.saturating_add(length) <= self.cells as usize * CELL
+                || body.saturating_add(length) <= self.cells() as usize * CELL
         );
         // SAFETY: it has just been checked to lie in the ring, and callers use it while they borrow `self`.
         (self.start.wrapping_add(start + 8).cast(), unsafe {
-            Region::new(self.start.add(body), length, MemoryType::Host)
+            Region::on_host(NonNull::new_unchecked(self.start.add(body)), length)
         })
     }
 }
@@ -46,21 +48,23 @@ impl Memory for RingMemory {
 
     #[inline(always)]
     fn cells(&self) -> u64 {
-        self.cells
+        self.last + 1
     }
 
     #[inline(always)]
     fn header(&self, cell: u64) -> &AtomicU64 {
         // SAFETY: the mask keeps the aligned word inside the ring.
-        unsafe {
-            AtomicU64::from_ptr(self.start.add((cell & (self.cells - 1)) as usize * CELL).cast())
-        }
+        unsafe { AtomicU64::from_ptr(self.start.add((cell & self.last) as usize * CELL).cast()) }
     }
 
     #[inline(always)]
     fn consumed(&self) -> &AtomicU64 {
         // SAFETY: the aligned word lies in the mapping, and is only used atomically.
         unsafe { AtomicU64::from_ptr(self.consumed) }
+    }
+
+    fn longest_prefetched(&self) -> usize {
+        cache::longest_prefetched_copy()
     }
 
     #[inline(always)]

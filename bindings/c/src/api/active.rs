@@ -6,7 +6,7 @@ use tagwire::engine::SendMode;
 
 use crate::abi::*;
 use crate::boundary::*;
-use crate::data::Data;
+use crate::data::{Contiguous, Data};
 use crate::options::{Kind, Options};
 use crate::worker::{Handler, Worker};
 
@@ -66,7 +66,14 @@ pub unsafe extern "C" fn ucp_am_send_nbx(
             0 => &[],
             _ => std::slice::from_raw_parts(given(header.cast_mut())?.cast(), header_length),
         };
-        send(ep, short_id(id)?, header, (buffer, count), &Options::read(Kind::Send, param)?)
+        let id = short_id(id)?;
+        if Options::are_plain(param)
+            && let Some(sent) =
+                send_quickly(ep, id, header, (buffer, count), &Options::plain(Kind::Send))?
+        {
+            return Ok(sent);
+        }
+        send(ep, id, header, (buffer, count), &Options::read(Kind::Send, param)?)
     })
 }
 
@@ -132,6 +139,29 @@ fn short_id(id: c_uint) -> Result<u16> {
         .map_err(|_| refusal!(INVALID, "an active message's `id` is at most 65535, not {id}"))
 }
 
+/// Sends a small payload from host memory, if nothing is in its way.
+#[inline(always)]
+unsafe fn send_quickly(
+    ep: ucp_ep_h,
+    id: u16,
+    header: &[u8],
+    (start, count): (*const c_void, usize),
+    options: &Options,
+) -> Result<Option<ucs_status_ptr_t>> {
+    // SAFETY: the C contract.
+    let ((worker, peer), region) =
+        unsafe { (Worker::enter_through(ep)?, Data::contiguous(start, count, options)) };
+    let Some(Contiguous::Host(region)) = region else { return Ok(None) };
+    let flags = (options.flags & UCP_AM_SEND_FLAG_REPLY | UCP_AM_SEND_FLAG_EAGER) as u8;
+    Ok(worker.operations.transfer_quickly(
+        options,
+        region,
+        #[inline(always)]
+        |engine, region, token| engine.try_send_active(peer, (id, flags), header, region, token),
+    ))
+}
+
+#[inline(never)]
 unsafe fn send(
     ep: ucp_ep_h,
     id: u16,
@@ -148,6 +178,12 @@ unsafe fn send(
         (_, true) => SendMode::Rendezvous,
         _ => options.mode,
     };
+    if matches!(mode, SendMode::Standard | SendMode::Prompt)
+        // SAFETY: the C contract.
+        && let Some(sent) = unsafe { send_quickly(ep, id, header, (start, count), options) }?
+    {
+        return Ok(sent);
+    }
     // SAFETY: the C contract.
     let ((worker, peer), data) =
         unsafe { (Worker::enter_through(ep)?, Data::new(start, count, options)?) };

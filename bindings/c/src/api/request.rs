@@ -5,6 +5,7 @@ use std::ffi::{c_int, c_void};
 use crate::abi::*;
 use crate::boundary::*;
 use crate::request::{Callback, Request, Stage};
+use crate::worker::{State, Worker};
 
 /// The room that a request's description needs.
 pub(super) const DESCRIPTION_BYTES: usize = 64;
@@ -106,10 +107,25 @@ pub unsafe extern "C" fn ucp_request_cancel(worker: ucp_worker_h, request: *mut 
 #[inline(always)]
 unsafe fn release(request: Request, keeps_callback: bool) -> Result<()> {
     // SAFETY: by the C contract, the worker outlives its requests.
-    let worker = unsafe { borrow(request.header().worker) }?.enter()?;
+    let worker = unsafe { borrow(request.header().worker) }?;
+    match worker.unlocked() {
+        Some(state) => release_inside(state, request, keeps_callback),
+        None => release_locked(worker, request, keeps_callback),
+    }
+    Ok(())
+}
+
+#[inline(never)]
+fn release_locked(worker: &Worker, request: Request, keeps_callback: bool) {
+    if let Ok(state) = worker.enter() {
+        release_inside(&state, request, keeps_callback);
+    }
+}
+
+#[inline(always)]
+fn release_inside(state: &State, request: Request, keeps_callback: bool) {
     if !keeps_callback {
         request.header().callback.set(Callback::None);
     }
-    worker.operations.release(request);
-    Ok(())
+    state.operations.release(request);
 }

@@ -4,8 +4,8 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 
 use tagwire::Match;
-use tagwire::engine::{ClaimId, Engine, Envelope, SendMode};
-use tagwire::memory::Region;
+use tagwire::engine::{ClaimId, Engine, SendMode};
+use tagwire::memory::{Region, Span};
 
 use crate::abi::*;
 use crate::boundary::*;
@@ -15,15 +15,12 @@ use crate::options::{Kind, Options};
 use crate::request::Request;
 use crate::worker::{Payload, State, Worker};
 
-/// A message that a probe has set aside.
-pub(crate) struct Message(ClaimId, Envelope);
-
-impl Handle for ucp_recv_desc {
-    type Object = Message;
-}
-
 /// What a probe returns for a message that it leaves in place.
-const NOT_REMOVED: ucp_tag_message_h = ptr::dangling_mut();
+const NOT_REMOVED: ucp_tag_message_h = ptr::without_provenance_mut(1);
+/// For one that it sets aside, it returns the number of the claim, and this much more.
+const FIRST_CLAIM: usize = 4096;
+/// The longest message that is tried on the shortest way: what one cell of a ring holds.
+const TINY: usize = 16;
 
 /// Starts a send, which completes once its buffer is free.
 #[unsafe(no_mangle)]
@@ -35,16 +32,17 @@ pub unsafe extern "C" fn ucp_tag_send_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the C contract.
-    to_pointer(
-        #[inline(always)]
-        || unsafe {
-            if Options::are_plain(param) {
-                send(ep, (buffer, count), tag, SendMode::Standard, &Options::plain(Kind::Send))
-            } else {
-                Ok(send_with(ep, buffer, count, tag, param))
-            }
-        },
-    )
+    unsafe {
+        let is_sent = guard(
+            #[inline(always)]
+            || Ok(count <= TINY && send_tiny(ep, (buffer, count), tag, param) == Some(true)),
+        );
+        match is_sent {
+            Ok(true) => ptr::null_mut(),
+            Ok(false) => send_with(ep, buffer, count, tag, param),
+            Err(failure) => status_pointer(failure.0),
+        }
+    }
 }
 
 /// Starts a send, which completes only once a receive has matched it.
@@ -76,16 +74,16 @@ pub unsafe extern "C" fn ucp_tag_recv_nbx(
     to_pointer(
         #[inline(always)]
         || unsafe {
-            if Options::are_plain(param) {
-                receive(
-                    worker,
-                    (buffer, count),
-                    Match::masked(tag, tag_mask),
-                    &Options::plain(Kind::Receive),
-                )
-            } else {
-                Ok(receive_with(worker, buffer, count, tag, tag_mask, param))
+            if Options::are_plain(param)
+                && let Some(state) = borrow(worker)?.unlocked()
+                && let Some(region) = Data::on_host(buffer, count)
+                && let (pattern, plain) =
+                    (Match::masked(tag, tag_mask), Options::plain(Kind::Receive))
+                && let Some(started) = receive_quickly(state, region, pattern, &plain)
+            {
+                return Ok(started);
             }
+            Ok(receive_with(worker, buffer, count, tag, tag_mask, param))
         },
     )
 }
@@ -104,11 +102,11 @@ pub unsafe extern "C" fn ucp_tag_probe_nb(
     let found = guard(|| unsafe {
         let (worker, pattern) = (borrow(worker)?.enter()?, Match::masked(tag, tag_mask));
         let mut engine = worker.operations.engine();
+        let handle = |claim: ClaimId| ptr::without_provenance_mut(FIRST_CLAIM + claim.to_index());
         let found = match remove {
+            _ if engine.has_arrivals() && engine.is_behind_active(pattern) => None,
             0 => engine.probe(pattern)?.map(|envelope| (NOT_REMOVED, envelope)),
-            _ => engine
-                .claim(pattern)?
-                .map(|(claim, envelope)| (hand_out(Message(claim, envelope)), envelope)),
+            _ => engine.claim(pattern)?.map(|(claim, envelope)| (handle(claim), envelope)),
         };
         Ok(found.map_or(ptr::null_mut(), |(message, envelope)| {
             offer(info, ucp_tag_recv_info_t { sender_tag: envelope.tag, length: envelope.length });
@@ -243,9 +241,26 @@ pub unsafe extern "C" fn ucp_tag_msg_recv_nb(
     })
 }
 
-/// Out of line, so that a send without options is compiled as if there were none.
+/// Sends plain bytes by [the shortest way](Engine::try_send_tiny), if nothing else is asked for.
+#[inline(always)]
+unsafe fn send_tiny(
+    ep: ucp_ep_h,
+    (start, count): (*const c_void, usize),
+    tag: ucp_tag_t,
+    param: *const ucp_request_param_t,
+) -> Option<bool> {
+    // SAFETY: the C contract.
+    unsafe {
+        Options::are_plain_if_done(param).then_some(())?;
+        let (state, body) =
+            (Worker::of(ep).ok()?.unlocked()?, Span::of(Data::on_host(start, count)?)?);
+        state.operations.engine().try_send_tiny(borrow(ep).ok()?.peer(), tag, body)
+    }
+}
+
+/// Out of line, so that the shortest way keeps nothing for it.
 #[inline(never)]
-unsafe fn send_with(
+unsafe extern "C" fn send_with(
     ep: ucp_ep_h,
     buffer: *const c_void,
     count: usize,
@@ -256,6 +271,10 @@ unsafe fn send_with(
     to_pointer(
         #[inline(always)]
         || unsafe {
+            if Options::are_plain(param) {
+                let plain = Options::plain(Kind::Send);
+                return send(ep, (buffer, count), tag, SendMode::Standard, &plain);
+            }
             let options = Options::read(Kind::Send, param)?;
             send(ep, (buffer, count), tag, options.mode, &options)
         },
@@ -264,7 +283,7 @@ unsafe fn send_with(
 
 /// Out of line, as [`send_with`] is.
 #[inline(never)]
-unsafe fn receive_with(
+unsafe extern "C" fn receive_with(
     worker: ucp_worker_h,
     buffer: *mut c_void,
     count: usize,
@@ -297,13 +316,16 @@ unsafe fn send(
     // SAFETY: the C contract.
     let ((worker, peer), region) =
         unsafe { (Worker::enter_through(ep)?, Data::contiguous(start, count, options)) };
-    if matches!(mode, SendMode::Standard | SendMode::Prompt)
+    if mode != SendMode::Immediate
         && let Some(Contiguous::Host(region)) = region
         && let Some(started) = worker.operations.transfer_quickly(
             options,
             region,
             #[inline(always)]
-            |engine, region, token| engine.try_send(peer, tag, region, token),
+            |engine, region, token| match mode {
+                SendMode::Synchronous => engine.try_send_synchronous(peer, tag, region, token),
+                _ => engine.try_send(peer, tag, region, token),
+            },
         )
     {
         return Ok(started);
@@ -334,7 +356,8 @@ unsafe fn receive(
     if let Some(started) = started {
         return Ok(started);
     }
-    let receive = move |engine: &mut Engine, buffer, token| engine.recv(pattern, buffer, token);
+    let receive =
+        move |engine: &mut Engine, buffer, token| engine.recv_in_turn(pattern, buffer, token);
     let is_settled = matches!(region, Some(Contiguous::Settled(_)));
     let options = options.knowing(region.map(Contiguous::region));
     // SAFETY: the C contract.
@@ -352,7 +375,9 @@ fn receive_quickly(
         options,
         region,
         #[inline(always)]
-        |engine, region, token| engine.try_recv(pattern, region, token),
+        |engine, region, token| {
+            if engine.has_arrivals() { None } else { engine.try_recv(pattern, region, token) }
+        },
     )
 }
 
@@ -383,27 +408,48 @@ unsafe fn receive_now(
         .transfer(&options, data, |engine, buffer, token| payload.receive(engine, buffer, token))
 }
 
+#[inline(always)]
 unsafe fn receive_message(
     worker: ucp_worker_h,
     (start, count): (*mut c_void, usize),
     message: ucp_tag_message_h,
     options: &Options,
 ) -> Result<ucs_status_ptr_t> {
-    if message == NOT_REMOVED {
-        return Err(INVALID);
+    let claim = ClaimId::from_index(message.addr().checked_sub(FIRST_CLAIM).ok_or(INVALID)?);
+    // SAFETY: the C contract.
+    let (worker, region) =
+        unsafe { (borrow(worker)?.enter()?, Data::contiguous(start, count, options)) };
+    let copy = |engine: &mut Engine, region, _| engine.try_recv_claimed(claim, region);
+    if let Some(Contiguous::Host(region)) = region
+        && let Some(done) = worker.operations.transfer_quickly(options, region, copy)
+    {
+        return Ok(done);
     }
     // SAFETY: the C contract.
-    let (worker, data, &Message(claim, envelope)) =
-        unsafe { (borrow(worker)?.enter()?, Data::new(start, count, options)?, borrow(message)?) };
+    unsafe {
+        receive_claimed(
+            &worker,
+            (start, count),
+            claim,
+            options.knowing(region.map(Contiguous::region)),
+        )
+    }
+}
+
+#[inline(never)]
+unsafe fn receive_claimed(
+    worker: &State,
+    (start, count): (*mut c_void, usize),
+    claim: ClaimId,
+    options: Options,
+) -> Result<ucs_status_ptr_t> {
+    // SAFETY: the C contract.
+    let data = unsafe { Data::new(start, count, &options) }?;
     let payload = match options.mode {
-        SendMode::Immediate => {
-            Some(Payload::take(&mut worker.operations.engine(), claim, envelope)?)
-        }
+        SendMode::Immediate => Some(Payload::take(&mut worker.operations.engine(), claim)?),
         _ => None,
     };
-    // SAFETY: the C contract. The message is freed last, so that it outlives a refusal.
-    drop(unsafe { take_back(message) });
-    worker.operations.transfer(options, data, |engine, buffer, token| match payload {
+    worker.operations.transfer(&options, data, |engine, buffer, token| match payload {
         Some(payload) => payload.receive(engine, buffer, token),
         None => engine.recv_claimed(claim, buffer, token),
     })

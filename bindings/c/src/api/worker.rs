@@ -69,7 +69,11 @@ pub unsafe extern "C" fn ucp_worker_destroy(worker: ucp_worker_h) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_progress(worker: ucp_worker_h) -> c_uint {
     // SAFETY: the C contract.
-    guard(|| unsafe { borrow(worker) }?.progress()).unwrap_or(0)
+    guard(
+        #[inline(always)]
+        || Ok(unsafe { borrow(worker) }?.progress()),
+    )
+    .unwrap_or(0)
 }
 
 /// Answers questions about a worker.

@@ -152,6 +152,11 @@ impl Endpoints {
         made
     }
 
+    /// Whether we have an endpoint to `sender` that works.
+    pub(super) fn can_reply(&self, engine: &Engine, sender: WorkerId) -> bool {
+        self.0.borrow().from(sender, 0).any(|it| engine.status(it.get().peer()).is_ok())
+    }
+
     /// Makes an endpoint to the sender of an active message, unless we have one that works.
     pub(super) fn keep_reply_endpoint(
         &self,
@@ -160,7 +165,7 @@ impl Endpoints {
         claim: ClaimId,
     ) {
         let works = |peer| operations.engine().status(peer).is_ok();
-        if self.0.borrow().from(sender, 0).any(|it| works(it.get().peer())) {
+        if self.can_reply(&operations.engine(), sender) {
             return;
         }
         let Ok(peer) = operations.engine().sender_of(claim) else { return };

@@ -128,6 +128,12 @@ impl Worker {
         unsafe { Ok((Self::of(endpoint)?.enter()?, borrow(endpoint)?.peer())) }
     }
 
+    /// The state of a worker that takes no lock, which is all that entering it comes to.
+    #[inline(always)]
+    pub(crate) fn unlocked(&self) -> Option<&State> {
+        (!self.needs_lock).then_some(&self.state)
+    }
+
     /// It fails in a forked child, where the lock may belong to a thread of the parent.
     #[inline(always)]
     pub(crate) fn enter(&self) -> Result<Entered<'_>> {
@@ -145,11 +151,19 @@ impl Worker {
 
     /// One of the client's progress calls. Returns zero if nothing happened.
     #[inline(always)]
-    pub(crate) fn progress(&self) -> Result<c_uint> {
-        let worked = self.enter()?.progress();
+    pub(crate) fn progress(&self) -> c_uint {
+        let worked = match self.unlocked() {
+            Some(state) => state.progress(),
+            None => self.progress_locked(),
+        };
         // Yield outside the lock, or a thread that waits for it would get the core and no more.
         self.backoff.count(worked, || self.note_time());
-        Ok(worked.into())
+        worked.into()
+    }
+
+    #[inline(never)]
+    fn progress_locked(&self) -> bool {
+        self.enter().is_ok_and(|state| state.progress())
     }
 
     /// Dates the operations of a client that only ever polls.

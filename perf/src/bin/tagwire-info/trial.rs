@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, bail, ensure};
 use tagwire::{Address, Allocation, Context, Match, MemoryType, Path};
 
-/// Too long to be sent eagerly, and too short for its sender to help with the copy.
-const BYTES: usize = 16 << 10;
+/// Too long for one frame, and too short for its sender to help with the copy.
+const BYTES: usize = 24 << 10;
 /// Long enough for a second process to start a GPU runtime.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -41,7 +41,7 @@ pub(crate) fn direct_copy(context: &Context, kind: MemoryType) -> Result<()> {
         if let Some(greeting) = worker.try_claim(0)?
             && let Some(buffer) = buffer.take()
         {
-            _send = Some(greeting.reply_endpoint()?.isend(0, buffer));
+            _send = Some(greeting.reply_endpoint()?.isend_sync(0, buffer));
         }
     }
     child.kill()?;

@@ -404,7 +404,7 @@ fn a_message_in_allocated_memory_is_one_memcpy(rank: &Rank) {
         let (_context, worker, peer) = set_up(rank, &[("TAGWIRE_TLS", transports)]);
         let mut count = 0;
         for are_mapped in [[true, true], [true, false], [false, true]] {
-            for length in [LENGTHS[1], SIZE] {
+            for length in [200_000, SIZE] {
                 let mut buffer = match are_mapped[rank.index()] {
                     true => Allocation::<u8>::zeroed(MemoryType::Host, length).unwrap(),
                     false => Allocation::private(length).unwrap(),

@@ -12,6 +12,7 @@ pub(crate) fn cases() -> Vec<Case> {
         a_prompt_message_meets_any_receive_at_any_moment,
         an_immediate_send_is_done_or_has_not_happened,
     ]));
+    all.extend(crate::over_all_links(cases![middle_sizes_meet_any_receive_at_any_moment]));
     all
 }
 
@@ -36,9 +37,18 @@ fn a_prompt_send_does_not_wait_for_its_receive(rank: &Rank) {
 }
 
 fn a_prompt_message_meets_any_receive_at_any_moment(rank: &Rank) {
-    let rounds = || (0..60).map(|round| (round, pattern(round, LENGTHS[round % 5])));
+    meet_any_receive(rank, SendMode::Prompt, LENGTHS);
+}
+
+/// On both sides of each length at which the path through a ring changes.
+fn middle_sizes_meet_any_receive_at_any_moment(rank: &Rank) {
+    meet_any_receive(rank, SendMode::Standard, [8194, 20 << 10, (20 << 10) + 2, 40_000, 128 << 10]);
+}
+
+fn meet_any_receive(rank: &Rank, mode: SendMode, lengths: [usize; 5]) {
+    let rounds = || (0..60).map(|round| (round, pattern(round, lengths[round % 5])));
     let sender = |sender: &mut Sender| {
-        rounds().for_each(|(_, bytes)| sender.send(&bytes, SendMode::Prompt).unwrap());
+        rounds().for_each(|(_, bytes)| sender.send(&bytes, mode).unwrap());
     };
     run(rank, sender, |worker| {
         for (round, bytes) in rounds() {

@@ -14,6 +14,8 @@ pub(crate) fn cases() -> Vec<Case> {
         small_messages_make_no_system_call_of_their_own,
         small_messages_take_no_lock,
         a_masked_receive_costs_the_same_behind_100_000_messages,
+        probes_cost_the_same_with_forty_masks_as_with_four,
+        a_message_costs_the_same_with_5000_masks_posted_as_with_50,
     ])
 }
 
@@ -49,9 +51,11 @@ fn small_messages_take_no_lock(rank: &Rank) {
         counted(rank, || local.run(ROUNDS));
         return counted(rank, || shared.run(1));
     }
-    let [marks, local, shared] = [(); 3].map(|()| steps(rank).atomics);
-    assert_eq!(local, marks);
-    assert!(shared >= marks + Traffic::<Shared>::MESSAGES_PER_ROUND);
+    let [marks, local, shared] = [(); 3].map(|()| steps(rank));
+    // A tick of the clock brings a call of epoll, around which glibc may make two of its own.
+    let allowed = marks.atomics + 2 * (local.calls - marks.calls);
+    assert!(local.atomics <= allowed, "{} atomic instructions, against {allowed}", local.atomics);
+    assert!(shared.atomics >= marks.atomics + Traffic::<Shared>::MESSAGES_PER_ROUND);
 }
 
 fn a_masked_receive_costs_the_same_behind_100_000_messages(rank: &Rank) {
@@ -76,5 +80,50 @@ fn a_masked_receive_costs_the_same_behind_100_000_messages(rank: &Rank) {
         // The first receive with a new mask indexes the queue.
         exchange(100);
         counted(rank, || exchange(10));
+    }
+}
+
+fn probes_cost_the_same_with_forty_masks_as_with_four(rank: &Rank) {
+    if rank.index() == 0 {
+        let [few, many] = [(); 2].map(|()| steps(rank).instructions);
+        return assert!(many < 3 * few, "{many} instructions, against {few}");
+    }
+    let Traffic { ends: [peer, back], .. } = Traffic::<Local>::warm(8);
+    for tag in 0..2000 {
+        peer.send(tag, "").unwrap();
+        back.worker().progress();
+    }
+    for masks in [4, 40] {
+        let probe = |count| {
+            for bit in (0..masks).cycle().take(count) {
+                let absent = Match::masked(1 << 63, !(1 << bit));
+                assert_eq!(back.worker().try_probe(absent).unwrap(), None);
+            }
+        };
+        probe(1000);
+        counted(rank, || probe(40));
+    }
+}
+
+/// Its receive is behind many others, but older than all that have masks.
+fn a_message_costs_the_same_with_5000_masks_posted_as_with_50(rank: &Rank) {
+    if rank.index() == 0 {
+        let [few, many] = [(); 2].map(|()| steps(rank).instructions);
+        return assert!(many < 3 * few, "{many} instructions, against {few}");
+    }
+    for masks in [50, 5000] {
+        let Traffic { ends: [peer, back], .. } = Traffic::<Local>::warm(8);
+        let post = |pattern| back.worker().irecv(pattern, Vec::<u8>::new());
+        let mut exact: Vec<_> = (0..1000).map(|tag| post(Match::tag(tag))).collect();
+        let _masked: Vec<_> =
+            (0..masks).map(|low| post(Match::masked(1 << 63, !low << 1))).collect();
+        let mut exchange = |count| {
+            for _ in 0..count {
+                peer.send(exact.len() as u64 - 1, "").unwrap();
+                exact.pop().unwrap().wait().unwrap();
+            }
+        };
+        exchange(10);
+        counted(rank, || exchange(20));
     }
 }

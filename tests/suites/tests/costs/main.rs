@@ -10,17 +10,25 @@ mod instructions;
 mod tracer;
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Once, mpsc};
 use std::time::Duration;
 
+use tagwire::buffer::{List, Strided};
 use tagwire::config::Progress;
-use tagwire::{Context, Endpoint, Mode, Transport, Worker};
-use tagwire_tests::{Case, Rank};
+use tagwire::{Context, Endpoint, Local, Mode, Transport, Worker};
+use tagwire_tests::{Rank, cases};
 
 fn main() {
-    let allocations = Case::new("small_messages_allocate_nothing", small_messages_allocate_nothing);
-    let cases = vec![allocations.ranks(1)];
+    let allocations = cases![
+        small_messages_allocate_nothing,
+        synchronous_sends_allocate_nothing,
+        an_active_message_allocates_only_the_header_that_its_handler_is_given,
+        a_list_allocates_nothing_for_each_part,
+    ];
+    let cases = Vec::from(allocations.map(|case| case.ranks(1)));
     #[cfg(target_arch = "x86_64")]
     let cases = [cases, instructions::cases()].concat();
     tagwire_tests::run(cases);
@@ -115,6 +123,62 @@ fn small_messages_allocate_nothing(_: &Rank) {
         ALLOCATIONS.load(Relaxed) - before
     }
     for length in [0, 8, 1000, 8192] {
-        assert_eq!([count::<tagwire::Local>(length), count::<tagwire::Shared>(length)], [0, 0]);
+        assert_eq!([count::<Local>(length), count::<tagwire::Shared>(length)], [0, 0]);
+    }
+}
+
+/// The allocations of one `round`, once it has run often enough for every queue to have grown.
+fn allocations_of(mut round: impl FnMut()) -> usize {
+    const ROUNDS: usize = 2000;
+    (0..ROUNDS).for_each(|_| round());
+    let before = ALLOCATIONS.load(Relaxed);
+    (0..ROUNDS).for_each(|_| round());
+    let count = ALLOCATIONS.load(Relaxed) - before;
+    // A tick of the clock may find a table to grow, but no more than that.
+    assert!(count % ROUNDS < 10, "{count} allocations in {ROUNDS} rounds");
+    count / ROUNDS
+}
+
+fn synchronous_sends_allocate_nothing(_: &Rank) {
+    for length in [0, 8, 1000] {
+        let Traffic { ends: [peer, back], mut buffers } = Traffic::<Local>::warm(length);
+        let round = || {
+            let [outgoing, incoming] = std::mem::take(&mut buffers);
+            let (receive, send) = (back.worker().irecv(1, incoming), peer.isend_sync(1, outgoing));
+            let incoming = receive.wait().unwrap().buffer;
+            buffers = [send.wait().unwrap().buffer, incoming];
+        };
+        assert_eq!(allocations_of(round), 0);
+    }
+}
+
+fn an_active_message_allocates_only_the_header_that_its_handler_is_given(_: &Rank) {
+    let Traffic { ends: [peer, back], .. } = Traffic::<Local>::warm(8);
+    let (received, mut room) = (Rc::new(Cell::new(None)), [0_u8; 1000]);
+    let length = received.clone();
+    back.worker().on_message(1, move |message| {
+        length.set(Some(message.payload.recv(&mut room).unwrap().length));
+    });
+    for (header, length) in [(0, 0), (0, 8), (0, 1000), (8, 8), (300, 1000)] {
+        let round = || {
+            peer.send_active(1, &[7; 300][..header], &[9_u8; 1000][..length]).unwrap();
+            while received.take() != Some(length) {
+                back.worker().progress();
+            }
+        };
+        assert_eq!(allocations_of(round), usize::from(header > 0));
+    }
+}
+
+fn a_list_allocates_nothing_for_each_part(_: &Rank) {
+    let Traffic { ends: [peer, back], .. } = Traffic::<Local>::warm(8);
+    let (matrix, mut room) = ([7_u64; 1024], [0_u64; 512]);
+    for (count, most) in [(4, 1), (512, 2)] {
+        let list = List(matrix.chunks(2).take(count).map(|pair| &pair[..1]).collect());
+        let strided = Strided { buffer: &matrix, start: 0, length: 1, stride: 2, count };
+        let mut receive =
+            || assert_eq!(back.worker().recv(1, &mut room).unwrap().length, 8 * count);
+        assert_eq!(allocations_of(|| peer.send(1, &list).map(|()| receive()).unwrap()), most);
+        assert_eq!(allocations_of(|| peer.send(1, &strided).map(|()| receive()).unwrap()), 1);
     }
 }

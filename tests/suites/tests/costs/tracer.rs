@@ -13,6 +13,8 @@ pub(crate) struct Steps {
     pub(crate) instructions: usize,
     /// Atomic read-modify-writes, without which no lock can be taken, and full fences.
     pub(crate) atomics: usize,
+    /// System calls.
+    pub(crate) calls: usize,
 }
 
 /// For rank 1: has `work` counted. Rank 0 must make one call below for each of these.
@@ -50,6 +52,7 @@ pub(crate) fn steps(rank: &Rank) -> Steps {
             if std::mem::replace(&mut previous, registers.rip) != registers.rip {
                 let code = ptrace::read(pid, registers.rip as _).unwrap().to_le_bytes();
                 steps.instructions += 1;
+                steps.calls += usize::from(code.starts_with(&[0x0F, 0x05]));
                 steps.atomics += usize::from(is_atomic(&code));
             }
         },

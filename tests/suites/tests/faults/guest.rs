@@ -44,7 +44,7 @@ fn with_denied(rank: &Rank, calls: &[i64], is_early: bool) {
     let (worker, peer) = if is_early { rank.pair() } else { rank.manual_pair() };
     exchange(&peer, 1, 8 * LARGE);
     deny_if(!is_early);
-    for (tag, length) in [8 * LARGE, 20_000, 8 * LARGE].into_iter().enumerate() {
+    for (tag, length) in [8 * LARGE, 200_000, 8 * LARGE].into_iter().enumerate() {
         exchange(&peer, tag, length);
     }
     let statistics = worker.statistics();

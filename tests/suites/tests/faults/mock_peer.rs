@@ -17,6 +17,8 @@ const EAGER: u8 = 2;
 const OFFER: u8 = 3;
 const REQUEST: u8 = 4;
 const STREAM: u8 = 5;
+const ACTIVE: u8 = 6;
+const SYNCHRONOUS: u8 = 7;
 const GUARD: usize = 64;
 /// The lengths of the worker's buffers.
 const LENGTHS: [usize; 4] = [0, 8, 5000, 70_000];
@@ -119,7 +121,7 @@ impl Mock {
     fn send_any(&mut self, random: &mut Rng, key: u64) {
         let (theirs, ours) = (*random.choice(&self.heard.numbers).unwrap(), random.u64(..5));
         let mut body = Body { bytes: Vec::new(), random };
-        let (kind, word) = match body.random.u8(..24) {
+        let (kind, word) = match body.random.u8(..26) {
             0 => (EAGER, body.payload().random.u64(..)),
             1..4 => (Frame::BULK, body.payload().random.u64(..5)),
             4..9 => (OFFER, body.offer(key, theirs).random.u64(..12)),
@@ -137,6 +139,8 @@ impl Mock {
             19 => (body.noise(size_of::<tagwire_uct::gpu_copy::Export>()).kind(16), 0),
             20 => (body.number().kind(17), theirs),
             22 => (body.payload().kind(STREAM), ours),
+            23 => (body.payload().kind(ACTIVE), body.random.u64(..1 << 13) << 24),
+            24 => (body.word(ours).payload().kind(SYNCHRONOUS), ours),
             21 => (Frame::FIRST_ADVISORY, body.random.u64(..)),
             _ => (Frame::FIRST_ADVISORY + body.random.u8(1..4), body.random.u64(..6)),
         };
@@ -225,8 +229,12 @@ impl Sink for Heard {
         self.link = Some(link);
     }
 
-    fn frame(&mut self, _: LinkId, frame: Frame<'_>) -> Result<()> {
-        self.numbers.extend(matches!(frame.kind, OFFER | REQUEST).then_some(frame.word));
+    fn frame(&mut self, _: LinkId, mut frame: Frame<'_>) -> Result<()> {
+        self.numbers.extend(match frame.kind {
+            OFFER | REQUEST => Some(frame.word),
+            SYNCHRONOUS => frame.body.read(),
+            _ => None,
+        });
         Ok(())
     }
 

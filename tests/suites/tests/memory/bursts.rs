@@ -22,7 +22,7 @@ const LOANS: usize = 4096;
 fn more_messages_than_loans(rank: &Rank) {
     const COUNT: usize = LOANS + 500;
     let (allocator, length, staged) = match (rank.memory(), rank.link()) {
-        (Memory::Host, _) => (Pageable, 8 * KIB + 1, Path::Stream),
+        (Memory::Host, _) => (Pageable, 20 * KIB + 1, Path::Stream),
         (Memory::Device(_), _) => (Device, 33, Path::HostRelay),
         (Memory::Managed(_), Link::SameProcess) => (Managed, 33, Path::HostRelay),
         (Memory::Managed(_), _) => (Managed, 33, Path::DeviceRelay),
@@ -45,7 +45,9 @@ fn more_messages_than_loans(rank: &Rank) {
     assert_holds(region, &bytes, allocator);
 
     let count = |wanted| tally.paths().iter().find(|it| it.0 == wanted).map_or(0, |it| it.1);
-    match expected_path(rank.link(), allocator, allocator, length) {
+    // A synchronous send of this length has a rendezvous, as any longer send does.
+    let is_on_ring = rank.memory() == Memory::Host && rank.link() != Link::Tcp;
+    match expected_path(rank.link(), allocator, allocator, if is_on_ring { MIB } else { length }) {
         direct @ (Path::LocalCopy | Path::Cma | Path::GpuIpc) => {
             assert_eq!([count(direct), count(staged)], [LOANS as u64, (COUNT - LOANS) as u64]);
         }
@@ -57,7 +59,7 @@ fn more_messages_than_loans(rank: &Rank) {
 
 /// The area has 4 MiB.
 fn the_host_relay_wraps_in_both_directions(rank: &Rank) {
-    let lengths = [9 * KIB, 300 * KIB + 1, 5 * MIB + 3, 70_001, MIB - 1].repeat(4);
+    let lengths = [129 * KIB, 300 * KIB + 1, 5 * MIB + 3, 170_001, MIB - 1].repeat(4);
     for (from, to) in [(Device, Pageable), (Pageable, Pool), (Managed, Pinned)] {
         exchange(rank, (from, to), &lengths, Path::HostRelay);
     }

@@ -19,6 +19,8 @@ pub(crate) fn expected_path(link: Link, from: Allocator, to: Allocator, length: 
     let eager_limit = if link == Link::Tcp { 64 * KIB } else { 8 * KIB };
     match (link, is_host(from), is_host(to)) {
         (_, is_from_host, _) if length == 0 || is_from_host && length <= eager_limit => Path::Eager,
+        (Link::ShmCma | Link::ShmOnly, true, _) if length <= 20 * KIB => Path::Eager,
+        (Link::ShmCma | Link::ShmOnly, true, _) if length <= 128 * KIB => Path::Stream,
         (Link::Tcp, ..) | (Link::ShmOnly, true, true) => Path::Stream,
         (Link::SameProcess, ..) => Path::LocalCopy,
         (_, true, true) => Path::Cma,

@@ -45,7 +45,7 @@ pub(crate) fn cases() -> Vec<Case> {
     .concat()
 }
 
-const LENGTHS: [usize; 2] = [9 * KIB, 9 * MIB + 1];
+const LENGTHS: [usize; 2] = [129 * KIB, 9 * MIB + 1];
 
 fn a_peer_that_sees_no_gpu_is_reached_through_the_host(rank: &Rank) {
     let context = rank.context();

@@ -25,7 +25,8 @@ pub(crate) fn cases() -> Vec<Case> {
 }
 
 /// The lengths after which the path changes, or the size of its pieces.
-const THRESHOLDS: [usize; 7] = [8 * KIB, 16 * KIB, 32 * KIB, 64 * KIB, 512 * KIB, MIB, 2 * MIB];
+const THRESHOLDS: [usize; 9] =
+    [8 * KIB, 16 * KIB, 20 * KIB, 32 * KIB, 64 * KIB, 128 * KIB, 512 * KIB, MIB, 2 * MIB];
 /// The same for the relay on the GPU, which only shared memory has.
 const RELAY_THRESHOLDS: [usize; 3] = [8 * MIB - 1, 8 * MIB, 16 * MIB + 1];
 const REGION: usize = 19 * MIB;

@@ -23,9 +23,27 @@ impl<M: Mode> State<'_, M> {
             #[inline(always)]
             |engine, region, token| match mode {
                 SendMode::Standard => engine.try_send(peer, tag, region, token),
+                SendMode::Synchronous => engine.try_send_synchronous(peer, tag, region, token),
                 _ => None,
             },
             move |engine, buffer, token| engine.send(peer, tag, buffer, mode, token),
+        )
+    }
+
+    #[inline(always)]
+    pub(in crate::worker) fn send_active(
+        &mut self,
+        peer: EndpointId,
+        id: u16,
+        header: &[u8],
+        payload: Buffer,
+    ) -> Launch {
+        self.launch_fast(
+            payload,
+            |engine, region, token| engine.try_send_active(peer, (id, 0), header, region, token),
+            move |engine, payload, token| {
+                engine.send_active(peer, (id, 0), header, payload, SendMode::Standard, token)
+            },
         )
     }
 

@@ -1,16 +1,19 @@
 //! Active messages on their way to a handler, and the payloads that handlers keep.
 
+mod kept;
 mod payload;
 mod queues;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 use std::ptr;
 
 use rustc_hash::FxHashMap;
 use tagwire::WorkerId;
-use tagwire::engine::{Arrival, Started};
+use tagwire::engine::{Addressee, Arrival, Started};
+use tagwire::progress::EngineGuard;
 
+use self::kept::Kept;
 pub(crate) use self::payload::Payload;
 use self::queues::{PendingAm, Queues};
 use super::endpoints::Endpoints;
@@ -33,8 +36,10 @@ pub(crate) enum Handler {
 pub(crate) struct AmState {
     handlers: RefCell<FxHashMap<u16, Handler>>,
     queues: RefCell<Queues>,
-    /// The payloads that the client may still name, by the address that it was given.
-    held: RefCell<FxHashMap<*mut c_void, Payload>>,
+    kept: RefCell<Kept>,
+    /// The storage of the last small message, for the next.
+    spare_header: Cell<Vec<u8>>,
+    spare_payload: Cell<Vec<u8>>,
     payload_alignment: usize,
 }
 
@@ -43,7 +48,9 @@ impl AmState {
         Self {
             handlers: RefCell::default(),
             queues: RefCell::new(Queues::new(budget)),
-            held: RefCell::default(),
+            kept: RefCell::default(),
+            spare_header: Cell::default(),
+            spare_payload: Cell::default(),
             payload_alignment,
         }
     }
@@ -60,7 +67,7 @@ impl AmState {
         into: Data,
         options: &Options,
     ) -> Result<ucs_status_ptr_t> {
-        let payload = self.held.borrow_mut().remove(&data);
+        let payload = self.kept.borrow_mut().remove(data);
         let payload = payload.ok_or_else(|| {
             refusal!(INVALID, "ucp_am_recv_data_nbx: `data_desc` is no payload that a handler kept")
         })?;
@@ -76,17 +83,44 @@ impl AmState {
 
     /// Ends the client's hold on a payload without receiving it. The send of a rendezvous ends
     /// with `status`.
+    #[inline(always)]
     pub(crate) fn release_payload(
         &self,
         operations: &Operations,
         data: *mut c_void,
         status: ucs_status_t,
     ) {
-        let Some(payload) = self.held.borrow_mut().remove(&data) else { return };
+        let Some(payload) = self.kept.borrow_mut().remove(data) else { return };
         match check(status) {
+            _ if payload.is_here() => self.spare_payload.set(payload.into_spare()),
             Ok(()) => payload.discard(&mut operations.engine()),
             Err(failure) => payload.reject(&mut operations.engine(), failure),
         }
+    }
+
+    /// Runs the handler of the oldest event with no allocation, if that is an active message that
+    /// waits for nothing. Otherwise it gives the engine back.
+    #[inline(always)]
+    pub(super) fn deliver_small<'a>(
+        &self,
+        operations: &Operations,
+        endpoints: &Endpoints,
+        mut engine: EngineGuard<'a>,
+    ) -> Option<EngineGuard<'a>> {
+        let next = engine.peek_active().filter(|_| self.queues.borrow().is_empty());
+        let Some((Addressee { id, flags, origin }, envelope)) = next else { return Some(engine) };
+        let reply_to = (u32::from(flags) & UCP_AM_SEND_FLAG_REPLY != 0).then_some(origin);
+        // Making an endpoint for the reply takes a claim.
+        if reply_to.is_some() && !endpoints.can_reply(&engine, envelope.sender) {
+            return Some(engine);
+        }
+        let (mut header, mut bytes) = (self.spare_header.take(), self.spare_payload.take());
+        engine.take_active(&mut header, &mut bytes);
+        drop(engine);
+        let payload = Payload::aligned(bytes, None, envelope, self.payload_alignment);
+        self.call(operations, endpoints, (id, reply_to), &header, payload);
+        self.spare_header.set(header);
+        None
     }
 
     #[inline(never)]
@@ -154,7 +188,13 @@ impl AmState {
             && (is_older || has(UCP_AM_SEND_FLAG_EAGER))
             && let Err(failure) = self.fetch(operations, &mut message)
         {
-            drop_message(operations, message, failure, "its payload could not be fetched");
+            drop_message(
+                operations,
+                id,
+                message.payload,
+                failure,
+                "its payload could not be fetched",
+            );
             return None;
         }
         Some(message)
@@ -182,30 +222,40 @@ impl AmState {
     }
 
     fn deliver(&self, operations: &Operations, endpoints: &Endpoints, message: PendingAm) {
-        let handler = self.handlers.borrow().get(&message.id).copied();
-        let (header, is_here) = (&message.header, message.payload.is_here());
-        let (data, length) = message.payload.parts();
-        let sender = message.payload.sender();
+        let PendingAm { id, header, payload, reply_to, .. } = message;
+        self.call(operations, endpoints, (id, reply_to), &header, payload);
+    }
+
+    #[inline(always)]
+    fn call(
+        &self,
+        operations: &Operations,
+        endpoints: &Endpoints,
+        (id, reply_to): (u16, Option<u32>),
+        header: &[u8],
+        payload: Payload,
+    ) {
+        let handler = self.handlers.borrow().get(&id).copied();
+        let ((data, length), is_here) = (payload.parts(), payload.is_here());
         let reply_ep =
-            message.reply_to.map(|origin| endpoints.reply_to(operations, sender, origin));
+            reply_to.map(|origin| endpoints.reply_to(operations, payload.sender(), origin));
         let recv_attr =
             if is_here { UCP_AM_RECV_ATTR_FLAG_DATA } else { UCP_AM_RECV_ATTR_FLAG_RNDV }
                 | reply_ep.map_or(0, |_| UCP_AM_RECV_ATTR_FIELD_REPLY_EP);
         let param =
             ucp_am_recv_param_t { recv_attr, reply_ep: reply_ep.unwrap_or(ptr::null_mut()) };
-        let hold = |payload| self.held.borrow_mut().insert(data, payload);
         let status = match handler {
             Some(Handler::Current(Some(call), arg)) => {
-                hold(message.payload);
+                self.kept.borrow_mut().insert(payload);
                 // SAFETY: the C contract.
                 unsafe { call(arg, header.as_ptr().cast(), header.len(), data, length, &param) }
             }
             Some(Handler::Older(Some(call), arg)) if is_here => {
-                hold(message.payload);
+                self.kept.borrow_mut().insert(payload);
                 // SAFETY: the C contract.
                 unsafe { call(arg, data, length, param.reply_ep, UCP_CB_PARAM_FLAG_DATA) }
             }
-            _ => return drop_message(operations, message, INVALID, "it has no handler"),
+            _ => return drop_message(operations, id, payload, INVALID, "it has no handler"),
         };
         if status != UCS_INPROGRESS {
             self.release_payload(operations, data, status);
@@ -216,7 +266,8 @@ impl AmState {
 #[cold]
 fn drop_message(
     operations: &Operations,
-    PendingAm { id, payload, .. }: PendingAm,
+    id: u16,
+    payload: Payload,
     failure: Failure,
     reason: &str,
 ) {

@@ -9,6 +9,8 @@ use tagwire::{Envelope, Match, MemoryType, WorkerId};
 use crate::boundary::{Failure, INVALID, NO_MEMORY, Result, WOULD_BLOCK};
 use crate::gpu;
 
+const LARGEST_SPARE: usize = 64 << 10;
+
 pub(crate) struct Payload {
     /// Always allocated, so that its address names the payload.
     storage: Vec<u8>,
@@ -28,25 +30,48 @@ impl Payload {
     ) -> Self {
         let bytes = engine.take_claimed(claim);
         let claim = bytes.is_none().then_some(claim);
-        let mut storage = bytes.unwrap_or_default();
-        if storage.capacity() > 0 && storage.as_ptr().addr().is_multiple_of(alignment) {
-            return Self { storage, start: 0, envelope, claim };
+        Self::aligned(bytes.unwrap_or_default(), claim, envelope, alignment)
+    }
+
+    /// The payload in `storage`, or else behind `claim`. `alignment` is a power of two.
+    #[inline(always)]
+    pub(super) fn aligned(
+        mut storage: Vec<u8>,
+        claim: Option<ClaimId>,
+        envelope: Envelope,
+        alignment: usize,
+    ) -> Self {
+        #[inline(never)]
+        fn align(mut storage: Vec<u8>, alignment: usize) -> (Vec<u8>, usize) {
+            storage.reserve_exact(alignment);
+            let start = storage.as_ptr().align_offset(alignment);
+            storage.splice(..0, std::iter::repeat_n(0, start));
+            (storage, start)
         }
-        storage.reserve_exact(alignment);
-        let start = storage.as_ptr().align_offset(alignment);
-        storage.splice(..0, std::iter::repeat_n(0, start));
+        let mut start = 0;
+        if storage.capacity() == 0 || storage.as_ptr().addr() & (alignment - 1) != 0 {
+            (storage, start) = align(storage, alignment);
+        }
         Self { storage, start, envelope, claim }
     }
 
+    /// Its storage, if that is small enough to keep for another.
+    #[inline(always)]
+    pub(super) fn into_spare(self) -> Vec<u8> {
+        if self.storage.capacity() <= LARGEST_SPARE { self.storage } else { Vec::new() }
+    }
+
     /// Ends a claim if its bytes are here. Otherwise the claim stays.
-    pub(crate) fn take(engine: &mut Engine, claim: ClaimId, envelope: Envelope) -> Result<Self> {
+    pub(crate) fn take(engine: &mut Engine, claim: ClaimId) -> Result<Self> {
+        let envelope = engine.claimed(claim)?;
         let storage = engine.take_claimed(claim).ok_or(WOULD_BLOCK)?;
         Ok(Self { storage, start: 0, envelope, claim: None })
     }
 
     /// Takes the oldest message that `pattern` accepts, if its bytes are here.
     pub(crate) fn take_match(engine: &mut Engine, pattern: Match) -> Result<Self> {
-        let Envelope { length, .. } = engine.probe(pattern)?.ok_or(WOULD_BLOCK)?;
+        let found = engine.probe(pattern)?.filter(|_| !engine.is_behind_active(pattern));
+        let Envelope { length, .. } = found.ok_or(WOULD_BLOCK)?;
         let mut storage = Vec::new();
         storage.try_reserve_exact(length).map_err(|_| WOULD_BLOCK)?;
         // SAFETY: the room was just reserved, and the engine is done with it on return.

@@ -52,6 +52,11 @@ impl Queues {
         Self { by_sender: FxHashMap::default(), queued_bytes: 0, window: budget.min(FETCH_WINDOW) }
     }
 
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_sender.is_empty()
+    }
+
     /// Queues `arrival` behind its sender's earlier messages, or gives it back if there are none.
     pub(super) fn push_backlog(&mut self, arrival: Arrival) -> Option<Arrival> {
         let Some(queue) = self.by_sender.get_mut(&arrival.envelope.sender) else {
