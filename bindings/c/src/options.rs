@@ -134,6 +134,38 @@ impl Options {
         !param.is_null() && unsafe { (*param).op_attr_mask } & !UNUSED == 0
     }
 
+    /// Those that matter to a one-sided operation on host memory that succeeds at once. Gives nothing
+    /// unless it [may be silent](Self::may_be_silent).
+    ///
+    /// # Safety
+    /// The C contract.
+    #[inline(always)]
+    pub(crate) unsafe fn read_silent(param: *const ucp_request_param_t) -> Option<Self> {
+        const RULING_OUT: u32 = UCP_OP_ATTR_FIELD_REQUEST
+            | UCP_OP_ATTR_FLAG_NO_IMM_CMPL
+            | UCP_OP_ATTR_FIELD_REMOTE_DATATYPE;
+        let mut options = Self::plain(Kind::Send);
+        // SAFETY: the caller's promise; each field is read only if its bit is set.
+        unsafe {
+            let mask = if param.is_null() { RULING_OUT } else { (*param).op_attr_mask };
+            let has = |bit| mask & bit != 0;
+            if has(RULING_OUT) {
+                return None;
+            }
+            if has(UCP_OP_ATTR_FIELD_DATATYPE) {
+                options.datatype = (*param).datatype;
+            }
+            if has(UCP_OP_ATTR_FIELD_REPLY_BUFFER) {
+                options.reply_buffer = (*param).reply_buffer;
+            }
+            if has(UCP_OP_ATTR_FIELD_MEMORY_TYPE) {
+                let is_host = (*param).memory_type == UCS_MEMORY_TYPE_HOST;
+                options.memory = Some(is_host.then_some(MemoryType::Host)?);
+            }
+        }
+        Some(options)
+    }
+
     /// Those of an `_nbx` function.
     ///
     /// # Safety

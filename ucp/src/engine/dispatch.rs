@@ -127,7 +127,7 @@ impl Protocols {
             Packet::Control(control) => self.on_control(link, control),
             Packet::Request(request) => {
                 let below = (&mut self.rndv, &mut self.conns);
-                target::on_request(&self.regions, below, link, word, request);
+                target::on_request(&mut self.regions, below, link, word, request);
                 Ok(())
             }
         }

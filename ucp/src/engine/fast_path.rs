@@ -121,8 +121,8 @@ impl Engine {
         (key, offset): (&RemoteKey, u64),
         ours: Region,
     ) -> bool {
-        let is_made = ours.memory_type().is_host()
-            && self.clear_way(peer).is_some_and(|it| it.try_copy(key, direction, offset, ours));
+        let Some(direct) = self.clear_way(peer) else { return false };
+        let is_made = ours.memory_type().is_host() && direct.try_copy(key, direction, offset, ours);
         if is_made {
             self.protocols.conns.statistics_mut().count_access(direction, Path::Mapped);
             self.count_direct(1, ours.len());

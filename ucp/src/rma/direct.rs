@@ -63,7 +63,8 @@ impl Direct {
         offset: u64,
         ours: Region,
     ) -> bool {
-        self.access.as_ref().is_some_and(|it| it.try_copy(key.id(), direction, offset, ours))
+        let Some(access) = &self.access else { return false };
+        access.try_copy(key.id(), direction, offset, ours)
     }
 
     /// Gives the word's old value.
@@ -74,7 +75,12 @@ impl Direct {
         word: (u64, usize),
         operation: AtomicOp,
     ) -> Option<u64> {
-        self.access.as_ref()?.fetch_update(key.id(), word, |old| operation.apply(old))
+        self.access.as_ref()?.atomic(
+            key.id(),
+            word,
+            #[inline(always)]
+            |word| operation.apply(word),
+        )
     }
 
     #[inline(always)]

@@ -62,7 +62,7 @@ impl Registration {
     /// Applies an atomic operation to the `width` bytes at `offset`, as a peer would.
     pub(crate) fn atomic(&self, offset: u64, width: usize, operation: AtomicOp) -> Result<u64> {
         self.origin.check()?;
-        self.regions.atomic(self.key.access(offset, width)?, operation)
+        apply(operation, part(self.region, self.key.access(offset, width)?)?, &self.lock)
     }
 
     /// Unmaps the region, waiting for at most a second. If it returns false, a peer is still inside,
@@ -126,6 +126,8 @@ pub(crate) struct Served {
     origin: Origin,
     /// Whether the worker goes on while its owner is away, as in a call that unmaps.
     is_attended: bool,
+    /// The region that was last accessed, which spares a burst the table's lock.
+    recent: Option<(u64, (Region, Arc<MapLock>))>,
 }
 
 impl Regions {
@@ -164,7 +166,13 @@ impl Regions {
         if let Some(directory) = &table.directory {
             directory.set_worker(index, Some(worker));
         }
-        Served { regions: self.clone(), index, origin: Origin::here(), is_attended: false }
+        Served {
+            regions: self.clone(),
+            index,
+            origin: Origin::here(),
+            is_attended: false,
+            recent: None,
+        }
     }
 
     /// Absent if no peer could use it, or the system refuses it. Accesses then go by message.
@@ -185,19 +193,8 @@ impl Regions {
         table.directory.clone()
     }
 
-    /// Returns the old value. The processor's own atomics are used, as others may use them too.
-    fn atomic(&self, access: Access, operation: AtomicOp) -> Result<u64> {
-        let (word, lock) = self.find(access)?;
-        lock.while_mapped(|| {
-            memory::fetch_update(word, |old| operation.apply(old)).ok_or_else(denied)
-        })
-    }
-
-    fn find(&self, access: Access) -> Result<(Region, Arc<MapLock>)> {
-        let (whole, lock) =
-            self.table.lock().regions.get(&access.key).cloned().ok_or_else(denied)?;
-        let offset = usize::try_from(access.offset).map_err(|_| denied())?;
-        Ok((whole.part(offset, access.length).ok_or_else(denied)?, lock))
+    fn find(&self, key: u64) -> Result<(Region, Arc<MapLock>)> {
+        self.table.lock().regions.get(&key).cloned().ok_or_else(denied)
     }
 }
 
@@ -216,27 +213,39 @@ impl Served {
     /// path. If a GPU is involved and the link `has_staging`, the transfer pins the region instead.
     /// Unmapping then waits for it, so it must be able to end without a call by our owner.
     pub(super) fn open(
-        &self,
+        &mut self,
         access: Access,
         memory: memory::MemoryType,
         has_staging: bool,
     ) -> Result<Buffer> {
-        let (region, lock) = self.regions.find(access)?;
+        let (is_attended, (region, lock)) = (self.is_attended, self.find(access)?);
         let involves_gpu = !memory.is_host() || !region.memory_type().is_host();
-        if involves_gpu && has_staging && self.is_attended {
-            return Ok(Buffer::pinned(region, lock.pin()?));
+        if involves_gpu && has_staging && is_attended {
+            return Ok(Buffer::pinned(region, lock.clone().pin()?));
         }
-        Ok(Buffer::behind_lock(region, lock))
+        Ok(Buffer::behind_lock(region, lock.clone()))
     }
 
     /// Writes `bytes` without the allocations of [`open`](Self::open).
-    pub(super) fn write(&self, access: Access, bytes: Span<'_>) -> Result<()> {
-        let (region, lock) = self.regions.find(access)?;
+    pub(super) fn write(&mut self, access: Access, bytes: Span<'_>) -> Result<()> {
+        let (region, lock) = self.find(access)?;
         lock.while_mapped(|| bytes.copy_to(region))
     }
 
-    pub(super) fn atomic(&self, access: Access, operation: AtomicOp) -> Result<u64> {
-        self.regions.atomic(access, operation)
+    /// Returns the old value.
+    pub(super) fn atomic(&mut self, access: Access, operation: AtomicOp) -> Result<u64> {
+        let (word, lock) = self.find(access)?;
+        apply(operation, word, lock)
+    }
+
+    /// The bytes of `access`, and the lock that says whether they are still mapped.
+    #[inline]
+    fn find(&mut self, access: Access) -> Result<(Region, &Arc<MapLock>)> {
+        let (_, (whole, lock)) = match self.recent.take().filter(|(key, _)| *key == access.key) {
+            Some(recent) => self.recent.insert(recent),
+            None => self.recent.insert((access.key, self.regions.find(access.key)?)),
+        };
+        Ok((part(*whole, access)?, lock))
     }
 }
 
@@ -250,6 +259,15 @@ impl Drop for Served {
             }
         }
     }
+}
+
+/// Returns the old value. The processor's own atomics are used, as others may use them too.
+fn apply(operation: AtomicOp, word: Region, lock: &MapLock) -> Result<u64> {
+    lock.while_mapped(|| memory::with_word(word, |word| operation.apply(word)).ok_or_else(denied))
+}
+
+fn part(whole: Region, Access { offset, length, .. }: Access) -> Result<Region> {
+    usize::try_from(offset).ok().and_then(|offset| whole.part(offset, length)).ok_or_else(denied)
 }
 
 fn denied() -> Error {

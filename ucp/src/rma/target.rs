@@ -12,7 +12,7 @@ use crate::wire::{Access, Body, Control, Label, Reason, Request};
 
 /// Applies a put at `offset` of the region with `key`.
 pub(crate) fn on_put(
-    regions: &Served,
+    regions: &mut Served,
     (rndv, conns): (&mut Rendezvous, &mut Connections),
     (key, offset): (u64, u64),
     Incoming { link, id, body, .. }: Incoming<'_>,
@@ -36,7 +36,7 @@ pub(crate) fn on_put(
 
 /// Answers the peer's request `id`.
 pub(crate) fn on_request(
-    regions: &Served,
+    regions: &mut Served,
     (rndv, conns): (&mut Rendezvous, &mut Connections),
     link: LinkId,
     id: u64,

@@ -1,6 +1,8 @@
 //! One-sided operations that the target answers.
 
-use tagwire_ucs::memory::{MemoryType, Span};
+use std::sync::atomic::Ordering::SeqCst;
+
+use tagwire_ucs::memory::{MemoryType, Span, Word};
 
 use super::{put, read_choice, read_length};
 
@@ -44,17 +46,27 @@ impl<T: Into<u64>> AtomicOp<T> {
 }
 
 impl AtomicOp {
-    /// What a word that holds `old` becomes.
-    #[inline]
-    pub(crate) fn apply(self, old: u64) -> u64 {
-        match self {
-            Self::Add(operand) => old.wrapping_add(operand),
-            Self::And(operand) => old & operand,
-            Self::Or(operand) => old | operand,
-            Self::Xor(operand) => old ^ operand,
-            Self::Swap(new) => new,
-            Self::CompareSwap { expected, new } if old == expected => new,
-            Self::CompareSwap { .. } => old,
+    /// Makes it, and gives the word's old value. A narrow word takes the operands' low halves.
+    #[inline(always)]
+    pub(crate) fn apply(self, word: Word<'_>) -> u64 {
+        // The two atomic types share no trait.
+        macro_rules! apply_to {
+            ($word:ident) => {
+                match self {
+                    Self::Add(operand) => $word.fetch_add(operand as _, SeqCst),
+                    Self::And(operand) => $word.fetch_and(operand as _, SeqCst),
+                    Self::Or(operand) => $word.fetch_or(operand as _, SeqCst),
+                    Self::Xor(operand) => $word.fetch_xor(operand as _, SeqCst),
+                    Self::Swap(new) => $word.swap(new as _, SeqCst),
+                    Self::CompareSwap { expected, new } => $word
+                        .compare_exchange(expected as _, new as _, SeqCst, SeqCst)
+                        .unwrap_or_else(|old| old),
+                }
+            };
+        }
+        match word {
+            Word::Narrow(word) => apply_to!(word).into(),
+            Word::Wide(word) => apply_to!(word),
         }
     }
 }

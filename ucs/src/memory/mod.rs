@@ -15,7 +15,7 @@ mod runs;
 mod span;
 
 pub use allocation::Allocation;
-pub use atomic::fetch_update;
+pub use atomic::{Word, with_word};
 pub use copy::{append, copy};
 pub use detect::{availability, detect, devices};
 pub use kind::MemoryType;

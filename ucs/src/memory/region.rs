@@ -128,7 +128,9 @@ impl Region {
     /// Exactly `length` bytes from `offset`, or `None` if they do not all lie inside.
     #[inline]
     pub fn part(self, offset: usize, length: usize) -> Option<Self> {
-        (offset.checked_add(length)? <= self.len()).then(|| self.skip(offset).take(length))
+        let (start, extent) =
+            (self.start.wrapping_add(offset), self.extent & !LONGEST | length as u64);
+        (offset.checked_add(length)? <= self.len()).then_some(Self { start, extent })
     }
 }
 

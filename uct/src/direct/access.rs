@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use tagwire_ucs::Result;
 use tagwire_ucs::config::{Transport, Transports};
-use tagwire_ucs::memory::{self, Region};
+use tagwire_ucs::memory::{self, Region, Word};
 use tagwire_ucs::sys::FileId;
 
 use super::layout::{self, Description, RegionId};
-use super::visit::Visit;
+use super::visit::{Phase, Visit};
 use crate::gpu_copy::{CopyId, Export, GpuCopies, Imported};
 use crate::same_host::{LocalPeer, Locality, MappedRegion, PeerHeap, is_lasting};
 use crate::zcopy::{Cma, Role};
@@ -98,8 +98,10 @@ impl DirectAccess {
 
     /// The whole of an open region that is mapped.
     pub fn mapping(&self, id: &RegionId) -> Option<MappedRegion> {
-        let (visit, mapped) = self.mapped(id)?;
-        visit.is_open(id).then(|| mapped.clone())
+        let (Way::Discarded(mapped) | Way::Mapped(mapped)) = find(&self.attached, id)? else {
+            return None;
+        };
+        (self.visit.as_ref()?.state(id).read() == Phase::Open).then(|| mapped.clone())
     }
 
     /// As [`copy`](Self::copy), if the region needs no pin. That takes no fence and no system call.
@@ -109,17 +111,21 @@ impl DirectAccess {
         else {
             return false;
         };
-        let Some(theirs) = part(mapped, offset, ours.len()).filter(|_| visit.is_open(id)) else {
+        let (Some(theirs), state) = (part(mapped, offset, ours.len()), visit.state(id)) else {
             return false;
         };
-        direction.copy(ours, theirs);
-        // A put counts as made before the unmapping, which may well be its consequence.
-        let is_valid = direction == Direction::Put || visit.is_still_open(id);
-        if visit.is_gone(id) {
-            // We may have brought freed pages back to life.
-            mapped.discard(theirs);
+        if state.read() != Phase::Open {
+            return false;
         }
-        is_valid
+        direction.copy(ours, theirs);
+        match state.read_after_access() {
+            Phase::Open => true,
+            phase => {
+                clear_up(phase, mapped, theirs);
+                // A put counts as made before the unmapping, which may well be its consequence.
+                direction == Direction::Put
+            }
+        }
     }
 
     /// Copies between the host memory `ours` and `offset` of a region of host memory. Returns whether
@@ -151,19 +157,33 @@ impl DirectAccess {
         }
     }
 
-    /// As [`memory::fetch_update`], on the `width` bytes at `offset` of a region that is mapped.
-    ///
-    /// It always takes a pin. Without one it could not tell the word's value from a freed page's zeros.
-    #[inline]
-    pub fn fetch_update(
+    /// Has `operate` make one atomic operation on the `width` bytes at `offset` of a mapped region.
+    #[inline(always)]
+    pub fn atomic(
         &self,
         id: &RegionId,
         (offset, width): (u64, usize),
-        change: impl Fn(u64) -> u64,
+        operate: impl FnOnce(Word<'_>) -> u64,
     ) -> Option<u64> {
-        let (visit, mapped) = self.mapped(id)?;
-        let word = part(mapped, offset, width)?;
-        visit.pinning(id, || memory::fetch_update(word, change))?
+        let (way, visit) = (find(&self.attached, id)?, self.visit.as_ref()?);
+        let (Way::Discarded(mapped) | Way::Mapped(mapped)) = way else { return None };
+        let (word, state) = (part(mapped, offset, width)?, visit.state(id));
+        let is_open = match way {
+            Way::Discarded(_) => visit.pin_for_atomic(id),
+            _ => visit.pin(id),
+        };
+        if !is_open {
+            return None;
+        }
+        let old = memory::with_word(word, operate);
+        // If the owner missed our pin, it had not seen this operation when it began to unmap.
+        let phase = state.read_after_access();
+        visit.unpin(id);
+        if phase == Phase::Gone && matches!(way, Way::Discarded(_)) {
+            clear_up(phase, mapped, word);
+            return None;
+        }
+        old
     }
 
     /// Submits a copy between the GPU memory `ours` and `offset` of a region of GPU memory. Returns
@@ -213,14 +233,6 @@ impl DirectAccess {
     #[inline]
     pub fn copies_in_flight(&self) -> usize {
         self.on_gpu.len()
-    }
-
-    #[inline]
-    fn mapped(&self, id: &RegionId) -> Option<(&Visit, &MappedRegion)> {
-        match find(&self.attached, id)? {
-            Way::Discarded(mapped) | Way::Mapped(mapped) => Some((self.visit.as_ref()?, mapped)),
-            _ => None,
-        }
     }
 
     #[inline(never)]
@@ -279,6 +291,14 @@ impl Direction {
 
     fn role(self) -> Role {
         if self == Self::Put { Role::Sender } else { Role::Receiver }
+    }
+}
+
+/// Gives back the freed pages that an access to `part` may have brought back to life.
+#[cold]
+fn clear_up(phase: Phase, mapped: &MappedRegion, part: Region) {
+    if phase == Phase::Gone {
+        mapped.discard(part);
     }
 }
 

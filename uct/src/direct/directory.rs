@@ -84,7 +84,7 @@ impl Directory {
         for (offset, &word) in layout::description(slot).zip(words) {
             self.map.word(offset).store(word, Relaxed);
         }
-        // Pairs with `Visit::is_open`.
+        // Pairs with `State::read`.
         self.map.word(layout::state(slot)).store(secret, Release);
         let is_on_gpu = !region.memory_type().is_host();
         Some(Listing { directory: self.clone(), slot, secret, is_on_gpu })
@@ -101,7 +101,7 @@ impl Listing {
     /// Refuses every access that has not begun.
     pub fn close(&self) {
         // Pairs with `Visit::pin`: either the visitor sees this, or `is_in_use` sees its pin.
-        self.set_state(layout::CLOSING);
+        self.set_state(layout::closing(self.secret));
     }
 
     /// Whether a living visitor has an access in progress. Once closed and not in use, it stays so.

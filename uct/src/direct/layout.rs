@@ -28,9 +28,14 @@ pub(super) const TABLE_BYTES: usize = ENTRIES + SLOTS * ENTRY_BYTES;
 pub(super) const ROW_BYTES: usize = pin(SLOTS);
 pub(super) const FILE_BYTES: usize = row(ROWS);
 
-/// The states of a slot that are no secret. A region is closing until its memory may be freed.
+/// The state of a slot that has no region.
 pub(super) const FREE: u64 = 0;
-pub(super) const CLOSING: u64 = 1;
+
+/// The state of a region that is being unmapped. It differs from that of the slot's next region.
+#[inline(always)]
+pub(super) const fn closing(secret: u64) -> u64 {
+    !secret
+}
 
 /// The bits of [`Description::ways`].
 pub(super) const BY_MAPPING: u64 = 1;
@@ -60,7 +65,7 @@ pub struct RegionId {
 
 impl RegionId {
     /// Lower numbers are the states of a slot that is not open.
-    pub const LEAST_SECRET: u64 = CLOSING + 1;
+    pub const LEAST_SECRET: u64 = FREE + 1;
 }
 
 /// How to get at a region. It is written before the state, and stays until the slot is free.

@@ -20,6 +20,42 @@ pub(super) struct Visit {
     row: FileMap,
 }
 
+/// One region's entry in the table.
+#[derive(Clone, Copy)]
+pub(super) struct State<'a> {
+    word: &'a AtomicU64,
+    secret: u64,
+}
+
+/// How far unmapping has got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    Open,
+    /// The owner waits for the pins that it sees.
+    Closing,
+    /// It may have freed the memory.
+    Gone,
+}
+
+impl State<'_> {
+    #[inline(always)]
+    pub(super) fn read(self) -> Phase {
+        // Pairs with `Directory::list`.
+        match self.word.load(Acquire) {
+            state if state == self.secret => Phase::Open,
+            state if state == layout::closing(self.secret) => Phase::Closing,
+            _ => Phase::Gone,
+        }
+    }
+
+    /// The same, for all the reads that this thread has just made.
+    #[inline(always)]
+    pub(super) fn read_after_access(self) -> Phase {
+        fence(Acquire);
+        self.read()
+    }
+}
+
 impl Visit {
     /// Visits the directory in `file`, if `worker` serves its regions.
     pub(super) fn new(file: &SharedFile, worker: WorkerId) -> io::Result<Self> {
@@ -50,7 +86,7 @@ impl Visit {
         let is_valid = id.directory == self.directory
             && (id.slot as usize) < layout::SLOTS
             && id.secret >= RegionId::LEAST_SECRET;
-        if !is_valid || !self.is_open(id) {
+        if !is_valid || self.state(id).read() != Phase::Open {
             return None;
         }
         let mut description = Description::zeroed();
@@ -58,27 +94,13 @@ impl Visit {
         for (offset, word) in layout::description(id.slot as usize).zip(words) {
             *word = self.table.word(offset).load(Relaxed);
         }
-        self.is_still_open(id).then_some(description)
+        (self.state(id).read_after_access() == Phase::Open).then_some(description)
     }
 
+    /// The word that says whether a region is open.
     #[inline(always)]
-    pub(super) fn is_open(&self, id: &RegionId) -> bool {
-        // Pairs with `Directory::list`.
-        self.state(id).load(Acquire) == id.secret
-    }
-
-    /// Whether it was open throughout the reads that this thread has just made.
-    #[inline(always)]
-    pub(super) fn is_still_open(&self, id: &RegionId) -> bool {
-        fence(Acquire);
-        self.is_open(id)
-    }
-
-    /// Whether the owner has finished unmapping it, and so may have freed its memory.
-    #[inline(always)]
-    pub(super) fn is_gone(&self, id: &RegionId) -> bool {
-        let state = self.state(id).load(Relaxed);
-        state != id.secret && state != layout::CLOSING
+    pub(super) fn state(&self, id: &RegionId) -> State<'_> {
+        State { word: self.table.word(layout::state(id.slot as usize)), secret: id.secret }
     }
 
     /// Has unmapping wait until [`unpin`](Self::unpin). Returns false if it has begun already.
@@ -86,9 +108,20 @@ impl Visit {
     pub(super) fn pin(&self, id: &RegionId) -> bool {
         // Pairs with `Listing::close`.
         self.pins(id).fetch_add(1, SeqCst);
-        let is_open = self.state(id).load(SeqCst) == id.secret;
+        let is_open = self.state(id).word.load(SeqCst) == id.secret;
         if !is_open {
             self.unpin(id);
+        }
+        is_open
+    }
+
+    /// As [`pin`](Self::pin) with no fence, for an atomic operation on memory that unmapping frees. An
+    /// owner that has seen the operation sees the pin. One that has not may miss it, and go on.
+    #[inline(always)]
+    pub(super) fn pin_for_atomic(&self, id: &RegionId) -> bool {
+        let is_open = self.state(id).read() == Phase::Open;
+        if is_open {
+            self.pins(id).store(self.pins(id).load(Relaxed).wrapping_add(1), Relaxed);
         }
         is_open
     }
@@ -107,11 +140,6 @@ impl Visit {
             self.unpin(id);
             result
         })
-    }
-
-    #[inline(always)]
-    fn state(&self, id: &RegionId) -> &AtomicU64 {
-        self.table.word(layout::state(id.slot as usize))
     }
 
     #[inline(always)]

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_uint, c_void};
 
+use tagwire::MemoryType;
 use tagwire::engine::{Action, Block, Direction, SendMode};
 
 use crate::abi::*;
@@ -24,13 +25,10 @@ pub unsafe extern "C" fn ucp_put_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the C contract.
-    to_pointer(|| unsafe {
-        let options = Options::read(Kind::Send, param)?;
-        if options.datatype == UCP_DATATYPE_SGL {
-            return put_blocks(ep, sgl::blocks(buffer, count, &*param, &options)?, options);
-        }
-        put(ep, (buffer, count), (remote_addr, rkey), &options)
-    })
+    to_pointer(
+        #[inline(always)]
+        || unsafe { access_with(ep, Direction::Put, (buffer, count), (remote_addr, rkey), param) },
+    )
 }
 
 /// The older form of `ucp_put_nbx`.
@@ -91,9 +89,10 @@ pub unsafe extern "C" fn ucp_get_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the C contract.
-    to_pointer(|| unsafe {
-        get(ep, (buffer, count), (remote_addr, rkey), &Options::read(Kind::Send, param)?)
-    })
+    to_pointer(
+        #[inline(always)]
+        || unsafe { access_with(ep, Direction::Get, (buffer, count), (remote_addr, rkey), param) },
+    )
 }
 
 /// The older form of `ucp_get_nbx`.
@@ -169,26 +168,87 @@ unsafe fn get(
 unsafe fn access(
     ep: ucp_ep_h,
     direction: Direction,
-    (start, count): (*const c_void, usize),
-    (address, rkey): (u64, ucp_rkey_h),
+    ours: (*const c_void, usize),
+    theirs: (u64, ucp_rkey_h),
     options: &Options,
 ) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
     unsafe {
-        let ours = Data::contiguous(start, count, options);
-        if let Some(Contiguous::Host(ours)) = ours
-            && options.may_be_silent()
-            && !ours.is_empty()
-        {
-            let theirs = borrow(rkey)?.locate(address, right_for(direction))?;
-            let (worker, peer) = Worker::enter_through(ep)?;
-            if worker.operations.engine().try_copy(peer, direction, theirs, ours) {
-                return Ok(status_pointer(UCS_OK));
+        match try_copy(ep, direction, ours, theirs, options)? {
+            Attempt::Made => Ok(status_pointer(UCS_OK)),
+            Attempt::Left(memory) => {
+                access_slowly(ep, direction, ours, theirs, Options { memory, ..*options })
             }
         }
-        let options = options.knowing(ours.map(Contiguous::region));
-        access_slowly(ep, direction, (start, count), (address, rkey), options)
     }
+}
+
+/// The same for an `_nbx` function.
+#[inline(always)]
+unsafe fn access_with(
+    ep: ucp_ep_h,
+    direction: Direction,
+    ours: (*const c_void, usize),
+    theirs: (u64, ucp_rkey_h),
+    param: *const ucp_request_param_t,
+) -> Result<ucs_status_ptr_t> {
+    #[inline(never)]
+    unsafe fn slowly(
+        ep: ucp_ep_h,
+        (start, count): (*const c_void, usize),
+        theirs: (u64, ucp_rkey_h),
+        param: *const ucp_request_param_t,
+        (direction, memory): (Direction, Option<MemoryType>),
+    ) -> ucs_status_ptr_t {
+        // SAFETY: the C contract.
+        to_pointer(|| unsafe {
+            let options = Options::read(Kind::Send, param)?;
+            let options = Options { memory: memory.or(options.memory), ..options };
+            if options.datatype == UCP_DATATYPE_SGL && direction == Direction::Put {
+                return put_blocks(ep, sgl::blocks(start, count, &*param, &options)?, options);
+            }
+            access_slowly(ep, direction, (start, count), theirs, options)
+        })
+    }
+    // SAFETY: the C contract.
+    unsafe {
+        let attempt = match Options::read_silent(param) {
+            Some(options) => try_copy(ep, direction, ours, theirs, &options)?,
+            None => Attempt::Left(None),
+        };
+        Ok(match attempt {
+            Attempt::Made => status_pointer(UCS_OK),
+            Attempt::Left(memory) => slowly(ep, ours, theirs, param, (direction, memory)),
+        })
+    }
+}
+
+/// What came of the fast path.
+enum Attempt {
+    Made,
+    /// With the type of our memory, if that is now known.
+    Left(Option<MemoryType>),
+}
+
+#[inline(always)]
+unsafe fn try_copy(
+    ep: ucp_ep_h,
+    direction: Direction,
+    (start, count): (*const c_void, usize),
+    (address, rkey): (u64, ucp_rkey_h),
+    options: &Options,
+) -> Result<Attempt> {
+    // SAFETY: the C contract.
+    let ours = match unsafe { Data::contiguous(start, count, options) } {
+        Some(Contiguous::Host(ours)) if options.may_be_silent() && !ours.is_empty() => ours,
+        other => return Ok(Attempt::Left(options.knowing(other.map(Contiguous::region)).memory)),
+    };
+    // SAFETY: the C contract.
+    let (theirs, (worker, peer)) = unsafe {
+        (borrow(rkey)?.locate(address, right_for(direction))?, Worker::enter_through(ep)?)
+    };
+    let is_made = worker.operations.engine().try_copy(peer, direction, theirs, ours);
+    Ok(if is_made { Attempt::Made } else { Attempt::Left(Some(MemoryType::Host)) })
 }
 
 #[inline(never)]

@@ -1,6 +1,6 @@
 //! Atomic operations on aligned words of 4 or 8 bytes in a peer's host memory.
 
-use std::ffi::c_void;
+use std::ffi::{c_uint, c_void};
 
 use tagwire::AtomicOp;
 use tagwire::engine::{Action, Block, Buffer};
@@ -13,6 +13,8 @@ use crate::datatype::BYTES;
 use crate::gpu;
 use crate::options::{Kind, Options};
 use crate::worker::Worker;
+
+const RIGHTS: c_uint = UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE;
 
 /// Starts an atomic operation on one word, whose width is the datatype's. `buffer` holds the
 /// operand. With a reply buffer, the word's old value goes there.
@@ -27,19 +29,18 @@ pub unsafe extern "C" fn ucp_atomic_op_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the C contract.
-    to_pointer(|| unsafe {
-        let options = Options::read(Kind::Send, param)?;
-        let width = (options.datatype >> UCP_DATATYPE_SHIFT) as usize;
-        let is_contiguous = options.datatype & UCP_DATATYPE_CLASS_MASK == UCP_DATATYPE_CONTIG;
-        if count != 1 || !is_contiguous || !matches!(width, 4 | 8) {
-            return Err(refusal!(
-                INVALID,
-                "an atomic needs `count` 1 and a contiguous `datatype` of 4 or 8 bytes"
-            ));
-        }
-        let operand = read_word(gpu::settled(region(buffer, width, options.memory)?)?)?;
-        start(ep, (opcode, operand, width), (remote_addr, rkey), &options)
-    })
+    to_pointer(
+        #[inline(always)]
+        || unsafe {
+            let theirs = (remote_addr, rkey);
+            if let Some(options) = Options::read_silent(param)
+                && try_atomic(ep, opcode, (buffer, count), theirs, &options)?
+            {
+                return Ok(status_pointer(UCS_OK));
+            }
+            start_with(ep, opcode, (buffer, count), theirs, param)
+        },
+    )
 }
 
 /// The older form of `ucp_atomic_op_nbx` without a reply. A flush waits for it.
@@ -86,6 +87,64 @@ pub unsafe extern "C" fn ucp_atomic_fetch_nb(
     })
 }
 
+/// Makes an operation on 8 bytes, if all its memory is the host's and the word is mapped. Returns whether
+/// it did.
+#[inline(always)]
+unsafe fn try_atomic(
+    ep: ucp_ep_h,
+    opcode: ucp_atomic_op_t,
+    (operand, count): (*const c_void, usize),
+    (address, rkey): (u64, ucp_rkey_h),
+    options: &Options,
+) -> Result<bool> {
+    const WORD: ucp_datatype_t = 8 << UCP_DATATYPE_SHIFT | UCP_DATATYPE_CONTIG;
+    let (operand, reply) = (operand.cast::<u64>(), options.reply_buffer.cast::<u64>());
+    let is_host = |word: *const u64| memory::detect(word.cast()).is_host();
+    let is_plain = (count, options.datatype) == (1, WORD)
+        && !operand.is_null()
+        && (options.memory.is_some() || is_host(operand))
+        && if reply.is_null() { opcode != UCP_ATOMIC_OP_CSWAP } else { is_host(reply) };
+    if !is_plain {
+        return Ok(false);
+    }
+    // SAFETY: the C contract, and both words are in host memory.
+    unsafe {
+        let operation = operation(opcode, operand.read_unaligned(), || Ok(reply.read_unaligned()))?;
+        let (theirs, (worker, peer)) =
+            (borrow(rkey)?.locate(address, RIGHTS)?, Worker::enter_through(ep)?);
+        let old = worker.operations.engine().try_atomic(peer, theirs, 8, operation);
+        if let Some(old) = old.filter(|_| !reply.is_null()) {
+            reply.write_unaligned(old);
+        }
+        Ok(old.is_some())
+    }
+}
+
+#[inline(never)]
+unsafe fn start_with(
+    ep: ucp_ep_h,
+    opcode: ucp_atomic_op_t,
+    (operand, count): (*const c_void, usize),
+    theirs: (u64, ucp_rkey_h),
+    param: *const ucp_request_param_t,
+) -> Result<ucs_status_ptr_t> {
+    // SAFETY: the C contract.
+    let options = unsafe { Options::read(Kind::Send, param) }?;
+    let width = (options.datatype >> UCP_DATATYPE_SHIFT) as usize;
+    let is_contiguous = options.datatype & UCP_DATATYPE_CLASS_MASK == UCP_DATATYPE_CONTIG;
+    if count != 1 || !is_contiguous || !matches!(width, 4 | 8) {
+        return Err(refusal!(
+            INVALID,
+            "an atomic needs `count` 1 and a contiguous `datatype` of 4 or 8 bytes"
+        ));
+    }
+    // SAFETY: the C contract.
+    unsafe {
+        let operand = read_word(gpu::settled(region(operand, width, options.memory)?)?)?;
+        start(ep, (opcode, operand, width), theirs, &options)
+    }
+}
+
 #[inline(always)]
 unsafe fn start(
     ep: ucp_ep_h,
@@ -108,17 +167,8 @@ unsafe fn start(
     let (reply, key) =
         unsafe { (region(options.reply_buffer, reply_length, None)?, borrow(rkey)?) };
     let reply = gpu::settled(reply)?;
-    let operation = match opcode {
-        UCP_ATOMIC_OP_ADD => AtomicOp::Add(operand),
-        UCP_ATOMIC_OP_SWAP => AtomicOp::Swap(operand),
-        UCP_ATOMIC_OP_CSWAP => AtomicOp::CompareSwap { expected: operand, new: read_word(reply)? },
-        UCP_ATOMIC_OP_AND => AtomicOp::And(operand),
-        UCP_ATOMIC_OP_OR => AtomicOp::Or(operand),
-        UCP_ATOMIC_OP_XOR => AtomicOp::Xor(operand),
-        _ => return Err(unknown(opcode)),
-    };
-    let (key, offset) =
-        key.locate(address, UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE)?;
+    let operation = operation(opcode, operand, || read_word(reply))?;
+    let (key, offset) = key.locate(address, RIGHTS)?;
     // SAFETY: the C contract.
     let (worker, peer) = unsafe { Worker::enter_through(ep) }?;
     if options.may_be_silent()
@@ -140,6 +190,25 @@ unsafe fn start(
     )
 }
 
+/// A compare-and-swap finds its new value in the `reply` buffer.
+#[inline(always)]
+fn operation(
+    opcode: ucp_atomic_op_t,
+    operand: u64,
+    reply: impl FnOnce() -> Result<u64>,
+) -> Result<AtomicOp> {
+    Ok(match opcode {
+        UCP_ATOMIC_OP_ADD => AtomicOp::Add(operand),
+        UCP_ATOMIC_OP_SWAP => AtomicOp::Swap(operand),
+        UCP_ATOMIC_OP_CSWAP => AtomicOp::CompareSwap { expected: operand, new: reply()? },
+        UCP_ATOMIC_OP_AND => AtomicOp::And(operand),
+        UCP_ATOMIC_OP_OR => AtomicOp::Or(operand),
+        UCP_ATOMIC_OP_XOR => AtomicOp::Xor(operand),
+        _ => return Err(unknown(opcode)),
+    })
+}
+
+#[cold]
 fn unknown(opcode: ucp_atomic_op_t) -> Failure {
     refusal!(INVALID, "`opcode` {opcode} is no atomic operation")
 }

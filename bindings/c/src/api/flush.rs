@@ -17,7 +17,15 @@ pub unsafe extern "C" fn ucp_ep_flush_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the C contract.
-    to_pointer(|| unsafe { flush_endpoint(ep, &Options::read(Kind::Send, param)?) })
+    to_pointer(
+        #[inline(always)]
+        || unsafe {
+            if Options::read_silent(param).is_some() && try_flush(ep)? {
+                return Ok(status_pointer(UCS_OK));
+            }
+            flush_endpoint(ep, &Options::read(Kind::Send, param)?)
+        },
+    )
 }
 
 /// The older form of `ucp_ep_flush_nbx`.
@@ -28,7 +36,12 @@ pub unsafe extern "C" fn ucp_ep_flush_nb(
     cb: ucp_send_callback_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the C contract.
-    to_pointer(|| unsafe { flush_endpoint(ep, &Options::send_nb(BYTES, cb)) })
+    to_pointer(|| unsafe {
+        if try_flush(ep)? {
+            return Ok(status_pointer(UCS_OK));
+        }
+        flush_endpoint(ep, &Options::send_nb(BYTES, cb))
+    })
 }
 
 /// The blocking form of `ucp_ep_flush_nbx`.
@@ -86,6 +99,15 @@ pub unsafe extern "C" fn ucp_worker_fence(worker: ucp_worker_h) -> ucs_status_t 
     })
 }
 
+/// Returns whether a flush is over at once.
+#[inline(always)]
+unsafe fn try_flush(ep: ucp_ep_h) -> Result<bool> {
+    // SAFETY: the C contract.
+    let (worker, peer) = unsafe { Worker::enter_through(ep) }?;
+    Ok(worker.operations.try_flush(peer))
+}
+
+#[inline(never)]
 unsafe fn flush_endpoint(ep: ucp_ep_h, options: &Options) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
     let (worker, peer) = unsafe { Worker::enter_through(ep) }?;

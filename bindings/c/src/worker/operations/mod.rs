@@ -91,20 +91,18 @@ impl Operations {
     }
 
     pub(crate) fn flush(&self, scope: Scope, options: &Options) -> Result<ucs_status_ptr_t> {
-        if let Scope::Endpoint(peer) = scope
-            && options.may_be_silent()
-            && !self.flushes.has_failures()
-            && !self.has_deferred()
-            && self.engine().try_flush(peer)
-        {
-            return Ok(ptr::null_mut());
-        }
         let request = self.next_request(options)?;
         let started = match scope {
             Scope::Endpoint(peer) => self.engine().flush(peer, Flush::Departed, request.token()),
             Scope::Worker => self.engine().flush_all(true, request.token()),
         };
         Ok(self.follow(request, *options, started, Some(OnComplete::Flush(scope))))
+    }
+
+    /// Flushes an endpoint, if that has nothing to wait for or to report. Returns whether it did.
+    #[inline(always)]
+    pub(crate) fn try_flush(&self, peer: EndpointId) -> bool {
+        !self.flushes.has_failures() && !self.has_deferred() && self.engine().try_flush(peer)
     }
 
     /// Has each peer see our later operations after our earlier ones.
