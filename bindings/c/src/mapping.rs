@@ -3,7 +3,7 @@
 use std::ffi::c_uint;
 
 use tagwire::RemoteKey;
-use tagwire::engine::{MappedRegion, Registration};
+use tagwire::engine::{EndpointId, Engine, MappedRegion, Registration, Shortcut};
 use tagwire::memory::{self, MemoryType, Region};
 
 use crate::abi::*;
@@ -33,6 +33,8 @@ pub(crate) struct Key {
     rights: c_uint,
     /// The region in our own address space, if we have mapped it.
     mapped: Option<MappedRegion>,
+    /// With the endpoint that it is for. It takes no lock, so a worker that needs one gets none.
+    shortcut: Option<(ucp_ep_h, Shortcut)>,
 }
 
 impl Handle for ucp_rkey {
@@ -79,6 +81,7 @@ impl Mapping {
             base: self.address.addr() as u64,
             rights: self.rights,
             mapped: None,
+            shortcut: None,
         }
     }
 }
@@ -102,12 +105,23 @@ impl Key {
             base: u64::from_le_bytes(*base),
             rights: c_uint::from_le_bytes(*rights),
             mapped: None,
+            shortcut: None,
         })
     }
 
-    /// Has `map` map the region, if it can.
-    pub(crate) fn mapped_by(self, map: impl FnOnce(&RemoteKey) -> Option<MappedRegion>) -> Self {
-        Self { mapped: map(&self.key), ..self }
+    /// Maps the region, if it can be.
+    pub(crate) fn mapped_by(self, engine: &mut Engine, peer: EndpointId) -> Self {
+        Self { mapped: engine.map(peer, &self.key), ..self }
+    }
+
+    /// Adds a shortcut for accesses through `ep`, if the mapped region allows one.
+    pub(crate) fn with_shortcut(self, engine: &mut Engine, ep: ucp_ep_h, peer: EndpointId) -> Self {
+        Self { shortcut: engine.shortcut(peer, &self.key).map(|shortcut| (ep, shortcut)), ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn shortcut(&self, ep: ucp_ep_h) -> Option<&Shortcut> {
+        self.shortcut.as_ref().filter(|(owner, _)| *owner == ep).map(|(_, shortcut)| shortcut)
     }
 
     /// Where the owner's `address` is in our mapping.
@@ -116,6 +130,12 @@ impl Key {
         let region = unsafe { self.mapped.as_ref().ok_or(Failure(UCS_ERR_UNREACHABLE))?.region() };
         let byte = region.part(address.wrapping_sub(self.base) as usize, 1);
         byte.map(Region::as_ptr).ok_or(DENIED)
+    }
+
+    /// The offset of the owner's `address`, if the mapping grants `rights`. It may lie outside.
+    #[inline(always)]
+    pub(crate) fn offset_of(&self, address: u64, rights: c_uint) -> Option<u64> {
+        (self.rights & rights == rights).then_some(address.wrapping_sub(self.base))
     }
 
     /// The engine's key and offset for the owner's `address`, if the mapping grants `rights`.

@@ -68,6 +68,33 @@ TEST(a_fence_orders_a_store_after_a_message) {
     }
 }
 
+// From its second access on, a burst does not enter the engine.
+TEST(a_burst_of_stores_is_checked_and_ordered_like_the_first) {
+    start();
+    volatile uint64_t data = 0;
+    window_t own = register_memory((void *)&data, 8), allocated = allocate_with(NULL, 8, 0);
+    volatile uint64_t *word = allocated.attr.address;
+    uint64_t value, read;
+    for (value = 1; value <= 600; value++) {
+        OK(finish(ucp_put_nbx(ep, &value, 8, allocated.base, allocated.key, PLAIN)));
+        OK(finish(ucp_get_nbx(ep, &read, 8, allocated.base, allocated.key, PLAIN)));
+        EQUAL(read, value);
+    }
+    EQUAL(finish(ucp_put_nbx(ep, &value, 8, allocated.base + 1, allocated.key, PLAIN)), UCS_ERR_INVALID_ADDR);
+    EQUAL(finish(ucp_put_nbx(ep, &value, 8, allocated.base - 1, allocated.key, PLAIN)), UCS_ERR_INVALID_ADDR);
+
+    CHECK(ucp_put_nbi(ep, &value, 8, own.base, own.key) >= UCS_OK);
+    OK(ucp_worker_fence(sender));
+    CHECK(ucp_put_nbi(ep, &value, 8, allocated.base, allocated.key) >= UCS_OK);
+    UNTIL(*word == value);
+    EQUAL(data, value);
+
+    OK(finish(ucp_ep_flush_nbx(ep, PLAIN)));
+    for (int get = 0; get < 2; get++) OK(finish(ucp_get_nbx(ep, &read, 8, allocated.base, allocated.key, PLAIN)));
+    OK(ucp_mem_unmap(context, allocated.memory));
+    EQUAL(finish(ucp_get_nbx(ep, &read, 8, allocated.base, allocated.key, PLAIN)), UCS_ERR_INVALID_ADDR);
+}
+
 TEST(an_sgl_puts_each_block_in_its_own_region) {
     start();
     char *sent = pattern(LARGE), *own = zeros(LARGE);

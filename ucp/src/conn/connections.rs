@@ -1,6 +1,7 @@
 //! All of a worker's connections, and which of them need attention.
 
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tagwire_ucs::config::Transport;
@@ -12,7 +13,7 @@ use tagwire_uct::{Caps, Frame, Interface, LinkId, Path, Sent, WorkerId};
 use super::credit::Pool;
 use super::send_queue::Queued;
 use super::tables::LinkSet;
-use super::{Booking, ByLink, Connection, Lane, Statistics};
+use super::{Booking, ByLink, Connection, Gate, Lane, Statistics};
 use crate::completion::{EndpointId, Events};
 use crate::datatype::Buffer;
 use crate::report::Sequence;
@@ -48,6 +49,20 @@ pub(crate) struct Connections {
 struct Entry {
     connection: Connection,
     is_dirty: bool,
+    /// Present once a [shortcut](crate::rma::shortcut) has been made.
+    gate: Option<Arc<Gate>>,
+}
+
+impl Entry {
+    /// Returns whether it was clean.
+    #[inline]
+    fn mark_dirty(&mut self) -> bool {
+        let was_clean = !std::mem::replace(&mut self.is_dirty, true);
+        if let Some(gate) = self.gate.as_ref().filter(|_| was_clean) {
+            gate.close();
+        }
+        was_clean
+    }
 }
 
 /// How far a connection is toward its end.
@@ -109,7 +124,11 @@ impl Connections {
     }
 
     pub(crate) fn statistics(&self) -> Statistics {
-        self.statistics
+        let mut statistics = self.statistics;
+        for gate in self.table.values().filter_map(|entry| entry.gate.as_ref()) {
+            gate.add_to(&mut statistics);
+        }
+        statistics
     }
 
     #[inline]
@@ -166,7 +185,8 @@ impl Connections {
         ));
         let connection = Connection::new((link, remote), transport, caps, is_ours);
         // An earlier link with this number may still be listed, and none may be listed twice.
-        self.table.insert(link, Entry { connection, is_dirty: self.dirty.contains(&link) });
+        self.table
+            .insert(link, Entry { connection, is_dirty: self.dirty.contains(&link), gate: None });
         self.peers.entry(remote).or_default().push(link);
         self.count += 1;
     }
@@ -213,6 +233,9 @@ impl Connections {
         if links.is_empty() {
             self.peers.remove(&remote);
         }
+        if let Some(gate) = &self.table[link].gate {
+            gate.add_to(&mut self.statistics);
+        }
         self.table.remove(link);
         (self.count, self.failed) = (self.count - 1, self.failed - 1);
         true
@@ -239,7 +262,7 @@ impl Connections {
 
     #[inline]
     pub(crate) fn mark_dirty(&mut self, link: LinkId) {
-        if !std::mem::replace(&mut self.table[link].is_dirty, true) {
+        if self.table[link].mark_dirty() {
             self.dirty.push(link);
         }
     }
@@ -255,9 +278,22 @@ impl Connections {
         self[endpoint.link].book_outgoing(endpoint.number, length)
     }
 
-    /// Has the worker's next flush look at `link`.
+    /// The gate of `link`, which is closed at first.
+    pub(crate) fn gate(&mut self, link: LinkId) -> Arc<Gate> {
+        self.table[link].gate.get_or_insert_default().clone()
+    }
+
+    /// Opens that for `budget`, unless the link is dirty.
+    pub(crate) fn open_gate(&self, link: LinkId, budget: isize) {
+        if let Entry { gate: Some(gate), is_dirty: false, .. } = &self.table[link] {
+            gate.open(budget);
+        }
+    }
+
+    /// Has the worker's next flush look at `link`, and keeps direct accesses from overtaking what it has.
     #[inline]
     pub(crate) fn note_unflushed(&mut self, link: LinkId) {
+        self.mark_dirty(link);
         self.unflushed.insert(link);
     }
 
@@ -684,7 +720,7 @@ impl IndexMut<LinkId> for Connections {
     #[inline]
     fn index_mut(&mut self, link: LinkId) -> &mut Connection {
         let entry = &mut self.table[link];
-        if !std::mem::replace(&mut entry.is_dirty, true) {
+        if entry.mark_dirty() {
             self.dirty.push(link);
         }
         &mut entry.connection

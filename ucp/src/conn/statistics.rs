@@ -40,11 +40,9 @@ impl Statistics {
     }
 
     #[inline(always)]
-    pub(crate) fn count_access(&mut self, direction: Direction, path: Path) {
-        match direction {
-            Direction::Put => self.count_sent(path),
-            Direction::Get => self.count_received(path),
-        }
+    pub(crate) fn count_accesses(&mut self, direction: Direction, path: Path, count: u64) {
+        let counts = if direction == Direction::Put { &mut self.sent } else { &mut self.received };
+        counts[path as usize] += count;
     }
 
     pub(crate) fn note_refusal(&mut self, refusal: Option<&'static str>) {

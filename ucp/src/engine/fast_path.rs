@@ -16,6 +16,7 @@ use crate::completion::Completion;
 use crate::conn::Connection;
 use crate::matcher::Match;
 use crate::rma::Direct;
+use crate::rma::shortcut::{DIRECT_BUDGET, Shortcut};
 use crate::wire::{Addressee, AtomicOp};
 use crate::{conn, wire};
 
@@ -122,12 +123,29 @@ impl Engine {
         ours: Region,
     ) -> bool {
         let Some(direct) = self.clear_way(peer) else { return false };
-        let is_made = ours.memory_type().is_host() && direct.try_copy(key, direction, offset, ours);
+        let Some(memory) = direct.unpinned(key) else { return false };
+        let is_made = ours.memory_type().is_host() && memory.copy(direction, offset, ours);
         if is_made {
-            self.protocols.conns.statistics_mut().count_access(direction, Path::Mapped);
+            self.protocols.conns.statistics_mut().count_accesses(direction, Path::Mapped, 1);
             self.count_direct(1, ours.len());
         }
         is_made
+    }
+
+    /// A quicker way to [`try_copy`](Self::try_copy) with a region that is [mapped](Self::map).
+    pub fn shortcut(&mut self, peer: EndpointId, key: &RemoteKey) -> Option<Shortcut> {
+        let memory = self.protocols.direct.get(peer.link)?.unpinned(key)?.clone();
+        Some(Shortcut::new(memory, self.protocols.conns.gate(peer.link)))
+    }
+
+    /// Lets the shortcuts to `peer` be taken again, unless something is in their way.
+    pub fn reopen(&mut self, peer: EndpointId, shortcut: &Shortcut) {
+        if shortcut.is_spent() {
+            self.progress_in_passing();
+        }
+        if self.clear_way(peer).is_some() {
+            self.protocols.conns.open_gate(peer.link, DIRECT_BUDGET);
+        }
     }
 
     /// An atomic on the word of `width` bytes at `offset`, if that is mapped. Gives its old value.

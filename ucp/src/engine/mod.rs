@@ -37,6 +37,7 @@ pub use crate::conn::{Flush, Statistics};
 pub use crate::datatype::Buffer;
 use crate::matcher::Match;
 use crate::report::{Call, Dialect, Report, Survey, Timeline, Wait};
+pub use crate::rma::shortcut::Shortcut;
 use crate::rma::{self, Start};
 pub use crate::rma::{Action, Block, Registration, RemoteKey};
 pub use crate::rndv::SendMode;

@@ -10,6 +10,7 @@ use tagwire_uct::{Heartbeat, LinkId};
 use super::protocols::Protocols;
 use super::{Engine, closed_by_force};
 use crate::conn::{Connection, Wait};
+use crate::rma::shortcut::{self, DIRECT_BUDGET};
 
 /// How soon a sleeper looks again at what no descriptor reports, such as the GPU.
 const SHORTEST_POLL: Duration = Duration::from_micros(100);
@@ -17,9 +18,6 @@ const SHORTEST_POLL: Duration = Duration::from_micros(100);
 const LONGEST_POLL: Duration = Duration::from_secs(1);
 /// How long [`Engine::shut_down`] waits for a peer to take our answers, or to finish a copy.
 const GRACE: Duration = Duration::from_secs(1);
-/// How many small direct accesses are made for each progress in passing, and the bytes that count as one.
-const DIRECT_BUDGET: isize = 256;
-const BYTES_PER_ACCESS: usize = 1024;
 
 /// Since when a sleeper has been polling for a peer's acknowledgement, or the end of its copy.
 #[derive(Default)]
@@ -105,7 +103,7 @@ impl Engine {
     /// progress that its peers are waiting for, and that would show their deaths.
     #[inline(always)]
     pub(super) fn count_direct(&mut self, weight: usize, length: usize) {
-        self.direct_budget -= (weight + length / BYTES_PER_ACCESS) as isize;
+        self.direct_budget -= shortcut::cost(weight, length);
         if self.direct_budget < 0 {
             self.progress_in_passing();
         }

@@ -5,9 +5,9 @@
 
 use std::time::Instant;
 
-use tagwire_ucs::memory::{Region, Span};
+use tagwire_ucs::memory::Span;
 use tagwire_ucs::{Error, Result};
-use tagwire_uct::direct::{DirectAccess, Direction, MappedRegion};
+use tagwire_uct::direct::{DirectAccess, Direction, MappedRegion, Unpinned};
 use tagwire_uct::gpu_copy::GpuCopies;
 use tagwire_uct::{Interface, LinkId, Path};
 
@@ -56,15 +56,8 @@ pub(crate) enum Turn {
 /// The fast path: memory that is mapped already, when nothing is in the way.
 impl Direct {
     #[inline(always)]
-    pub(crate) fn try_copy(
-        &self,
-        key: &RemoteKey,
-        direction: Direction,
-        offset: u64,
-        ours: Region,
-    ) -> bool {
-        let Some(access) = &self.access else { return false };
-        access.try_copy(key.id(), direction, offset, ours)
+    pub(crate) fn unpinned(&self, key: &RemoteKey) -> Option<&Unpinned> {
+        self.access.as_ref()?.unpinned(key.id())
     }
 
     /// Gives the word's old value.
@@ -236,7 +229,7 @@ impl Direct {
             direct.copy(key.id(), direction, access.offset + done as u64, part).then_some(())?;
             done += part.len();
             if done == buffer.len() {
-                conns.statistics_mut().count_access(direction, path);
+                conns.statistics_mut().count_accesses(direction, path, 1);
                 return Some(Ok(()));
             }
         }
@@ -274,7 +267,7 @@ impl Direct {
             };
             if let Some(pending) = self.pending.get_mut(id).filter(|_| result.is_ok()) {
                 let direction = pending.operation.action.direction();
-                conns.statistics_mut().count_access(direction, Path::GpuIpc);
+                conns.statistics_mut().count_accesses(direction, Path::GpuIpc, 1);
             }
             self.end(gpu, conns, id, result.err());
             worked = true;

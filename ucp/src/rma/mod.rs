@@ -10,6 +10,7 @@ mod key;
 mod operation;
 mod polling;
 mod region;
+pub(crate) mod shortcut;
 pub(crate) mod target;
 
 pub(crate) use self::direct::{Direct, Start, Turn};

@@ -14,6 +14,9 @@ const TRUSTED: Duration = Duration::from_micros(300);
 /// Pings are at least this far apart, and this many accesses.
 const PING_INTERVAL: Duration = Duration::from_micros(100);
 const ACCESSES_PER_PING: u32 = 32;
+/// A ping that has to wake its peer costs a system call, so each late answer doubles the interval,
+/// up to this many times.
+const MOST_DOUBLINGS: u32 = 5;
 /// A program that waits for each access gains nothing by messages. One in this many is still sent as
 /// a message, to see whether a burst follows.
 const LONE_ACCESSES_PER_TRIAL: u32 = 64;
@@ -25,6 +28,7 @@ pub(super) struct Polling {
     ping: Option<(u64, Instant)>,
     next_ping: Option<Instant>,
     accesses_since_ping: u32,
+    doublings: u32,
     polls_until: Option<Instant>,
     /// How many accesses in a row have found no earlier one outstanding.
     lone_accesses: u32,
@@ -35,7 +39,9 @@ impl Polling {
     pub(super) fn look(&mut self, now: Instant, is_answered: impl FnOnce(u64) -> bool) {
         if let Some((_, deadline)) = self.ping.take_if(|(number, _)| is_answered(*number)) {
             self.polls_until = (now <= deadline).then(|| now + TRUSTED);
-            self.next_ping = Some(now + PING_INTERVAL);
+            self.doublings =
+                if now <= deadline { 0 } else { MOST_DOUBLINGS.min(self.doublings + 1) };
+            self.next_ping = Some(now + PING_INTERVAL * (1 << self.doublings));
         }
     }
 

@@ -9,7 +9,8 @@ use tagwire_ucs::memory::{self, Region, Word};
 use tagwire_ucs::sys::FileId;
 
 use super::layout::{self, Description, RegionId};
-use super::visit::{Phase, Visit};
+use super::unpinned::Unpinned;
+use super::visit::{Entry, Visit};
 use crate::gpu_copy::{CopyId, Export, GpuCopies, Imported};
 use crate::same_host::{LocalPeer, Locality, MappedRegion, PeerHeap, is_lasting};
 use crate::zcopy::{Cma, Role};
@@ -38,7 +39,7 @@ pub struct DirectAccess {
     /// The last directory that could not be visited.
     refused: FileId,
     /// The GPU copies in flight, oldest first. Each holds a pin and a mapping.
-    on_gpu: VecDeque<(CopyId, u64, RegionId, Imported)>,
+    on_gpu: VecDeque<(CopyId, u64, Entry, Imported)>,
     heap: PeerHeap,
     cma: Cma,
     peer: Arc<LocalPeer>,
@@ -48,21 +49,15 @@ pub struct DirectAccess {
 
 struct Attached {
     secret: u64,
+    entry: Entry,
     way: Way,
 }
 
 enum Way {
-    /// Mapped memory that is freed when it is unmapped, so that copies need no pin.
-    Discarded(MappedRegion),
+    Discarded(Unpinned),
     Mapped(MappedRegion),
-    Cma {
-        address: u64,
-        length: u64,
-    },
-    Gpu {
-        export: Box<Export>,
-        length: usize,
-    },
+    Cma { address: u64, length: u64 },
+    Gpu { export: Box<Export>, length: usize },
     OutOfReach,
 }
 
@@ -88,7 +83,7 @@ impl DirectAccess {
         if find(&self.attached, id).is_none() {
             self.attach_anew(id)?;
         }
-        match find(&self.attached, id)? {
+        match find(&self.attached, id)?.way {
             Way::Discarded(_) | Way::Mapped(_) => Some(Path::Mapped),
             Way::Cma { .. } => (!self.cma.is_denied(direction.role())).then_some(Path::Cma),
             Way::Gpu { .. } => Some(Path::GpuIpc),
@@ -98,50 +93,40 @@ impl DirectAccess {
 
     /// The whole of an open region that is mapped.
     pub fn mapping(&self, id: &RegionId) -> Option<MappedRegion> {
-        let (Way::Discarded(mapped) | Way::Mapped(mapped)) = find(&self.attached, id)? else {
-            return None;
-        };
-        (self.visit.as_ref()?.state(id).read() == Phase::Open).then(|| mapped.clone())
+        let Attached { entry, way, .. } = find(&self.attached, id)?;
+        way.mapped().filter(|_| entry.state().is_open()).cloned()
     }
 
-    /// As [`copy`](Self::copy), if the region needs no pin. That takes no fence and no system call.
+    /// A region whose copies need no pin.
     #[inline(always)]
-    pub fn try_copy(&self, id: &RegionId, direction: Direction, offset: u64, ours: Region) -> bool {
-        let (Some(Way::Discarded(mapped)), Some(visit)) = (find(&self.attached, id), &self.visit)
-        else {
-            return false;
-        };
-        let (Some(theirs), state) = (part(mapped, offset, ours.len()), visit.state(id)) else {
-            return false;
-        };
-        if state.read() != Phase::Open {
-            return false;
-        }
-        direction.copy(ours, theirs);
-        match state.read_after_access() {
-            Phase::Open => true,
-            phase => {
-                clear_up(phase, mapped, theirs);
-                // A put counts as made before the unmapping, which may well be its consequence.
-                direction == Direction::Put
-            }
+    pub fn unpinned(&self, id: &RegionId) -> Option<&Unpinned> {
+        if let Way::Discarded(memory) = &find(&self.attached, id)?.way {
+            Some(memory)
+        } else {
+            None
         }
     }
 
     /// Copies between the host memory `ours` and `offset` of a region of host memory. Returns whether
     /// it could. If not, some of the bytes may have been copied.
     pub fn copy(&mut self, id: &RegionId, direction: Direction, offset: u64, ours: Region) -> bool {
-        let (Some(way), Some(visit)) = (find(&self.attached, id), &self.visit) else {
+        let (Some(Attached { entry, way, .. }), Some(visit)) =
+            (find(&self.attached, id), &self.visit)
+        else {
             return false;
         };
         let mut pieces = (0..ours.len().max(1))
             .step_by(PINNED_BYTES)
             .map(|start| (start, ours.skip(start).take(PINNED_BYTES)));
         match *way {
-            Way::Discarded(_) => self.try_copy(id, direction, offset, ours),
-            Way::Mapped(ref mapped) if let Some(theirs) = part(mapped, offset, ours.len()) => {
+            Way::Discarded(ref memory) => memory.copy(direction, offset, ours),
+            Way::Mapped(ref mapped) => {
+                // SAFETY: the mapping stays attached during this call.
+                let Some(theirs) = (unsafe { mapped.part(offset, ours.len()) }) else {
+                    return false;
+                };
                 pieces.all(|(start, piece)| {
-                    visit.pinning(id, || direction.copy(piece, theirs.skip(start))).is_some()
+                    visit.pinning(entry, || direction.copy(piece, theirs.skip(start))).is_some()
                 })
             }
             Way::Cma { address, length }
@@ -149,7 +134,7 @@ impl DirectAccess {
             {
                 pieces.all(|(start, piece)| {
                     let theirs = address.wrapping_add(offset + start as u64);
-                    visit.pinning(id, || self.cma.copy(direction.role(), piece, theirs))
+                    visit.pinning(entry, || self.cma.copy(direction.role(), piece, theirs))
                         == Some(true)
                 })
             }
@@ -165,25 +150,22 @@ impl DirectAccess {
         (offset, width): (u64, usize),
         operate: impl FnOnce(Word<'_>) -> u64,
     ) -> Option<u64> {
-        let (way, visit) = (find(&self.attached, id)?, self.visit.as_ref()?);
-        let (Way::Discarded(mapped) | Way::Mapped(mapped)) = way else { return None };
-        let (word, state) = (part(mapped, offset, width)?, visit.state(id));
-        let is_open = match way {
-            Way::Discarded(_) => visit.pin_for_atomic(id),
-            _ => visit.pin(id),
+        let (Attached { entry, way, .. }, visit) =
+            (find(&self.attached, id)?, self.visit.as_ref()?);
+        // SAFETY: the mapping stays attached during this call.
+        let word = unsafe { way.mapped()?.part(offset, width) }?;
+        let Way::Discarded(memory) = way else {
+            return visit.pinning(entry, || memory::with_word(word, operate))?;
         };
-        if !is_open {
-            return None;
-        }
+        visit.pin_for_atomic(entry).then_some(())?;
         let old = memory::with_word(word, operate);
         // If the owner missed our pin, it had not seen this operation when it began to unmap.
-        let phase = state.read_after_access();
-        visit.unpin(id);
-        if phase == Phase::Gone && matches!(way, Way::Discarded(_)) {
-            clear_up(phase, mapped, word);
-            return None;
+        let is_too_late = entry.state().is_gone();
+        visit.unpin(entry);
+        if is_too_late {
+            memory.clear_up(word);
         }
-        old
+        old.filter(|_| !is_too_late)
     }
 
     /// Submits a copy between the GPU memory `ours` and `offset` of a region of GPU memory. Returns
@@ -195,13 +177,13 @@ impl DirectAccess {
         (id, direction, offset): (&RegionId, Direction, u64),
         ours: Region,
     ) -> bool {
-        let (Some(Way::Gpu { export, length }), Some(visit)) =
+        let (Some(Attached { entry, way: Way::Gpu { export, length }, .. }), Some(visit)) =
             (find(&self.attached, id), &self.visit)
         else {
             return false;
         };
         // The pin comes first: the handle of memory that has been freed must not be opened.
-        if !visit.pin(id) {
+        if !visit.pin(entry) {
             return false;
         }
         let found =
@@ -211,20 +193,20 @@ impl DirectAccess {
                 Some((whole.part(offset.try_into().ok()?, ours.len())?, imported))
             });
         let Some((theirs, imported)) = found else {
-            visit.unpin(id);
+            visit.unpin(entry);
             gpu.release(transfer);
             return false;
         };
         let (from, to) = direction.ends(ours, theirs);
-        self.on_gpu.push_back((gpu.submit(from, to), transfer, *id, imported));
+        self.on_gpu.push_back((gpu.submit(from, to), transfer, entry.clone(), imported));
         true
     }
 
     /// The oldest submitted copy and its outcome, once `gpu` has seen it complete.
     pub fn next_copied(&mut self, gpu: &mut GpuCopies) -> Option<(u64, Result<()>)> {
         let copied = gpu.take(self.on_gpu.front()?.0)?;
-        let (_, transfer, id, _) = self.on_gpu.pop_front()?;
-        self.visit.as_ref()?.unpin(&id);
+        let (_, transfer, entry, _) = self.on_gpu.pop_front()?;
+        self.visit.as_ref()?.unpin(&entry);
         gpu.release(transfer);
         Some((transfer, copied.result))
     }
@@ -247,21 +229,23 @@ impl DirectAccess {
                 }
             }
         }
-        let description = self.visit.as_ref()?.describe(id)?;
-        let (way, slot) = (self.choose_way(&description), id.slot as usize);
+        let (entry, description) = self.visit.as_ref()?.look_up(id)?;
+        let (way, slot) = (self.choose_way(&entry, &description), id.slot as usize);
         self.attached.resize_with(self.attached.len().max(slot + 1), || None);
-        self.attached[slot] = Some(Attached { secret: id.secret, way });
+        self.attached[slot] = Some(Attached { secret: id.secret, entry, way });
         Some(())
     }
 
-    fn choose_way(&mut self, description: &Description) -> Way {
+    fn choose_way(&mut self, entry: &Entry, description: &Description) -> Way {
         let Description { length, ways, place, address, export } = *description;
         let offers = |way, transport| ways & way != 0 && self.allowed.contains(transport);
         if offers(layout::BY_MAPPING, Transport::Mapped)
             && let Some(mapped) = self.heap.map(&place, length as usize)
         {
-            let is_discarded = ways & layout::IS_DISCARDED != 0;
-            return if is_discarded { Way::Discarded(mapped) } else { Way::Mapped(mapped) };
+            return match ways & layout::IS_DISCARDED {
+                0 => Way::Mapped(mapped),
+                _ => Way::Discarded(Unpinned::new(mapped, entry.state().clone())),
+            };
         }
         match self.peer.locality() {
             Locality::Visible if offers(layout::BY_CMA, Transport::Cma) => {
@@ -276,6 +260,17 @@ impl DirectAccess {
     }
 }
 
+impl Way {
+    #[inline(always)]
+    fn mapped(&self) -> Option<&MappedRegion> {
+        match self {
+            Self::Discarded(memory) => Some(memory.mapped()),
+            Self::Mapped(mapped) => Some(mapped),
+            _ => None,
+        }
+    }
+}
+
 impl Direction {
     /// The source and the destination.
     #[inline(always)]
@@ -284,7 +279,7 @@ impl Direction {
     }
 
     #[inline(always)]
-    fn copy(self, ours: Region, theirs: Region) {
+    pub(super) fn copy(self, ours: Region, theirs: Region) {
         let (from, to) = self.ends(ours, theirs);
         memory::copy_racing(from, to);
     }
@@ -294,22 +289,7 @@ impl Direction {
     }
 }
 
-/// Gives back the freed pages that an access to `part` may have brought back to life.
-#[cold]
-fn clear_up(phase: Phase, mapped: &MappedRegion, part: Region) {
-    if phase == Phase::Gone {
-        mapped.discard(part);
-    }
-}
-
 #[inline(always)]
-fn find<'a>(attached: &'a [Option<Attached>], id: &RegionId) -> Option<&'a Way> {
-    let attached = attached.get(id.slot as usize)?.as_ref()?;
-    (attached.secret == id.secret).then_some(&attached.way)
-}
-
-#[inline(always)]
-fn part(mapped: &MappedRegion, offset: u64, length: usize) -> Option<Region> {
-    // SAFETY: every caller has done with the part before it lets go of `mapped`.
-    unsafe { mapped.region() }.part(offset.try_into().ok()?, length)
+fn find<'a>(attached: &'a [Option<Attached>], id: &RegionId) -> Option<&'a Attached> {
+    attached.get(id.slot as usize)?.as_ref().filter(|attached| attached.secret == id.secret)
 }

@@ -77,14 +77,14 @@ impl Directory {
             (slots.len() < layout::SLOTS).then(|| slots.insert(()))?
         };
         self.map.word(layout::SLOTS_USED).fetch_max(slot as u64 + 1, SeqCst);
-        // Pairs with the fence in `Visit::describe`: whoever reads these words for the slot's last
+        // Pairs with the fence in `Visit::look_up`: whoever reads these words for the slot's last
         // region sees that it has closed.
         fence(Release);
         let words: &[u64] = bytemuck::cast_slice(std::slice::from_ref(&description));
         for (offset, &word) in layout::description(slot).zip(words) {
             self.map.word(offset).store(word, Relaxed);
         }
-        // Pairs with `State::read`.
+        // Pairs with `State::is_open`.
         self.map.word(layout::state(slot)).store(secret, Release);
         let is_on_gpu = !region.memory_type().is_host();
         Some(Listing { directory: self.clone(), slot, secret, is_on_gpu })

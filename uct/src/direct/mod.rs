@@ -16,9 +16,12 @@
 mod access;
 mod directory;
 mod layout;
+mod state;
+mod unpinned;
 mod visit;
 
 pub use self::access::{DirectAccess, Direction};
 pub use self::directory::{Afterwards, Directory, Listing};
 pub use self::layout::RegionId;
+pub use self::unpinned::Unpinned;
 pub use crate::same_host::MappedRegion;

@@ -1,58 +1,37 @@
 //! A peer's side of a directory: reading its entries, and pinning its regions.
 
 use std::io;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use bytemuck::Zeroable;
 use tagwire_ucs::sys::{FileId, FileMap, SharedFile};
 
 use super::layout::{self, Description, RegionId};
+use super::state::State;
 use crate::WorkerId;
 
 /// A directory, mapped, and a row of pins in it. It holds no descriptor.
 ///
-/// Only one thread at a time may use it. Each [`RegionId`] must first have been
-/// [described](Self::describe).
+/// Only one thread at a time may use it.
 pub(super) struct Visit {
     directory: FileId,
-    table: FileMap,
+    table: Arc<FileMap>,
     row: FileMap,
 }
 
-/// One region's entry in the table.
-#[derive(Clone, Copy)]
-pub(super) struct State<'a> {
-    word: &'a AtomicU64,
-    secret: u64,
+/// A region that was open when it was [looked up](Visit::look_up).
+#[derive(Clone)]
+pub(super) struct Entry {
+    slot: usize,
+    state: State,
 }
 
-/// How far unmapping has got.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Phase {
-    Open,
-    /// The owner waits for the pins that it sees.
-    Closing,
-    /// It may have freed the memory.
-    Gone,
-}
-
-impl State<'_> {
+impl Entry {
     #[inline(always)]
-    pub(super) fn read(self) -> Phase {
-        // Pairs with `Directory::list`.
-        match self.word.load(Acquire) {
-            state if state == self.secret => Phase::Open,
-            state if state == layout::closing(self.secret) => Phase::Closing,
-            _ => Phase::Gone,
-        }
-    }
-
-    /// The same, for all the reads that this thread has just made.
-    #[inline(always)]
-    pub(super) fn read_after_access(self) -> Phase {
-        fence(Acquire);
-        self.read()
+    pub(super) fn state(&self) -> &State {
+        &self.state
     }
 }
 
@@ -78,39 +57,29 @@ impl Visit {
             }
         }
         table.word(layout::ROWS_USED).fetch_max(index as u64 + 1, SeqCst);
-        Ok(Self { directory: file.id(), table, row })
+        Ok(Self { directory: file.id(), table: Arc::new(table), row })
     }
 
-    /// How to get at a region, if it is listed here and open. `id` need not be trusted.
-    pub(super) fn describe(&self, id: &RegionId) -> Option<Description> {
-        let is_valid = id.directory == self.directory
-            && (id.slot as usize) < layout::SLOTS
-            && id.secret >= RegionId::LEAST_SECRET;
-        if !is_valid || self.state(id).read() != Phase::Open {
-            return None;
-        }
-        let mut description = Description::zeroed();
+    /// A region and how to get at it, if it is listed here and open. `id` need not be trusted.
+    pub(super) fn look_up(&self, id: &RegionId) -> Option<(Entry, Description)> {
+        let is_valid = id.directory == self.directory && id.secret >= RegionId::LEAST_SECRET;
+        let state = State::new(&self.table, id).filter(|it| is_valid && it.is_open())?;
+        let (slot, mut description) = (id.slot as usize, Description::zeroed());
         let words: &mut [u64] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut description));
-        for (offset, word) in layout::description(id.slot as usize).zip(words) {
+        for (offset, word) in layout::description(slot).zip(words) {
             *word = self.table.word(offset).load(Relaxed);
         }
-        (self.state(id).read_after_access() == Phase::Open).then_some(description)
-    }
-
-    /// The word that says whether a region is open.
-    #[inline(always)]
-    pub(super) fn state(&self, id: &RegionId) -> State<'_> {
-        State { word: self.table.word(layout::state(id.slot as usize)), secret: id.secret }
+        state.is_still_open().then_some((Entry { slot, state }, description))
     }
 
     /// Has unmapping wait until [`unpin`](Self::unpin). Returns false if it has begun already.
     #[inline]
-    pub(super) fn pin(&self, id: &RegionId) -> bool {
+    pub(super) fn pin(&self, entry: &Entry) -> bool {
         // Pairs with `Listing::close`.
-        self.pins(id).fetch_add(1, SeqCst);
-        let is_open = self.state(id).word.load(SeqCst) == id.secret;
+        self.pins(entry).fetch_add(1, SeqCst);
+        let is_open = entry.state.is_open_under_pin();
         if !is_open {
-            self.unpin(id);
+            self.unpin(entry);
         }
         is_open
     }
@@ -118,32 +87,33 @@ impl Visit {
     /// As [`pin`](Self::pin) with no fence, for an atomic operation on memory that unmapping frees. An
     /// owner that has seen the operation sees the pin. One that has not may miss it, and go on.
     #[inline(always)]
-    pub(super) fn pin_for_atomic(&self, id: &RegionId) -> bool {
-        let is_open = self.state(id).read() == Phase::Open;
+    pub(super) fn pin_for_atomic(&self, entry: &Entry) -> bool {
+        let (is_open, pins) = (entry.state.is_open(), self.pins(entry));
         if is_open {
-            self.pins(id).store(self.pins(id).load(Relaxed).wrapping_add(1), Relaxed);
+            pins.store(pins.load(Relaxed).wrapping_add(1), Relaxed);
         }
         is_open
     }
 
-    #[inline]
-    pub(super) fn unpin(&self, id: &RegionId) {
+    #[inline(always)]
+    pub(super) fn unpin(&self, entry: &Entry) {
         // Nobody else writes our row. Pairs with `Listing::is_in_use`.
-        self.pins(id).store(self.pins(id).load(Relaxed).wrapping_sub(1), Release);
+        let pins = self.pins(entry);
+        pins.store(pins.load(Relaxed).wrapping_sub(1), Release);
     }
 
     /// Runs `access` under a pin, unless unmapping has begun.
     #[inline]
-    pub(super) fn pinning<R>(&self, id: &RegionId, access: impl FnOnce() -> R) -> Option<R> {
-        self.pin(id).then(|| {
+    pub(super) fn pinning<R>(&self, entry: &Entry, access: impl FnOnce() -> R) -> Option<R> {
+        self.pin(entry).then(|| {
             let result = access();
-            self.unpin(id);
+            self.unpin(entry);
             result
         })
     }
 
     #[inline(always)]
-    fn pins(&self, id: &RegionId) -> &AtomicU32 {
-        self.row.half_word(layout::pin(id.slot as usize))
+    fn pins(&self, entry: &Entry) -> &AtomicU32 {
+        self.row.half_word(layout::pin(entry.slot))
     }
 }

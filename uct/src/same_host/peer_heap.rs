@@ -77,6 +77,15 @@ impl MappedRegion {
         self.region
     }
 
+    /// Exactly `length` of those bytes from `offset`, if they all lie inside.
+    ///
+    /// # Safety
+    /// As [`region`](Self::region).
+    #[inline(always)]
+    pub(crate) unsafe fn part(&self, offset: u64, length: usize) -> Option<Region> {
+        self.region.part(offset.try_into().ok()?, length)
+    }
+
     /// Gives back to the system the pages that `part` of it touches.
     pub(crate) fn discard(&self, part: Region) {
         self.map.discard(part);

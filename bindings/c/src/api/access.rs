@@ -2,7 +2,6 @@
 
 use std::ffi::{c_uint, c_void};
 
-use tagwire::MemoryType;
 use tagwire::engine::{Action, Block, Direction, SendMode};
 
 use crate::abi::*;
@@ -174,12 +173,10 @@ unsafe fn access(
 ) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
     unsafe {
-        match try_copy(ep, direction, ours, theirs, options)? {
-            Attempt::Made => Ok(status_pointer(UCS_OK)),
-            Attempt::Left(memory) => {
-                access_slowly(ep, direction, ours, theirs, Options { memory, ..*options })
-            }
+        if take_shortcut(ep, direction, ours, theirs, options).is_some() {
+            return Ok(status_pointer(UCS_OK));
         }
+        access_in_engine(ep, direction, ours, theirs, *options)
     }
 }
 
@@ -193,62 +190,81 @@ unsafe fn access_with(
     param: *const ucp_request_param_t,
 ) -> Result<ucs_status_ptr_t> {
     #[inline(never)]
-    unsafe fn slowly(
+    unsafe fn in_engine(
         ep: ucp_ep_h,
         (start, count): (*const c_void, usize),
         theirs: (u64, ucp_rkey_h),
         param: *const ucp_request_param_t,
-        (direction, memory): (Direction, Option<MemoryType>),
+        direction: Direction,
     ) -> ucs_status_ptr_t {
         // SAFETY: the C contract.
         to_pointer(|| unsafe {
             let options = Options::read(Kind::Send, param)?;
-            let options = Options { memory: memory.or(options.memory), ..options };
             if options.datatype == UCP_DATATYPE_SGL && direction == Direction::Put {
                 return put_blocks(ep, sgl::blocks(start, count, &*param, &options)?, options);
             }
-            access_slowly(ep, direction, (start, count), theirs, options)
+            access_in_engine(ep, direction, (start, count), theirs, options)
         })
     }
     // SAFETY: the C contract.
     unsafe {
-        let attempt = match Options::read_silent(param) {
-            Some(options) => try_copy(ep, direction, ours, theirs, &options)?,
-            None => Attempt::Left(None),
-        };
-        Ok(match attempt {
-            Attempt::Made => status_pointer(UCS_OK),
-            Attempt::Left(memory) => slowly(ep, ours, theirs, param, (direction, memory)),
-        })
+        if let Some(options) = Options::read_silent(param)
+            && take_shortcut(ep, direction, ours, theirs, &options).is_some()
+        {
+            return Ok(status_pointer(UCS_OK));
+        }
+        Ok(in_engine(ep, ours, theirs, param, direction))
     }
 }
 
-/// What came of the fast path.
-enum Attempt {
-    Made,
-    /// With the type of our memory, if that is now known.
-    Left(Option<MemoryType>),
-}
-
+/// Makes an access by its key's shortcut, for `options` that may be silent. Otherwise nothing happens.
 #[inline(always)]
-unsafe fn try_copy(
+unsafe fn take_shortcut(
     ep: ucp_ep_h,
     direction: Direction,
     (start, count): (*const c_void, usize),
     (address, rkey): (u64, ucp_rkey_h),
     options: &Options,
-) -> Result<Attempt> {
+) -> Option<()> {
     // SAFETY: the C contract.
-    let ours = match unsafe { Data::contiguous(start, count, options) } {
-        Some(Contiguous::Host(ours)) if options.may_be_silent() && !ours.is_empty() => ours,
-        other => return Ok(Attempt::Left(options.knowing(other.map(Contiguous::region)).memory)),
-    };
+    unsafe {
+        // An empty access need have no key.
+        let key = borrow(if count == 0 { std::ptr::null() } else { rkey }).ok()?;
+        let shortcut = key.shortcut(ep)?;
+        let offset = key.offset_of(address, right_for(direction))?;
+        let Contiguous::Host(ours) = Data::contiguous(start, count, options)? else { return None };
+        shortcut.try_copy(direction, offset, ours).then_some(())
+    }
+}
+
+#[inline(never)]
+unsafe fn access_in_engine(
+    ep: ucp_ep_h,
+    direction: Direction,
+    (start, count): (*const c_void, usize),
+    (address, rkey): (u64, ucp_rkey_h),
+    options: Options,
+) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
-    let (theirs, (worker, peer)) = unsafe {
-        (borrow(rkey)?.locate(address, right_for(direction))?, Worker::enter_through(ep)?)
-    };
-    let is_made = worker.operations.engine().try_copy(peer, direction, theirs, ours);
-    Ok(if is_made { Attempt::Made } else { Attempt::Left(Some(MemoryType::Host)) })
+    unsafe {
+        let ours = Data::contiguous(start, count, &options);
+        if let Some(Contiguous::Host(ours)) = ours
+            && options.may_be_silent()
+            && !ours.is_empty()
+        {
+            let (key, (worker, peer)) = (borrow(rkey)?, Worker::enter_through(ep)?);
+            let (theirs, mut engine) =
+                (key.locate(address, right_for(direction))?, worker.operations.engine());
+            if engine.try_copy(peer, direction, theirs, ours) {
+                if let Some(shortcut) = key.shortcut(ep) {
+                    engine.reopen(peer, shortcut);
+                }
+                return Ok(status_pointer(UCS_OK));
+            }
+        }
+        let options = options.knowing(ours.map(Contiguous::region));
+        access_slowly(ep, direction, (start, count), (address, rkey), options)
+    }
 }
 
 #[inline(never)]

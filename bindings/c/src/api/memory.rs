@@ -174,8 +174,11 @@ pub unsafe extern "C" fn ucp_ep_rkey_unpack(
     to_status(|| unsafe {
         let key = Key::from_bytes(reference(buffer.cast::<PackedKey>())?)?;
         let (worker, peer) = Worker::enter_through(ep)?;
-        given(rkey)?
-            .write(hand_out(key.mapped_by(|key| worker.operations.engine().map(peer, key))));
+        let mut key = key.mapped_by(&mut worker.operations.engine(), peer);
+        if !worker.holds_lock() {
+            key = key.with_shortcut(&mut worker.operations.engine(), ep, peer);
+        }
+        given(rkey)?.write(hand_out(key));
         Ok(())
     })
 }

@@ -209,6 +209,12 @@ impl Worker {
     }
 }
 
+impl Entered<'_> {
+    pub(crate) fn holds_lock(&self) -> bool {
+        self.hold.is_some()
+    }
+}
+
 impl Deref for Entered<'_> {
     type Target = State;
 
