@@ -209,6 +209,13 @@ pub(super) fn is_pushed(
         && (length <= SHARED_BYTES || backlog() <= BURST_BYTES)
 }
 
+/// Whether a piece of a stream [is pushed](is_pushed) even where one plain copy could take it. A writer
+/// waits for each write, so no two handshakes overlap.
+#[inline]
+pub(super) fn is_short_piece(length: usize) -> bool {
+    length <= 48 << 10
+}
+
 /// Whether a message that [`is_pushed`] needs no fragments.
 #[inline]
 pub(super) fn is_one_frame(caps: &Caps, length: usize) -> bool {

@@ -629,7 +629,12 @@ fn is_pushed(
         }
     };
     may_be_pushed(label, buffer)
-        && select::is_pushed(conn.caps(), length, || cx.paths.has_memcpy(buffer), backlog)
+        && select::is_pushed(
+            conn.caps(),
+            length,
+            || gains_by_memcpy(cx.paths, label, buffer),
+            backlog,
+        )
 }
 
 /// Whether `message` is such a one, and goes in one frame.
@@ -638,12 +643,18 @@ pub(super) fn is_one_frame(conn: &Connection, paths: &Paths, message: &Outgoing)
     let length = buffer.len() + label.header_length();
     may_be_pushed(label, buffer)
         && select::is_one_frame(conn.caps(), length)
-        && select::is_pushed(conn.caps(), length, || paths.has_memcpy(buffer), || 0)
+        && select::is_pushed(conn.caps(), length, || gains_by_memcpy(paths, label, buffer), || 0)
+}
+
+#[inline]
+fn gains_by_memcpy(paths: &Paths, label: &Label, buffer: &Buffer) -> bool {
+    let is_short_piece = matches!(label, Label::Stream(_)) && select::is_short_piece(buffer.len());
+    !is_short_piece && paths.has_memcpy(buffer)
 }
 
 #[inline]
 fn may_be_pushed(label: &Label, buffer: &Buffer) -> bool {
-    matches!(label, Label::Tag(_) | Label::Active { .. }) && buffer.is_immediate()
+    label.may_wait() && buffer.is_immediate()
 }
 
 /// See [`select::is_downloaded`].
