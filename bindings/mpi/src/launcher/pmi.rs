@@ -25,13 +25,13 @@ struct Client {
     /// The name of the job's key-value store.
     store: String,
     rank: usize,
-    /// Present under `srun`.
-    step: Option<Step>,
+    /// Present under `srun`, if a failure is to end the job.
+    step: Option<Arc<Step>>,
     /// What we last reported, so that a call which fails again and again is reported once.
     latest_loss: Option<(usize, bool)>,
 }
 
-/// Aborts the job of any launcher but Slurm, for as long as the rank is connected.
+/// Aborts a job that has no [`Step`], for as long as the rank is connected.
 struct Aborter {
     socket: Weak<UnixStream>,
     is_tagwire_run: bool,
@@ -111,7 +111,11 @@ impl Launcher for Client {
             let (piece, end) = if rest.len() > PIECE { (&rest[..PIECE], MORE) } else { (rest, "") };
             ask(&self.socket, &format!("put {} value={piece}{end}", self.place(self.rank, index)))?;
         }
-        ask(&self.socket, "barrier_in").map(drop)
+        ask(&self.socket, "barrier_in")?;
+        if let Some(step) = &self.step {
+            step.note_start();
+        }
+        Ok(())
     }
 
     fn address_of(&mut self, rank: usize) -> Result<Address> {

@@ -1,7 +1,8 @@
 //! How a job ends: who is blamed, what an abort does, and what outlives a failure.
 
 use std::io::{BufRead, BufReader};
-use std::process::exit;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, exit};
 
 use libtest_mimic::Trial;
 use nix::sys::signal::{Signal, kill, raise};
@@ -17,8 +18,11 @@ pub(crate) const ROLES: &[Role] = &[
     ("rank_1_leaves_early", rank_1_leaves_early),
     ("rank_0_fails_alone", rank_0_fails_alone),
     ("waits_for_a_signal", waits_for_a_signal),
+    ("leaves_and_runs_a_script", leaves_and_runs_a_script),
     ("outlives_rank_1", outlives_rank_1),
 ];
+
+const OBEYS_WITH_99: &str = "trap 'exit 99' TERM; sleep 100 & echo; wait";
 
 pub(crate) fn trials() -> Vec<Trial> {
     let mut trials = cases![
@@ -30,6 +34,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         a_signal_from_outside_blames_no_rank,
         a_signal_to_every_process_blames_no_rank,
         ranks_that_handle_a_signal_choose_the_code,
+        a_rank_that_obeys_a_signal_is_not_blamed,
         a_job_can_outlive_a_rank
     ];
     trials.extend([
@@ -178,7 +183,18 @@ fn a_signal_to_every_process_blames_no_rank() {
 }
 
 fn ranks_that_handle_a_signal_choose_the_code() {
-    let (child, launcher, _) = start_and_greet(2, "trap 'exit 99' TERM; sleep 100 & echo; wait");
+    let (child, launcher, _) = start_and_greet(2, OBEYS_WITH_99);
+    kill(launcher, Signal::SIGTERM).unwrap();
+    assert_ended_from_outside(&Ending::of(child), 99, Signal::SIGTERM);
+}
+
+fn leaves_and_runs_a_script() {
+    drop(World::init().unwrap());
+    panic!("{}", Command::new("sh").args(["-c", OBEYS_WITH_99]).exec());
+}
+
+fn a_rank_that_obeys_a_signal_is_not_blamed() {
+    let (child, launcher, _) = greet(2, Job::run(2, "leaves_and_runs_a_script"));
     kill(launcher, Signal::SIGTERM).unwrap();
     assert_ended_from_outside(&Ending::of(child), 99, Signal::SIGTERM);
 }

@@ -12,11 +12,13 @@ use crate::harness::{Job, Role, case, lacks, option, tagwire_run};
 pub(crate) const ROLES: &[Role] = &[("all_leave", all_leave)];
 
 pub(crate) fn trials() -> Vec<Trial> {
-    let cases: [(_, fn(&str)); 6] = [
+    let cases: [(_, fn(&str)); 8] = [
         ("collectives_agree", collectives_agree),
         ("an_abort_ends_the_job", an_abort_ends_the_job),
         ("a_failure_ends_the_job", a_failure_ends_the_job),
         ("a_death_ends_the_job", a_death_ends_the_job),
+        ("a_rank_that_cannot_start_ends_the_job", a_rank_that_cannot_start_ends_the_job),
+        ("a_step_can_outlive_a_failure", a_step_can_outlive_a_failure),
         ("leaving_ends_no_other_rank", leaving_ends_no_other_rank),
         ("tagwire_run_has_a_job_of_its_own", tagwire_run_has_a_job_of_its_own),
     ];
@@ -73,6 +75,18 @@ fn a_death_ends_the_job(mpi: &str) {
     assert_ne!(ending.code, Some(0), "{ending:?}");
 }
 
+fn a_rank_that_cannot_start_ends_the_job(mpi: &str) {
+    let text = r#"[ $SLURM_PROCID != 1 ] || export TAGWIRE_LINK_TIMEOUT=soon; exec "$0""#;
+    let ending = srun(mpi, 2).args(["sh", "-c", text]).playing("joins").finish();
+    ending.assert_failed(code_under(mpi, 101), "rank 1 has failed, and ends the job");
+}
+
+fn a_step_can_outlive_a_failure(mpi: &str) {
+    let job = srun(mpi, 2).env("SLURM_KILL_BAD_EXIT", "0").playing("all_leave");
+    let ending = job.args(["--by", "failing-early"]).finish();
+    assert_eq!((ending.code, &*ending.output), (Some(3), "rank 0 is done\n"), "{ending:?}");
+}
+
 /// Each rank leaves in the way that `--by` names, except that rank 0 then goes on for a while.
 fn all_leave() {
     let world = World::init().unwrap();
@@ -81,7 +95,9 @@ fn all_leave() {
     drop(world);
     match option("--by").unwrap().as_str() {
         "failing" => exit(3),
-        _ if rank == 0 => std::thread::sleep(std::time::Duration::from_secs(1)),
+        // This is longer than an abort would leave it.
+        _ if rank == 0 => std::thread::sleep(std::time::Duration::from_millis(1500)),
+        "failing-early" => exit(3),
         "exec" => panic!("{}", Command::new("true").exec()),
         _ => {}
     }

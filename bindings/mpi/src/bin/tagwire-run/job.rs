@@ -1,7 +1,6 @@
 //! The supervisor: it starts the ranks, serves them, and ends them all when one fails.
 
 use std::io::{self, ErrorKind};
-use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
@@ -39,8 +38,8 @@ struct Job<'a> {
     /// Why we are ending the ranks, once we are.
     cause: Option<Cause>,
     next_signal: Option<(Instant, Signal)>,
+    /// The signals that have come from outside, and that can end a rank.
     received: SigSet,
-    sent: SigSet,
     server: Arc<pmi::Server>,
     /// The threads that write to our outputs, each with the rank that it speaks for or of.
     writers: Vec<(usize, JoinHandle<io::Result<()>>)>,
@@ -91,7 +90,6 @@ impl<'a> Job<'a> {
             cause: None,
             next_signal: None,
             received: SigSet::empty(),
-            sent: SigSet::empty(),
             server: Arc::new(pmi::Server::new(options.ranks)),
             writers: Vec::new(),
         }
@@ -136,7 +134,9 @@ impl<'a> Job<'a> {
             }
             let now = Instant::now();
             if let Some((_, signal)) = self.next_signal.take_if(|&mut (due, _)| due <= now) {
+                self.reap();
                 self.end_with(signal);
+                continue;
             }
             match events.recv_timeout(self.next_signal.map_or(Duration::MAX, |(due, _)| due - now))
             {
@@ -172,7 +172,7 @@ impl<'a> Job<'a> {
             News::Finalized => self.roster.note_departure(index),
             News::Lost { rank, saw_it_go } => self.roster.note_loss(index, rank, saw_it_go),
             News::HungUp => self.detector.note_hang_up(index),
-            News::Aborted(code) if !self.sent.iter().any(is_fatal) => {
+            News::Aborted(code) if !self.roster.is_closed() => {
                 self.reap();
                 self.roster.note_abort(index, code);
                 self.cause = Some(Cause::Abort { rank: index, code });
@@ -191,14 +191,7 @@ impl<'a> Job<'a> {
 
     fn reap(&mut self) {
         while let Some((process, status)) = processes::reap() {
-            // A wrapper script passes on its program's signal as an exit code.
-            let is_our_signal = self.sent.iter().any(|signal| {
-                status.signal() == Some(signal as i32)
-                    || status.code() == Some(verdict::code_for(signal).into())
-            });
-            let Some(index) = self.roster.note_exit(process, status, is_our_signal) else {
-                continue;
-            };
+            let Some(index) = self.roster.note_exit(process, status) else { continue };
             self.server.note_exit(index);
             self.detector.note_exit(index);
             if status.success() || self.cause.is_some() {
@@ -222,7 +215,6 @@ impl<'a> Job<'a> {
 
     fn end_with(&mut self, signal: Signal) {
         self.roster.close();
-        self.sent.add(signal);
         self.signal_all(signal);
         self.signal_all(Signal::SIGCONT);
         if !matches!(self.next_signal, Some((_, Signal::SIGKILL))) {

@@ -97,28 +97,27 @@ impl Roster {
         self.ranks[index].status = Some(ExitStatus::from_raw(i32::from(code) << 8));
     }
 
-    /// Returns the rank, unless `process` was an orphan of one. It `is_our_signal` if the status
-    /// is that of a signal which we have sent.
-    pub(crate) fn note_exit(
-        &mut self,
-        process: Pid,
-        status: ExitStatus,
-        is_our_signal: bool,
-    ) -> Option<usize> {
+    /// Returns the rank, unless `process` was an orphan of one.
+    pub(crate) fn note_exit(&mut self, process: Pid, status: ExitStatus) -> Option<usize> {
         let index = self.ranks.iter().position(|it| it.process == Some(process))?;
         self.note_departure(index);
         let rank = &mut self.ranks[index];
         rank.process = None;
-        if !self.is_closed || (rank.departure.is_some() && !is_our_signal) {
-            rank.status.get_or_insert(status);
-        } else if !status.success() {
-            self.late_failures.push(Failure { rank: index, status });
+        if self.is_closed {
+            self.late_failures
+                .extend((!status.success()).then_some(Failure { rank: index, status }));
+            return Some(index);
         }
+        rank.status = Some(status);
         // A signal is a cause of its own, except the one by which a program reports an error.
-        if status.signal().is_some_and(|signal| signal != libc::SIGABRT) && !self.is_closed {
+        if status.signal().is_some_and(|signal| signal != libc::SIGABRT) {
             rank.losses.clear();
         }
         Some(index)
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.is_closed
     }
 
     /// Records that we have begun to end the ranks.
@@ -186,7 +185,7 @@ mod tests {
             roster.note_loss(rank, lost, saw_it_go);
         }
         for &(rank, status) in exits {
-            roster.note_exit(process(rank), ExitStatus::from_raw(status), false);
+            roster.note_exit(process(rank), ExitStatus::from_raw(status));
         }
         let blame = roster.blame().unwrap();
         (blame.failure.rank, blame.deserter.map(|it| it.rank))

@@ -20,11 +20,7 @@ struct Aborter;
 pub(super) fn connect() -> Result<Seat> {
     let session = Session::start()?;
     ending::enrol(session.rank(), Aborter);
-    // Slurm ends the step if a connected rank dies, but without its exit code, and not at all once
-    // the rank has left.
-    if slurm::is_pmix_step(session.namespace()) {
-        ending::watch_exit();
-    }
+    slurm::join_pmix(session.namespace());
     Ok(Seat { rank: session.rank(), size: session.job_size()?, launcher: Box::new(session) })
 }
 
