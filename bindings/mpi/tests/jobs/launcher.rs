@@ -205,6 +205,7 @@ fn mistakes_are_explained() {
     run(&["true"]).assert_failed(2, "number of ranks");
     run(&["-n", "0", "true"]).assert_failed(2, "1 or more");
     run(&["-n", "2", "/no/such"]).assert_failed(127, "cannot start /no/such");
+    run(&["-n", "2", "/"]).assert_failed(126, "cannot start /: Permission denied");
     Job::run(2, "joins_twice").finish().assert_printed("only once");
     let under_srun = Job::alone("model").env("SLURM_STEP_NUM_TASKS", "4");
     under_srun.finish().assert_failed(101, "--mpi=pmi2");

@@ -14,9 +14,10 @@ use nix::unistd::{Pid, getppid, setsid};
 use crate::deadlock::Detector;
 use crate::options::Options;
 use crate::pmi::News;
+use crate::rank::Starter;
 use crate::roster::Roster;
 use crate::verdict::{self, Cause, Verdict};
-use crate::{LAUNCHER_FAILED, binding, front, output, pmi, processes, rank};
+use crate::{LAUNCHER_FAILED, front, output, pmi, processes};
 
 /// How long the others have, after a rank has failed, to notice and end in their own way.
 const TO_NOTICE: Duration = Duration::from_secs(1);
@@ -62,11 +63,7 @@ pub(crate) fn run(options: &Options, front: Pid) -> io::Result<u8> {
     let is_watched = started.is_ok() && job.supervise(&events, front);
     processes::end_descendants(&[]);
     if let Err(error) = started {
-        let (rank, program) = (job.roster.len(), options.program.display());
-        if rank == options.ranks {
-            return Err(io::Error::other(format!("cannot serve {rank} ranks: {error}")));
-        }
-        output::report(format_args!("cannot start {program} as rank {rank}: {error}"));
+        output::report(format_args!("cannot start {}: {error}", options.program.display()));
         return Ok(match error.kind() {
             ErrorKind::NotFound => 127,
             ErrorKind::PermissionDenied => 126,
@@ -97,16 +94,15 @@ impl<'a> Job<'a> {
 
     fn start(&mut self, events: Sender<Event>) -> io::Result<()> {
         let options = self.options;
-        let plan = if options.is_unbound { None } else { binding::plan(options.ranks) };
-        let mut started = Vec::new();
+        let (starter, mut started) = (Starter::new(options)?, Vec::new());
         for index in 0..options.ranks {
             let (outputs, forwarders) = output::connect(index, options)?;
-            let cpus = plan.as_ref().map(|it| it[index]);
-            let (process, socket) = rank::start(options, index, cpus, outputs)?;
+            let (process, socket) = starter.start(index, outputs)?;
             self.roster.add(process);
             started.push((socket, forwarders));
         }
-        // Threads come after the last fork, as each one's stack would make every later fork slower.
+        starter.finish()?;
+        // No thread may come before the last fork.
         for (index, (socket, forwarders)) in started.into_iter().enumerate() {
             let (server, events) = (self.server.clone(), events.clone());
             spawn(move || {

@@ -61,10 +61,6 @@ impl Roster {
         self.ranks.push(Rank { process: Some(process), ..Rank::default() });
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.ranks.len()
-    }
-
     /// Each rank that has not ended, with its process.
     pub(crate) fn running(&self) -> impl Iterator<Item = (usize, Pid)> {
         self.ranks.iter().enumerate().filter_map(|(index, rank)| Some((index, rank.process?)))
@@ -136,7 +132,7 @@ impl Roster {
             let rank = &self.ranks[failure.rank];
             rank.losses.last().map(|&(_, time)| time).or(rank.departure)
         };
-        let failures = (0..self.len()).filter_map(|index| self.failure(index));
+        let failures = (0..self.ranks.len()).filter_map(|index| self.failure(index));
         let mut blame = Blame { failure: failures.min_by_key(trouble_began)?, deserter: None };
         let mut chain = vec![blame.failure.rank];
         while let Some(&needed_by) = chain.last()
