@@ -4,13 +4,14 @@ use std::ffi::c_void;
 use std::ptr::NonNull;
 
 use tagwire::MemoryType;
-use tagwire::engine::Buffer;
+use tagwire::engine::{Buffer, EndpointId};
 use tagwire::memory::Region;
+use tagwire::progress::Attended;
 use tagwire_ucs::gpu::{detect_settled, is_absent};
 
 use crate::abi::*;
 use crate::boundary::{INVALID, Result, UNSUPPORTED, refusal};
-use crate::generic::{Generic, Staged};
+use crate::generic::{Generic, PipeMaker, Staged};
 use crate::gpu;
 use crate::options::{Kind, Options};
 
@@ -18,7 +19,7 @@ use crate::options::{Kind, Options};
 pub(crate) struct Data {
     pub(crate) buffer: Buffer,
     /// For a generic datatype, what `buffer` points into.
-    pub(crate) staged: Option<Box<Staged>>,
+    pub(crate) staged: Option<Staged>,
 }
 
 /// One region. Host memory stands apart so that its path is compiled with no other type in mind.
@@ -51,11 +52,36 @@ impl Data {
         count: usize,
         options: &Options,
     ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::describe((start, count), options, None) }
+    }
+
+    /// The same for a tagged or active message, which may go in pieces. A send gives its `peer`.
+    ///
+    /// # Safety
+    /// As [`Data::new`].
+    #[inline(always)]
+    pub(crate) unsafe fn of_message(
+        data: (*const c_void, usize),
+        options: &Options,
+        (engine, peer): (&Attended, Option<EndpointId>),
+    ) -> Result<Self> {
+        let make_pipe = |length| engine.enter().pipe_to(peer?, length).ok();
+        // SAFETY: the caller's promise.
+        unsafe { Self::describe(data, options, Some(&make_pipe)) }
+    }
+
+    #[inline(always)]
+    unsafe fn describe(
+        (start, count): (*const c_void, usize),
+        options: &Options,
+        make_pipe: Option<PipeMaker<'_>>,
+    ) -> Result<Self> {
         let Options { datatype, memory, kind, .. } = *options;
         // SAFETY: the caller's promise.
         unsafe {
             if datatype & UCP_DATATYPE_CLASS_MASK != UCP_DATATYPE_CONTIG {
-                return Self::scattered(start, count, datatype, memory, kind);
+                return Self::scattered(start, count, datatype, memory, (kind, make_pipe));
             }
             let region = region(start, contiguous_length(datatype, count)?, memory)?;
             Ok(Self { buffer: gpu::ordered(region)?, staged: None })
@@ -103,7 +129,7 @@ impl Data {
         count: usize,
         datatype: ucp_datatype_t,
         memory: Option<MemoryType>,
-        kind: Kind,
+        (kind, make_pipe): (Kind, Option<PipeMaker<'_>>),
     ) -> Result<Self> {
         // SAFETY: the promise made to `new`. The worker keeps `staged` until the operation is over.
         unsafe {
@@ -122,11 +148,11 @@ impl Data {
                 return Ok(Self { buffer: pieces.collect::<Result<_>>()?, staged: None });
             }
             let generic = generic_type(datatype)?;
-            let mut staged = Box::new(match kind {
-                Kind::Send => generic.pack(start, count)?,
-                _ => generic.expect(start.cast_mut(), count)?,
-            });
-            Ok(Self { buffer: staged.region().into(), staged: Some(staged) })
+            let mut staged = match kind {
+                Kind::Send => generic.pack((start, count), make_pipe.unwrap_or(&|_| None))?,
+                _ => generic.expect((start.cast_mut(), count), make_pipe.is_some())?,
+            };
+            Ok(Self { buffer: staged.buffer(), staged: Some(staged) })
         }
     }
 }

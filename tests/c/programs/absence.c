@@ -40,13 +40,6 @@ static ucs_status_t finish_on(ucp_worker_h worker, ucs_status_ptr_t request) {
     return finish(request);
 }
 
-// A list is streamed on every transport, so that both sides have to work.
-static void *send_list(char *bytes) {
-    ucp_dt_iov_t *halves = (ucp_dt_iov_t *)zeros(2 * sizeof *halves);
-    for (int i = 0; i < 2; i++) halves[i] = (ucp_dt_iov_t){bytes + i * HUGE / 2, HUGE / 2};
-    return ucp_tag_send_nb(ep, halves, 2, ucp_dt_make_iov(), 9, NULL);
-}
-
 static int count_entries(const char *path) {
     DIR *folder = opendir(path);
     int count = 0;
@@ -87,7 +80,7 @@ static void pass_in_absence(void) {
     char *sent = pattern(HUGE);
     for (int is_sender_away = 0; is_sender_away < 2; is_sender_away++) {
         char *received = zeros(HUGE);
-        void *receive = ucp_tag_recv_nbx(receiver, received, HUGE, 9, EXACT, PLAIN), *send = send_list(sent);
+        void *receive = ucp_tag_recv_nbx(receiver, received, HUGE, 9, EXACT, PLAIN), *send = send_streamed(sent, HUGE);
         OK(is_sender_away ? finish_on(receiver, receive) : finish_on(sender, send));
         OK(finish(is_sender_away ? send : receive));
         CHECK(!memcmp(sent, received, HUGE));
@@ -235,7 +228,7 @@ TEST(a_client_never_sleeps_through_a_message_that_the_helper_took) {
 static char *leave_in_flight(void *requests[2]) {
     char *sent = pattern(HUGE), *received = zeros(HUGE);
     requests[0] = ucp_tag_recv_nbx(receiver, received, HUGE, 9, EXACT, PLAIN);
-    requests[1] = send_list(sent);
+    requests[1] = send_streamed(sent, HUGE);
     while (!*(volatile char *)received) sched_yield();
     return received;
 }
@@ -334,7 +327,7 @@ TEST(a_library_that_is_closed_goes_on_serving) {
 
     start();
     OK(ucp_ep_create(sender, &params, &ep));
-    void *send = send_list(sent);
+    void *send = send_streamed(sent, HUGE);
     OK(dlclose(plugin));
     OK(finish(send));
     OK(finish(ucp_tag_send_sync_nbx(ep, NULL, 0, 10, PLAIN)));

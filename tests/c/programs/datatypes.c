@@ -1,4 +1,6 @@
 // Scatter-gather lists and generic datatypes.
+#include <malloc.h>
+
 #include "test.h"
 
 #define TYPED(type) PARAM(UCP_OP_ATTR_FIELD_DATATYPE, .datatype = (type))
@@ -89,6 +91,119 @@ TEST(generic_types_meet_plain_buffers) {
         for (size_t i = 0; i < 2 * size + 2; i++) EQUAL(unpacked[i], i % 2 || i >= 2 * size ? 0 : sent[i]);
         EQUAL(finished, started);
     }
+    ucp_dt_destroy(type);
+}
+
+// Another: `count` records, which like MPICH's are never packed or unpacked in part.
+enum { RECORD = 13 };
+
+static size_t record_count, most_allocated, packing_stops_at = -1;
+// Whether the type is given as one element that has all the records.
+static bool is_one_element;
+
+static void *start_records(void *unused, void *buffer, size_t count) { return buffer; }
+static void *start_packing_records(void *unused, const void *buffer, size_t count) { return (void *)buffer; }
+static size_t records_size(void *buffer) { return record_count * RECORD; }
+static void finish_records(void *buffer) { finished++; }
+
+static void weigh_heap(void) {
+    struct mallinfo2 heap = mallinfo2();
+    if (heap.uordblks + heap.hblkhd > most_allocated) most_allocated = heap.uordblks + heap.hblkhd;
+}
+
+static size_t pack_records(void *buffer, size_t offset, void *packed, size_t room) {
+    size_t rest = records_size(buffer) - offset, length = (room < rest ? room : rest) / RECORD * RECORD;
+    weigh_heap();
+    if (offset >= packing_stops_at) return 0;
+    memcpy(packed, (char *)buffer + offset, length);
+    return length;
+}
+
+static ucs_status_t unpack_records(void *buffer, size_t offset, const void *packed, size_t length) {
+    CHECK(offset % RECORD == 0 && length % RECORD == 0 && offset + length <= records_size(buffer));
+    weigh_heap();
+    memcpy((char *)buffer + offset, packed, length);
+    return unpack_status;
+}
+
+static ucp_datatype_t records(size_t count) {
+    ucp_generic_dt_ops_t ops = {start_packing_records, start_records, records_size, pack_records, unpack_records, finish_records};
+    ucp_datatype_t type;
+    record_count = count;
+    OK(ucp_dt_create_generic(&ops, NULL, &type));
+    return type;
+}
+
+static void *send_records(const void *bytes, ucp_datatype_t type, uint32_t flags) {
+    return ucp_tag_send_nbx(ep, bytes, is_one_element ? 1 : record_count, 9,
+                            PARAM(UCP_OP_ATTR_FIELD_DATATYPE | flags, .datatype = type));
+}
+
+static void *receive_records(void *bytes, ucp_datatype_t type) {
+    return ucp_tag_recv_nbx(receiver, bytes, is_one_element ? 1 : record_count, 9, EXACT, TYPED(type));
+}
+
+TEST(no_record_is_cut_in_two) {
+    start();
+    size_t counts[] = {5000, (128 << 10) / RECORD, (128 << 10) / RECORD + 1, 19000, 250000};
+    for (int round = 0; round < 5 * 8; round++) {
+        ucp_datatype_t type = records(counts[round / 8]);
+        size_t size = records_size(NULL);
+        char *sent = pattern(size), *received = zeros(size);
+        // A plain sender's cuts are known to suit only if the count gives the size of a record.
+        bool is_plain = round & 1, is_posted = round & 2;
+        is_one_element = !is_plain;
+        void *receive = is_posted ? receive_records(received, type) : NULL;
+        uint32_t flags = round & 4 ? UCP_OP_ATTR_FLAG_FAST_CMPL : 0;
+        void *send = is_plain ? ucp_tag_send_nbx(ep, sent, size, 9, PARAM(flags)) : send_records(sent, type, flags);
+        if (!is_posted) await_message(9), receive = receive_records(received, type);
+        OK(finish(send));
+        OK(finish(receive));
+        CHECK(!memcmp(sent, received, size));
+        ucp_dt_destroy(type);
+    }
+    EQUAL(finished, 5 * 12);
+}
+
+TEST(a_long_generic_message_is_never_whole_in_memory) {
+    start();
+    ucp_datatype_t type = records(5 * LARGE);
+    size_t size = records_size(NULL);
+    char *sent = pattern(size), *received = zeros(size);
+    weigh_heap();
+    size_t before = most_allocated;
+    void *receive = receive_records(received, type), *send = send_records(sent, type, 0);
+    // The library's thread takes in pieces while the receiver is away, but only so many.
+    for (int i = 0; i < 500; i++) {
+        while (ucp_worker_progress(sender)) {}
+        usleep(100);
+    }
+    OK(finish(send));
+    OK(finish(receive));
+    CHECK(!memcmp(sent, received, size) && most_allocated - before < size / 2);
+    ucp_dt_destroy(type);
+}
+
+TEST(a_pack_or_unpack_that_fails_midway_fails_its_operation) {
+    start();
+    ucp_datatype_t type = records(LARGE / 4);
+    char *sent = pattern(4 * LARGE), *received = zeros(4 * LARGE);
+    void *receive = receive_records(received, type);
+    unpack_status = UCS_ERR_OUT_OF_RANGE;
+    OK(finish(send_records(sent, type, 0)));
+    EQUAL(finish(receive), UCS_ERR_OUT_OF_RANGE);
+
+    unpack_status = UCS_OK;
+    packing_stops_at = LARGE;
+    receive = receive_records(received, type);
+    REFUSED(finish(send_records(sent, type, 0)), UCS_ERR_INVALID_PARAM, "pack function");
+    CHECK(finish(receive) < 0);
+
+    packing_stops_at = -1;
+    receive = ucp_tag_recv_nbx(receiver, memset(received, 0, LARGE), LARGE - 1, 9, EXACT, PLAIN);
+    OK(finish(send_records(sent, type, 0)));
+    EQUAL(finish(receive), UCS_ERR_MESSAGE_TRUNCATED);
+    CHECK(!memcmp(sent, received, LARGE - 1) && !received[LARGE - 1] && finished == 5);
     ucp_dt_destroy(type);
 }
 

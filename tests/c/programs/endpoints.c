@@ -3,6 +3,8 @@
 #include <malloc.h>
 #include <sys/wait.h>
 
+#include <pthread.h>
+
 #include "test.h"
 
 static void count_loss(void *argument, ucp_ep_h lost, ucs_status_t status) {
@@ -47,6 +49,41 @@ TEST(a_graceful_close_hands_over_what_is_not_received) {
     CHECK(calls.count == 1 && !memcmp(pattern(LARGE), received, LARGE));
 }
 
+static void *destroy_sender(void *unused) {
+    ucp_worker_destroy(sender);
+    return NULL;
+}
+
+// It leaves a send that the receiver has no room for, and another thread destroying its worker.
+static pthread_t disconnect_past_the_budget(void) {
+    pthread_t thread;
+    setenv("TAGWIRE_UNMATCHED_BUDGET", "0", 1);
+    start();
+    void *send = ucp_tag_send_nbx(ep, pattern(LARGE), LARGE, 9, PLAIN);
+    OK(finish(ucp_disconnect_nb(ep)));
+    EQUAL(ucp_request_check_status(send), UCS_INPROGRESS);
+    OK(pthread_create(&thread, NULL, destroy_sender, NULL));
+    return thread;
+}
+
+TEST(what_a_disconnect_leaves_can_still_be_received) {
+    pthread_t thread = disconnect_past_the_budget();
+    char *received = zeros(LARGE);
+    void *receive = ucp_tag_recv_nb(receiver, received, LARGE, ucp_dt_make_contig(1), 9, EXACT, NULL);
+    while (ucp_request_check_status(receive) == UCS_INPROGRESS) ucp_worker_progress(receiver);
+    OK(pthread_join(thread, NULL));
+    sender = NULL;
+    OK(finish(receive));
+    CHECK(!memcmp(pattern(LARGE), received, LARGE));
+}
+
+TEST(what_a_disconnect_leaves_ends_with_its_receiver) {
+    pthread_t thread = disconnect_past_the_budget();
+    ucp_worker_destroy(receiver);
+    OK(pthread_join(thread, NULL));
+    sender = receiver = NULL;
+}
+
 TEST(a_synchronous_send_outlasts_a_graceful_close) {
     start();
     char *sent = pattern(LARGE), *received = zeros(LARGE);
@@ -63,10 +100,9 @@ TEST(destroying_a_worker_does_not_wait_for_an_unfinished_send_to_a_stalled_peer)
     start_manual();
     char *received = zeros(HUGE), small[4];
     OK(finish(ucp_tag_send_nbx(ep, "abc", 4, 8, PLAIN)));
-    // A list is streamed on every transport, so the link fills once the receiver stops.
-    ucp_dt_iov_t halves[] = {{pattern(HUGE / 2), HUGE / 2}, {zeros(HUGE / 2), HUGE / 2}};
+    // The link fills once the receiver stops.
     void *receive = ucp_tag_recv_nbx(receiver, received, HUGE, 9, EXACT, PLAIN);
-    void *send = ucp_tag_send_nb(ep, halves, 2, ucp_dt_make_iov(), 9, NULL);
+    void *send = send_streamed(pattern(HUGE), HUGE);
     UNTIL(received[0]);
     while (ucp_worker_progress(sender)) {}
     EQUAL(ucp_request_check_status(send), UCS_INPROGRESS);

@@ -1,4 +1,6 @@
 // Tagged messages.
+#include <poll.h>
+
 #include "test.h"
 
 TEST(messages_of_every_size_arrive_expected_or_not) {
@@ -139,4 +141,35 @@ TEST(bad_arguments_are_refused_and_send_nothing) {
     ucp_request_free(UCS_STATUS_PTR(UCS_ERR_CANCELED));
     pass_marker();
     CHECK(!ucp_tag_probe_nb(receiver, 0, 0, 0, &info));
+}
+
+static void wait_for_the_warning(void (*wait)(void)) {
+    setenv("TAGWIRE_HANG_AFTER", "20ms", 1);
+    capture_warnings();
+    start_with((ucp_params_t){.features = UCP_FEATURE_WAKEUP}, (ucp_worker_params_t){0});
+    OK(finish(ucp_tag_send_nbx(ep, "a", 1, 1, PLAIN)));
+    await_message(1);
+    void *receive = ucp_tag_recv_nbx(receiver, NULL, 0, 2, EXACT, PLAIN);
+    while (!warned("in its own loop; posted: recv(from anyone, tag 2); unmatched: tag 1 from worker")) wait();
+    OK(finish(ucp_tag_send_nbx(ep, NULL, 0, 2, PLAIN)));
+    OK(finish(receive));
+    EQUAL(warning_count(), 1);
+}
+
+static void poll_a_while(void) {
+    for (int i = 0; i < 1000; i++) ucp_worker_progress(receiver);
+}
+
+static void sleep_unless_warned(void) {
+    struct pollfd events = {.events = POLLIN};
+    OK(ucp_worker_get_efd(receiver, &events.fd));
+    if (!ucp_worker_progress(receiver) && ucp_worker_arm(receiver) == UCS_OK && !warning_count()) poll(&events, 1, -1);
+}
+
+TEST(a_client_that_polls_is_warned_of_a_likely_hang) {
+    wait_for_the_warning(poll_a_while);
+}
+
+TEST(a_client_that_sleeps_is_warned_of_a_likely_hang) {
+    wait_for_the_warning(sleep_unless_warned);
 }

@@ -196,3 +196,10 @@ int warning_count(void) {
     for (off_t offset = 0; pread(2, &byte, 1, offset) == 1; offset++) count += byte == '\n';
     return count;
 }
+
+void *send_streamed(char *bytes, size_t length) {
+    enum { PARTS = 128 };
+    ucp_dt_iov_t *parts = (ucp_dt_iov_t *)zeros(PARTS * sizeof *parts);
+    for (int i = 0; i < PARTS; i++) parts[i] = (ucp_dt_iov_t){bytes + i * (length / PARTS), length / PARTS};
+    return ucp_tag_send_nb(ep, parts, PARTS, ucp_dt_make_iov(), 9, NULL);
+}

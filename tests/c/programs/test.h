@@ -78,6 +78,9 @@ void pass_marker(void);
 // Bytes that depend on their position, and zeros. Both last until the test ends.
 char *pattern(size_t length);
 char *zeros(size_t length);
+// Starts sending `bytes` with tag 9, as a list whose parts are too many for a single copy. It is
+// streamed on every transport, so that both sides have to work.
+void *send_streamed(char *bytes, size_t length);
 
 void count_send(void *request, ucs_status_t status, void *calls);
 void count_recv(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info, void *calls);

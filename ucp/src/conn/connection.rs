@@ -484,6 +484,11 @@ impl Connection {
         self.queue.push_due(completion);
     }
 
+    /// Reports that the operation `token` is [stalled](Event::Stalled).
+    pub(crate) fn stall(&mut self, token: Token) {
+        self.queue.push_stalled(token);
+    }
+
     /// Reports `completion` once `notice`, for which the peer is waiting, has left.
     #[inline]
     pub(crate) fn complete_after(&mut self, notice: Control, completion: Completion) {
@@ -652,6 +657,9 @@ impl Connection {
         match *control {
             Control::Credit(bytes) => self.credit.update(Some(bytes)),
             Control::NoCredit => self.credit.update(None),
+            Control::NoRoom => {
+                self.flushes.take_unstalled_closes().for_each(|it| self.queue.push_stalled(it))
+            }
             Control::Ping => self.send_control(Control::Pong),
             Control::Pong => self.pings.on_pong(),
             Control::CloseRequest => self.closing.on_request(),

@@ -24,6 +24,14 @@ pub(super) struct Waiter {
     pub(super) endpoint: Option<u32>,
     /// Why the target refused an access that had already completed here.
     pub(super) refusal: Option<Error>,
+    /// Whether it has been reported as stalled.
+    is_stalled: bool,
+}
+
+impl Waiter {
+    fn new(token: Token, endpoint: Option<u32>) -> Self {
+        Self { token, endpoint, refusal: None, is_stalled: false }
+    }
 }
 
 /// The flushes that have had their turn in the send queue. Each first waits for the accesses before
@@ -74,22 +82,29 @@ impl Flushes {
         self.has_new_close = false;
     }
 
+    /// The tokens of the closes that wait for their sends, each given only once.
+    pub(super) fn take_unstalled_closes(&mut self) -> impl Iterator<Item = Token> {
+        let accessing = self.accessing.iter_mut().filter(|it| it.1 == Flush::Completed);
+        let closes = accessing.map(|it| &mut it.0).chain(&mut self.closes);
+        closes.filter_map(|it| (!std::mem::replace(&mut it.is_stalled, true)).then_some(it.token))
+    }
+
     pub(super) fn push(&mut self, token: Token, endpoint: Option<u32>, flush: Flush) {
         if flush == Flush::Completed {
             self.closing.push(endpoint);
             self.has_new_close = true;
         }
-        let waiter = Waiter { token, endpoint, refusal: None };
+        let waiter = Waiter::new(token, endpoint);
         self.accessing.push_back((waiter, flush, std::mem::take(&mut self.later)));
     }
 
     /// Adds one that waits only for the link to reach `mark`, its latest.
     pub(super) fn push_departing(&mut self, token: Token, endpoint: Option<u32>, mark: u64) {
-        self.departing.push_back((Waiter { token, endpoint, refusal: None }, mark));
+        self.departing.push_back((Waiter::new(token, endpoint), mark));
     }
 
     pub(super) fn push_forced(&mut self, token: Token, endpoint: u32) {
-        self.forced.push(Waiter { token, endpoint: Some(endpoint), refusal: None });
+        self.forced.push(Waiter::new(token, Some(endpoint)));
     }
 
     /// Books an access that the peer has heard of. Returns the number of the flush after it.

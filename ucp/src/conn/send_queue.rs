@@ -7,7 +7,7 @@ use tagwire_ucs::memory::Span;
 use tagwire_uct::{Frame, Interface, LinkId, Sent};
 
 use super::Flush;
-use crate::completion::{Completion, Events, Token};
+use crate::completion::{Completion, Event, Events, Token};
 use crate::wire::Control;
 
 /// One of the two queues of operations whose first frame has not been sent.
@@ -42,6 +42,8 @@ pub(super) struct SendQueue {
     unwritten: VecDeque<(u64, DeferredCompletion)>,
     /// Completions that wait for nothing.
     due: Vec<Completion>,
+    /// The operations that are to be reported as [stalled](Event::Stalled).
+    stalled: Vec<Token>,
     /// The link's mark after the last send that has completed.
     completed_mark: u64,
 }
@@ -91,6 +93,10 @@ impl SendQueue {
         self.due.push(completion);
     }
 
+    pub(super) fn push_stalled(&mut self, token: Token) {
+        self.stalled.push(token);
+    }
+
     #[inline]
     pub(super) fn has_control(&self) -> bool {
         !self.control.is_empty()
@@ -113,6 +119,7 @@ impl SendQueue {
             && self.control.is_empty()
             && self.unwritten.is_empty()
             && self.due.is_empty()
+            && self.stalled.is_empty()
     }
 
     /// Notes that a send has completed whose last frame lies before `mark`.
@@ -150,11 +157,15 @@ impl SendQueue {
     /// Reports the completions whose frames have left. Returns whether there were any.
     #[inline]
     pub(super) fn report(&mut self, io: &Interface, link: LinkId, events: &mut Events) -> bool {
-        !(self.due.is_empty() && self.unwritten.is_empty()) && self.report_each(io, link, events)
+        !(self.due.is_empty() && self.unwritten.is_empty() && self.stalled.is_empty())
+            && self.report_each(io, link, events)
     }
 
     fn report_each(&mut self, io: &Interface, link: LinkId, events: &mut Events) -> bool {
-        let mut is_any = !self.due.is_empty();
+        let mut is_any = !self.due.is_empty() || !self.stalled.is_empty();
+        while let Some(token) = self.stalled.pop() {
+            events.push(Event::Stalled(token));
+        }
         self.due.drain(..).for_each(|completion| events.complete(completion));
         while let Some((mark, deferred)) =
             self.unwritten.pop_front_if(|(mark, _)| *mark <= io.written(link))

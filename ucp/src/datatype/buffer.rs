@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tagwire_ucs::Result;
 use tagwire_ucs::gpu::Fence;
 use tagwire_ucs::memory::{self, MemoryType, Region, Runs, Span};
+use tagwire_ucs::{Error, Result};
 
-use super::{MapLock, Pin};
+use super::{Cut, MapLock, Pin, Pipe};
 
 /// The memory of one operation: a [`Region`] or a list of them, perhaps behind fences.
 #[derive(Clone)]
@@ -19,6 +19,8 @@ enum Layout {
     /// Several runs of host memory.
     Strided(Box<Runs>),
     Composite(Box<Composite>),
+    /// It has no regions.
+    Pipe(Pipe),
 }
 
 #[derive(Clone, Default)]
@@ -38,6 +40,12 @@ impl From<Region> for Buffer {
     #[inline(always)]
     fn from(region: Region) -> Self {
         Self(Layout::Plain(region))
+    }
+}
+
+impl From<Pipe> for Buffer {
+    fn from(pipe: Pipe) -> Self {
+        Self(Layout::Pipe(pipe))
     }
 }
 
@@ -122,6 +130,7 @@ impl Buffer {
             Layout::Plain(region) => region.len(),
             Layout::Strided(runs) => runs.packed_length(),
             Layout::Composite(composite) => composite.length,
+            Layout::Pipe(pipe) => pipe.length(),
         }
     }
 
@@ -166,6 +175,16 @@ impl Buffer {
         matches!(&self.0, Layout::Composite(composite) if composite.lock.is_some())
     }
 
+    /// Whether only [`read`](Self::read), [`write`](Self::write) or its pipe may get at its bytes.
+    pub(crate) fn is_guarded(&self) -> bool {
+        self.is_behind_lock() || self.pipe().is_some()
+    }
+
+    #[inline]
+    pub(crate) fn pipe(&self) -> Option<&Pipe> {
+        if let Layout::Pipe(pipe) = &self.0 { Some(pipe) } else { None }
+    }
+
     /// The bytes, if they are host memory behind a lock, and what keeps them mapped. That spares a
     /// copy where a link reads or writes them. Drop the pin within the call, as unmapping waits for it.
     pub(crate) fn pin_briefly(&self) -> Option<(Region, Pin)> {
@@ -193,7 +212,7 @@ impl Buffer {
     pub(crate) fn is_immediate(&self) -> bool {
         match &self.0 {
             Layout::Plain(region) => region.memory_type().is_host(),
-            Layout::Strided(_) => true,
+            Layout::Strided(_) | Layout::Pipe(_) => true,
             Layout::Composite(composite) => composite.fences.is_empty() && !composite.is_on_gpu,
         }
     }
@@ -213,6 +232,7 @@ impl Buffer {
     pub(crate) fn direct(&self, offset: usize) -> Option<Region> {
         match &self.0 {
             Layout::Composite(composite) if composite.lock.is_some() => None,
+            Layout::Pipe(_) => None,
             _ => Some(self.regions(offset, usize::MAX).next().unwrap_or(Region::EMPTY)),
         }
     }
@@ -232,7 +252,7 @@ impl Buffer {
     fn is_on_gpu(&self) -> bool {
         match &self.0 {
             Layout::Plain(region) => !region.memory_type().is_host(),
-            Layout::Strided(_) => false,
+            Layout::Strided(_) | Layout::Pipe(_) => false,
             Layout::Composite(composite) => composite.is_on_gpu,
         }
     }
@@ -251,6 +271,7 @@ impl Buffer {
     pub(crate) fn read(&self, offset: usize, length: usize, out: &mut Vec<u8>) -> Result<()> {
         match &self.0 {
             Layout::Strided(runs) => runs.gather(offset, length, out),
+            Layout::Pipe(_) => return Err(Error::invalid("a pipe's message is too short for one")),
             Layout::Composite(list) if list.is_host_list() => list.gather(offset, length, out),
             _ => self.locked(|| {
                 self.regions(offset, length).try_for_each(|region| memory::append(region, out))
@@ -263,6 +284,7 @@ impl Buffer {
     fn scatter(&self, offset: usize, mut bytes: Span<'_>) -> Result<()> {
         match &self.0 {
             Layout::Strided(runs) => runs.scatter(offset, bytes),
+            Layout::Pipe(pipe) => pipe.put(bytes, Cut::After),
             Layout::Composite(list) if list.is_host_list() => list.scatter(offset, bytes),
             _ => self.locked(|| {
                 self.regions(offset, bytes.len()).try_for_each(|region| {
@@ -290,6 +312,7 @@ impl Buffer {
             Layout::Plain(region) => (Some((0, *region)), None, &[][..]),
             Layout::Strided(runs) => (None, Some(runs.from(offset)), &[][..]),
             Layout::Composite(composite) => (None, None, composite.parts_from(offset)),
+            Layout::Pipe(_) => (None, None, &[][..]),
         };
         let all = plain.into_iter().chain(runs.into_iter().flatten()).chain(parts.iter().copied());
         all.map_while(move |(start, region)| {

@@ -94,8 +94,8 @@ impl Protocols {
     /// It takes the frame's parts, so that the fast path need not put the whole on the stack.
     #[inline(never)]
     fn on_other(&mut self, link: LinkId, kind: u8, word: u64, body: Span<'_>) -> Result<()> {
-        if kind == Frame::BULK {
-            return self.rndv.on_fragment(&mut self.conns, link, word, body);
+        if matches!(kind, Frame::BULK | wire::PIECE) {
+            return self.rndv.on_fragment(&mut self.conns, link, word, (body, kind == wire::PIECE));
         }
         if kind == wire::STREAM {
             return self.on_small_piece(link, Position::from_word(word), body);
@@ -200,6 +200,7 @@ impl Protocols {
             }
             Control::Credit(_)
             | Control::NoCredit
+            | Control::NoRoom
             | Control::Ping
             | Control::Pong
             | Control::CloseRequest

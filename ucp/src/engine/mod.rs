@@ -34,14 +34,14 @@ pub use crate::completion::{
 use crate::completion::{Awaited, Completion, Operation, cancelled};
 use crate::conn::{Connection, Connections, Kind, Lane};
 pub use crate::conn::{Flush, Statistics};
-pub use crate::datatype::Buffer;
+pub use crate::datatype::{Buffer, Pipe};
 use crate::matcher::Match;
-use crate::report::{Call, Dialect, Report, Survey, Timeline, Wait};
+use crate::report::{Age, Call, Dialect, HangWatch, Report, Survey, Timeline, Verdict, Wait};
 pub use crate::rma::shortcut::Shortcut;
 use crate::rma::{self, Start};
 pub use crate::rma::{Action, Block, Registration, RemoteKey};
 pub use crate::rndv::SendMode;
-use crate::rndv::{Outgoing, Route};
+use crate::rndv::{Outgoing, Rendezvous, Route};
 pub use crate::stream::Until;
 pub use crate::wire::Addressee;
 use crate::wire::{self, Label, Reason};
@@ -63,6 +63,7 @@ pub struct Engine {
     timeline: Timeline,
     dialect: Option<Arc<dyn Dialect>>,
     hang_after: Option<Duration>,
+    hang_watch: HangWatch,
 }
 
 /// How much each link had been given at some moment.
@@ -88,6 +89,7 @@ impl Engine {
             timeline: Timeline::new(),
             dialect: None,
             hang_after: domain.as_ref().config().hang_after,
+            hang_watch: HangWatch::default(),
         }
     }
 
@@ -132,6 +134,27 @@ impl Engine {
     /// Call it wherever a few nanoseconds do not count. It reads the clock only if there are new ones.
     pub fn note_time(&mut self) {
         self.timeline.note(self.protocols.counters(), Instant::now);
+    }
+
+    /// For a caller that waits in a loop of its own, and has found nothing to do for a while or has just
+    /// [armed](Self::arm) the engine. Warns once if it has waited long beside an unmatched message.
+    pub fn watch_for_hang(&mut self) {
+        self.note_time();
+        let is_possible = self.protocols.tags.has_unexpected() && !self.hang_watch.has_warned();
+        let Some(hang_after) = self.hang_after.filter(|_| is_possible) else { return };
+        let activity = self.protocols.activity();
+        match self.hang_watch.on_idle((Instant::now(), hang_after), activity, self.is_armed()) {
+            Some(Verdict::Wait(delay)) if self.is_armed() => self.io.wake_within(delay),
+            Some(Verdict::Look(waited)) => {
+                let wait = self.describe_wait(&Call::Loop);
+                if wait.is_suspect(hang_after / 2) {
+                    self.hang_watch.note_warned();
+                    let (worker, waited) = (wait.worker(), Age(waited));
+                    tagwire_ucs::warn(format_args!("{worker} has waited {waited} in {wait}"));
+                }
+            }
+            _ => {}
+        }
     }
 
     /// A report from the viewpoint of a blocking call.
@@ -426,6 +449,19 @@ impl Engine {
         token: Token,
     ) -> Started {
         self.start_send(peer, am::label(id, flags, peer.number, header), payload, mode, token)
+    }
+
+    /// A pipe for sending `length` bytes to `peer`.
+    pub fn pipe_to(&self, peer: EndpointId, length: usize) -> Result<Pipe> {
+        Ok(Pipe::for_sending(length, Rendezvous::piece_bytes(self.connection(peer.link)?)))
+    }
+
+    /// Has the send or receive of `pipe` go on at the next progress, now that its owner has acted.
+    pub fn resume(&mut self, pipe: &Pipe) {
+        if let Some(transfer) = pipe.unpark().filter(|&(link, _)| self.is_live(link)) {
+            self.protocols.rndv.resume(&mut self.protocols.conns, transfer);
+            self.note_activity();
+        }
     }
 
     /// Starts a put, a get or an atomic on a region of the peer.

@@ -2,7 +2,7 @@
 //! and its end.
 
 use tagwire_ucs::{Error, ErrorKind};
-use tagwire_uct::{Interface, LinkId, LinkInfo, WorkerId};
+use tagwire_uct::{Interface, LinkId, LinkInfo, Path, WorkerId};
 
 use super::Domain;
 use crate::am::Arrivals;
@@ -236,6 +236,14 @@ impl Protocols {
     pub(super) fn counters(&self) -> Counters {
         let (posted, unexpected) = self.tags.latest();
         Counters { posted, unexpected, operations: self.conns.latest_serial() }
+    }
+
+    /// A number that grows with each operation that begins, and each message that leaves or comes.
+    pub(super) fn activity(&self) -> u64 {
+        let (Counters { posted, unexpected, operations }, counts) =
+            (self.counters(), self.conns.statistics());
+        let messages: u64 = Path::ALL.iter().map(|&it| counts.sent(it) + counts.received(it)).sum();
+        posted + unexpected + operations + messages
     }
 
     /// Has each protocol add what it holds.

@@ -18,7 +18,7 @@ const LOST_SLICE: Duration = Duration::from_millis(1);
 ///
 /// It polls for about 2 us, or 30 us if no other thread wants its core. It then yields between
 /// polls. After 200 us it is time to sleep.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Backoff {
     spins: u32,
     idle_since: Option<Instant>,
@@ -58,6 +58,17 @@ impl Backoff {
         let next_spins = Self::give_way(*self.idle_since.get_or_insert_with(Instant::now));
         self.spins = Self::SPINS - next_spins.unwrap_or(0);
         next_spins.is_some()
+    }
+
+    /// Whether it has spun for its while, so that another snooze may yield.
+    #[inline]
+    pub(crate) fn may_yield(&self) -> bool {
+        self.spins == Self::SPINS
+    }
+
+    /// Reads the clock only where [`snooze`](Self::snooze) is about to.
+    fn has_been_idle_for(&self, time: Duration) -> bool {
+        self.may_yield() && self.idle_since.is_some_and(|since| since.elapsed() > time)
     }
 
     /// Yields if another thread may want the core. Returns how many spins come next, or `None` if
@@ -155,6 +166,40 @@ impl Default for PollBackoff {
             due_at: 0.into(),
             epoch: Instant::now(),
         }
+    }
+}
+
+/// The back-off of a caller that is about to arm its worker and sleep in a loop of its own.
+///
+/// A sleep costs both sides a wake-up, which then makes the next reply late. So it first polls for as
+/// long as one takes. Each time that is in vain, twice as many calls as before go straight to sleep.
+#[derive(Default)]
+pub struct ArmBackoff {
+    skips: AtomicU32,
+    next_skips: AtomicU32,
+}
+
+impl ArmBackoff {
+    const WAKE_UP: Duration = Duration::from_micros(40);
+    const MOST_SKIPS: u32 = 64;
+
+    /// Calls `poll` for a moment, or not at all. Returns whether it found work.
+    pub fn poll(&self, mut poll: impl FnMut() -> bool) -> bool {
+        if let Some(skips) = self.skips.load(Relaxed).checked_sub(1) {
+            self.skips.store(skips, Relaxed);
+            return false;
+        }
+        let mut backoff = Backoff::default();
+        while !poll() {
+            if !backoff.snooze() || backoff.has_been_idle_for(Self::WAKE_UP) {
+                let skips = self.next_skips.load(Relaxed);
+                self.skips.store(skips, Relaxed);
+                self.next_skips.store((2 * skips + 1).min(Self::MOST_SKIPS), Relaxed);
+                return false;
+            }
+        }
+        self.next_skips.store(0, Relaxed);
+        true
     }
 }
 

@@ -13,13 +13,10 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use tagwire_ucs::helper::{self, Watch};
 use tagwire_ucs::{Error, Result, lock};
 
-use super::Notice;
+use super::{Backoff, Notice};
 
 /// Names the operation that a task awaits.
 type Token = usize;
-
-/// Idle polls for which a task asks to be polled again, before it sleeps.
-const TASK_SPINS: u32 = 32;
 
 /// How long the one task that was woken has to poll, before all are woken. It may hold its request
 /// while it awaits something else.
@@ -43,8 +40,10 @@ pub(crate) struct Sleepers {
     tasks: Option<Arc<Mutex<Tasks>>>,
     /// Whether a task has armed the engine, and none has been woken since.
     is_watched: bool,
-    /// How many polls in a row have found nothing to do.
-    idle_polls: u32,
+    /// That of the tasks together, since one of them last found work.
+    backoff: Backoff,
+    /// How many tasks have a waker here.
+    task_count: usize,
 }
 
 #[derive(Default)]
@@ -75,14 +74,14 @@ impl Sleepers {
         self.is_watched || !self.alarms.is_empty()
     }
 
-    /// Counts a task's poll. Returns whether enough have been idle for it to sleep.
-    pub(crate) fn count_poll(&mut self, worked: bool) -> bool {
-        self.idle_polls = if worked { 0 } else { self.idle_polls.saturating_add(1) };
-        self.idle_polls > TASK_SPINS
+    #[inline]
+    pub(crate) fn backoff(&mut self) -> &mut Backoff {
+        &mut self.backoff
     }
 
-    pub(crate) fn reset_idle_polls(&mut self) {
-        self.idle_polls = 0;
+    #[inline]
+    pub(crate) fn task_count(&self) -> usize {
+        self.task_count
     }
 
     /// Gives nothing if the process is out of descriptors.
@@ -118,7 +117,9 @@ impl Sleepers {
     pub(crate) fn set_waker(&mut self, token: Token, waker: Waker) -> Option<Waker> {
         let mut tasks = lock(self.tasks.get_or_insert_default());
         (tasks.latest, tasks.is_poll_owed, tasks.is_spinning) = (token, false, false);
-        tasks.wakers.insert(token, waker)
+        let replaced = tasks.wakers.insert(token, waker);
+        self.task_count = tasks.wakers.len();
+        replaced
     }
 
     /// Notes that the task which has just polled is to poll again. If it does not, all are woken.
@@ -132,6 +133,7 @@ impl Sleepers {
     /// Returns the task's waker, and that of another to take over from it.
     pub(crate) fn remove_waker(&mut self, token: Token) -> impl Iterator<Item = Waker> + use<> {
         let removed = self.tasks.as_ref().and_then(|tasks| lock(tasks).wakers.remove(&token));
+        self.task_count -= usize::from(removed.is_some());
         removed.into_iter().chain(self.tasks.as_ref().and_then(choose))
     }
 

@@ -8,6 +8,7 @@ mod survey;
 mod text;
 mod timeline;
 mod wait;
+mod watch;
 
 use tagwire_ucs::config::Transport;
 
@@ -20,6 +21,7 @@ pub(crate) use self::timeline::{Counters, Sequence, Timeline};
 #[doc(hidden)]
 pub use self::wait::Call;
 pub(crate) use self::wait::Wait;
+pub(crate) use self::watch::{HangWatch, Verdict};
 
 /// What a worker holds that is not finished. Printing it gives a table.
 ///

@@ -28,6 +28,8 @@ pub enum Call {
     },
     /// A condition of the program's own, which may depend on any operation.
     Condition,
+    /// Not a call at all, but a C client's own loop, or a task. It may wait for any operation.
+    Loop,
 }
 
 /// A blocking call and its worker. It prints as `recv(from 0, tag 2); unmatched: tag 1 from rank 0`.
@@ -44,13 +46,14 @@ enum Kind {
     Probe,
     Collective(&'static str, u32),
     Condition,
+    Loop,
 }
 
 impl Call {
     pub(super) fn operations(&self) -> &[Token] {
         match self {
             Self::Operations(operations) | Self::Collective { operations, .. } => operations,
-            Self::Probe(_) | Self::Condition => &[],
+            Self::Probe(_) | Self::Condition | Self::Loop => &[],
         }
     }
 }
@@ -62,6 +65,7 @@ impl Wait {
             Call::Probe(_) => Kind::Probe,
             Call::Collective { name, communicator, .. } => Kind::Collective(name, communicator),
             Call::Condition => Kind::Condition,
+            Call::Loop => Kind::Loop,
         };
         Self { kind, awaited, rest }
     }
@@ -74,6 +78,11 @@ impl Wait {
     /// nobody receives, or a send that nobody receives and that the call does not wait for.
     pub(crate) fn is_suspect(&self, long: Duration) -> bool {
         let has_old = |section: &Section<Entry>| section.listed.iter().any(|it| it.age >= long);
+        if self.kind == Kind::Loop {
+            let (has_receives, has_sends) =
+                (self.rest.posted.count > 0, has_old(&self.rest.unreceived));
+            return has_old(&self.rest.unmatched) && (has_receives || has_sends);
+        }
         // A call that has no operation to show may be waiting for any send, as a close does.
         has_old(&self.rest.unmatched) || (self.awaited.count > 0 && has_old(&self.rest.unreceived))
     }
@@ -89,6 +98,11 @@ impl Wait {
     fn write_call(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self.kind {
             Kind::Condition => f.write_str("wait_until"),
+            Kind::Loop => {
+                f.write_str("its own loop")?;
+                let receive = |f: &mut Formatter<'_>, it: &Entry| write_operation(f, self.kind, it);
+                write_list(f, "; posted: ", &self.rest.posted, receive)
+            }
             Kind::Collective(name, communicator) => {
                 write!(f, "{name}{}", On(communicator))?;
                 let partner = |f: &mut Formatter<'_>, entry: &Entry| match entry.direction {

@@ -111,6 +111,8 @@ impl Open<'_> {
         match control {
             Control::Cts(id, cts) => sends.on_cts(cx, id, cts)?,
             Control::Store(id) => sends.on_store(cx, id)?,
+            Control::Pause(id) => sends.set_paused(cx, id, true),
+            Control::Resume(id) => sends.set_paused(cx, id, false),
             Control::Received(id) => sends.on_received(cx, id),
             Control::Decline(id, reason) => sends.on_decline(cx, id, reason),
             Control::Pushed(message) => receives.on_senders_part(cx, message, true),

@@ -6,14 +6,18 @@ use tagwire_uct::{Frame, Interface, Sent};
 
 use super::select;
 use super::transfer::{Context, Step, Transfer};
-use crate::datatype::{Buffer, Pin};
+use crate::datatype::{Buffer, Cut, Pin, Pipe};
+use crate::wire;
 
 /// How much passes between the GPU and the host in one copy. The link moves the one before meanwhile.
 const GPU_COPY_BYTES: usize = 1 << 20;
 /// The same for a list, whose parts must fit the copier's pinned space to share a launch.
 const GPU_LIST_BYTES: usize = 256 << 10;
 /// Parts of a list that are smaller than this are gathered into one fragment.
-const SMALL_PART: usize = 4 << 10;
+const SMALL_PART: usize = 16 << 10;
+
+/// The bytes of a fragment, and whether they are one piece of the sender's pipe.
+pub(super) type Fragment<'a> = (Span<'a>, bool);
 
 /// The sender's side.
 pub(super) struct Fragmenter {
@@ -21,6 +25,10 @@ pub(super) struct Fragmenter {
     /// The mark after the last fragment, if the link had to gather that.
     gathered: Option<u64>,
     is_downloading: bool,
+    /// Whether the receiver has asked us to stop for now.
+    is_paused: bool,
+    /// Whether it has left the queue of those that send, for that reason or for want of a piece.
+    is_parked: bool,
 }
 
 /// The receiver's side.
@@ -37,7 +45,13 @@ struct Cursor {
 
 impl Fragmenter {
     pub(super) fn new(length: usize) -> Self {
-        Self { cursor: Cursor::new(length), gathered: None, is_downloading: false }
+        Self {
+            cursor: Cursor::new(length),
+            gathered: None,
+            is_downloading: false,
+            is_paused: false,
+            is_parked: false,
+        }
     }
 
     /// Starts copying the next bytes from the GPU, if that is where they are and none are at hand.
@@ -60,6 +74,20 @@ impl Fragmenter {
         self.is_downloading = false;
     }
 
+    pub(super) fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+    }
+
+    /// Whether its last [`Step::Wait`] was not for the link, which may then serve others.
+    pub(super) fn is_parked(&self) -> bool {
+        self.is_parked
+    }
+
+    /// Returns whether it was parked, and so has to join the queue again.
+    pub(super) fn unpark(&mut self) -> bool {
+        std::mem::take(&mut self.is_parked)
+    }
+
     /// Sends the next fragment.
     pub(super) fn send(
         &mut self,
@@ -70,13 +98,24 @@ impl Fragmenter {
         if self.cursor.moved == self.cursor.length {
             return Step::Done;
         }
-        self.prefetch(cx, transfer);
+        match self.is_ready(cx, transfer) {
+            Ok(true) => self.prefetch(cx, transfer),
+            Ok(false) => {
+                self.is_parked = true;
+                return Step::Wait;
+            }
+            Err(error) => return Step::Failed(error),
+        }
         if self.is_downloading {
             return Step::Wait;
         }
         let (cursor, id, buffer) = (&mut self.cursor, transfer.id(), transfer.buffer());
         let (link, caps) = (cx.link, cx.conns[cx.link].caps());
-        let (most, pinned) = (select::fragment_bytes(caps, cursor.length), buffer.pin_briefly());
+        let (kind, most) = match buffer.pipe() {
+            Some(_) => (wire::PIECE, caps.max_body.min(cursor.length - cursor.moved)),
+            None => (Frame::BULK, select::fragment_bytes(caps, cursor.length)),
+        };
+        let pinned = buffer.pin_briefly();
         let in_place =
             pinned.as_ref().and_then(|(whole, _)| Span::of(cursor.rest_of(*whole).take(most)));
         let body = match in_place.map_or_else(|| cursor.next_fragment(buffer, most), Ok) {
@@ -84,7 +123,7 @@ impl Fragmenter {
             Err(error) => return Step::Failed(error),
         };
         let length = body.len();
-        self.gathered = match io.send(link, &[], Frame { kind: Frame::BULK, word: id, body }) {
+        self.gathered = match io.send(link, &[], Frame { kind, word: id, body }) {
             Sent::Full => return Step::Wait,
             Sent::Gathered(mark) => Some(mark),
             Sent::Done => None,
@@ -96,6 +135,23 @@ impl Fragmenter {
     /// The mark that the link must reach for the last fragment to have left, unless it has.
     pub(super) fn gathered(&self) -> Option<u64> {
         self.gathered
+    }
+
+    /// Whether the receiver wants more, and a pipe has a piece at hand.
+    fn is_ready(&mut self, cx: &mut Context<'_>, transfer: &Transfer) -> Result<bool> {
+        let cursor = &mut self.cursor;
+        let needs_piece = !self.is_paused && cursor.is_bounce_spent();
+        let Some(pipe) = transfer.buffer().pipe().filter(|_| needs_piece) else {
+            return Ok(!self.is_paused);
+        };
+        let is_taken = pipe.take(&mut cursor.bounce, (cx.link, transfer.id()))?;
+        if is_taken {
+            cursor.bounce_at = cursor.moved;
+        }
+        if pipe.falls_due_for_packing() {
+            transfer.stall(cx);
+        }
+        Ok(is_taken)
     }
 }
 
@@ -109,10 +165,21 @@ impl Reassembler {
         &mut self,
         cx: &mut Context<'_>,
         transfer: &mut Transfer,
-        fragment: Span<'_>,
+        (fragment, is_piece): Fragment<'_>,
     ) -> Result<Step> {
         if fragment.len() > self.0.length - self.0.moved {
             return Err(Error::protocol("more bytes than were asked for"));
+        }
+        if let Some(pipe) = transfer.buffer().pipe() {
+            match self.0.length > Pipe::WHOLE_BYTES {
+                true => pipe.put(fragment, if is_piece { Cut::After } else { Cut::Evenly }),
+                // Its sender may have packed it whole.
+                false => pipe.put(fragment, Cut::Nowhere),
+            }
+            if pipe.falls_due_for_unpacking() {
+                transfer.stall(cx);
+            }
+            return Ok(self.filled(fragment.len()));
         }
         let written = self.0.write(cx, transfer, fragment);
         Ok(written.map_or_else(Step::Failed, |()| self.filled(fragment.len())))

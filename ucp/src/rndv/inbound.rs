@@ -20,6 +20,8 @@ pub(super) struct Inbound {
     entries: FxHashMap<u64, Entry>,
     /// The messages that the peer wants us to store, and whether each wants a receipt.
     handovers: VecDeque<(u64, bool)>,
+    /// Whether the peer has heard, since the last of those came, that there is no room for them.
+    has_said_no_room: bool,
 }
 
 struct Entry {
@@ -165,6 +167,7 @@ impl Inbound {
     pub(super) fn on_hand_over(&mut self, cx: &mut Context<'_>, id: u64, wants_receipt: bool) {
         if let Some(Entry { bytes: Some(Bytes::WithSender(_)), .. }) = self.entries.get(&id) {
             self.handovers.push_back((id, wants_receipt));
+            self.has_said_no_room = false;
             cx.conns.mark_dirty(cx.link);
         }
     }
@@ -186,6 +189,9 @@ impl Inbound {
             if let Some(length) = self.length_with_sender(id) {
                 let cost = conn::cost(length);
                 if !cx.conns.has_room(cx.link, cost) || !self.ask_for(cx, id, cost, wants_receipt) {
+                    if !std::mem::replace(&mut self.has_said_no_room, true) {
+                        cx.conn().send_control(Control::NoRoom);
+                    }
                     break;
                 }
             }

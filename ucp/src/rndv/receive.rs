@@ -6,7 +6,7 @@ use tagwire_uct::gpu_copy::{Moved, Piece};
 use tagwire_uct::zcopy::{Exposure, Locator, Role};
 use tagwire_uct::{LinkId, Path};
 
-use super::fragments::Reassembler;
+use super::fragments::{Fragment, Reassembler};
 use super::inbound::{Holder, Inbound, Taken};
 use super::select::{self, Access, Choice, End};
 use super::staged::{self, StagedReceive};
@@ -205,10 +205,12 @@ impl Receives {
     fn divert(&mut self, cx: &mut Context<'_>, id: u64, message: u64) {
         if let Some(Receive { transfer, state, .. }) = self.all.get_mut(id)
             && transfer.buffer().is_immediate()
+            // The bytes so far may or may not end with one of the sender's pieces.
+            && transfer.buffer().pipe().is_none()
             && let Some(bytes) = self.inbound.divert(cx, message, transfer.buffer().len())
         {
             let mut reassembler = Reassembler::new(transfer.length());
-            let step = reassembler.take(cx, transfer, Span::new(&bytes));
+            let step = reassembler.take(cx, transfer, (Span::new(&bytes), false));
             *state = State::Fragments(reassembler);
             self.act(cx, id, step.unwrap_or_else(Step::Failed));
         }
@@ -259,23 +261,36 @@ impl Receives {
             |ours: &Region| sender.access == Access::Private && !ours.memory_type().is_host();
         let is_open =
             region.filter(is_needed).is_some_and(|ours| cx.gpu.export(id, ours).is_some());
-        let access = match region {
-            None if transfer.buffer().is_behind_lock() => Access::Locked,
-            None => Access::Scattered,
-            Some(_) if is_open => Access::Open,
-            Some(_) => Access::Private,
+        let reach = cx.receivers_reach(transfer, rts.memory);
+        let parts = match region {
+            None => select::large_parts(reach, transfer.buffer(), length),
+            Some(_) => None,
         };
-        let are_mapped =
-            [cx.paths.can_map(&rts), rts.memory.is_host() && cx.paths.is_mappable(region)];
-        let reach = cx.receivers_reach(transfer, rts.memory).with_mappings(are_mapped, length);
+        let access = match region {
+            None if transfer.buffer().is_guarded() => Access::Locked,
+            None if parts.is_none() => Access::Scattered,
+            Some(_) if !is_open => Access::Private,
+            _ => Access::Open,
+        };
+        let are_whole = region.is_some() && !matches!(rts.locator, Some(Locator::Parts(_)));
+        let are_mapped = match are_whole {
+            true => [cx.paths.can_map(&rts), rts.memory.is_host() && cx.paths.is_mappable(region)],
+            false => [false; 2],
+        };
+        let reach = reach.with_mappings(are_mapped, length);
         let choice @ (path, refusal) = select::rendezvous(reach, sender, End { memory, access });
-        let (None, Some(region), Some(locator), Ok(zero_copy)) =
-            (refusal, region, rts.locator, &mut cx.paths.zero_copy)
+        let (None, Some(locator), Ok(zero_copy)) = (refusal, rts.locator, &mut cx.paths.zero_copy)
         else {
             return self.fall_back(cx, id, choice);
         };
         let source = Exposure { memory: rts.memory, locator, grant: rts.grant };
-        let (key, for_sender) = zero_copy.start_receive(cx.gpu, id, path, source, region);
+        let started = match region {
+            Some(region) => Some(zero_copy.start_receive(cx.gpu, id, path, source, region)),
+            None => parts.and_then(|parts| zero_copy.start_list_receive(id, source, parts)),
+        };
+        let Some((key, for_sender)) = started else {
+            return self.fall_back(cx, id, select::after_zero_copy(reach, [rts.memory, memory]));
+        };
         transfer.set_zero_copy(key);
         *state = State::ZeroCopy(path, rts.memory);
         cx.conns.statistics_mut().note_refusal(None);
@@ -317,17 +332,27 @@ impl Receives {
         &mut self,
         cx: &mut Context<'_>,
         message: u64,
-        fragment: Span<'_>,
+        fragment: Fragment<'_>,
     ) -> Result<()> {
         if let Some((id, Receive { transfer, state: State::Fragments(reassembler), .. })) =
             self.of(message)
         {
             let step = reassembler.take(cx, transfer, fragment)?;
+            if transfer.buffer().pipe().is_some_and(|pipe| pipe.park_if_full((cx.link, id))) {
+                cx.conn().send_control(Control::Pause(message));
+            }
             self.act(cx, id, step);
-        } else if let Some(id) = self.inbound.store(cx, message, fragment)? {
+        } else if let Some(id) = self.inbound.store(cx, message, fragment.0)? {
             self.take(cx, id, message, Span::EMPTY);
         }
         Ok(())
+    }
+
+    /// Has the sender of a receive that was parked go on.
+    pub(super) fn resume(&mut self, cx: &mut Context<'_>, id: u64) {
+        if let Some(receive) = self.all.get_mut(id) {
+            cx.conn().send_control(Control::Resume(receive.message));
+        }
     }
 
     /// The host memory in which the link may put the next bytes of `message` itself.

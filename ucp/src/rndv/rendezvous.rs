@@ -9,13 +9,14 @@ use tagwire_uct::zcopy::{self, Role, ZeroCopy};
 use tagwire_uct::{Interface, LinkId};
 
 use super::channel::{Channel, Open};
+use super::fragments::Fragment;
 use super::inbound::Holder;
 use super::select::{self, Access, End};
 use super::send;
 use super::transfer::Paths;
 use super::{Outgoing, Route, Target};
 use crate::completion::{EndpointId, Token, Withdrawal, cancelled};
-use crate::conn::{ByLink, Connection, Connections, Wait};
+use crate::conn::{ByLink, Connection, Connections, Kind, Wait};
 use crate::datatype::{Buffer, Pin};
 use crate::matcher::Place;
 use crate::report::Survey;
@@ -106,15 +107,17 @@ impl Rendezvous {
     /// The route that `buffer` would take to a plain allocation of `target` memory at the peer.
     pub(crate) fn route(&self, conn: &Connection, buffer: &Buffer, target: MemoryType) -> Route {
         let memory = buffer.memory_type();
+        let paths = self.channels[conn.link()].paths();
         let sender = || {
+            let reach = paths.reach(memory, Role::Receiver);
             let access = match buffer.contiguous() {
+                None if select::large_parts(reach, buffer, buffer.len()).is_some() => Access::Open,
                 None => Access::Scattered,
                 Some(region) if memory.is_host() || gpu_copy::is_exportable(region) => Access::Open,
                 Some(_) => Access::Private,
             };
             End { memory, access }
         };
-        let paths = self.channels[conn.link()].paths();
         let is_mapped = paths.is_mappable(buffer.contiguous());
         let reach =
             paths.reach(memory, Role::Receiver).with_mappings([is_mapped, false], buffer.len());
@@ -122,6 +125,11 @@ impl Rendezvous {
         let source = (buffer.len(), memory.is_host() && paths.has_memcpy(buffer));
         let (path, refusal) = select::predict(conn.caps(), reach, source, sender, (memory, target));
         Route { transport: conn.transport(), path, refusal }
+    }
+
+    /// The longest piece of a pipe that `conn` carries whole, whatever it may yet turn out to be.
+    pub(crate) fn piece_bytes(conn: &Connection) -> usize {
+        select::piece_bytes(Some(conn.caps()).filter(|_| !conn.awaits_accept()))
     }
 
     pub(crate) fn survey(&self, conns: &Connections, link: LinkId, survey: &mut Survey<'_>) {
@@ -204,6 +212,15 @@ impl Rendezvous {
     ) -> Withdrawal {
         let Open { sends, mut cx, .. } = self.open(conns, link);
         sends.stop(&mut cx, id, may_withdraw)
+    }
+
+    /// Has the transfer `id` go on, now that the owner of its pipe has acted.
+    pub(crate) fn resume(&mut self, conns: &mut Connections, (link, id): (LinkId, u64)) {
+        let Open { sends, receives, mut cx } = self.open(conns, link);
+        match Kind::of(id) {
+            Kind::Send => sends.resume(&mut cx, id),
+            _ => receives.resume(&mut cx, id),
+        }
     }
 
     /// Ends a send that the peer has been [asked](Withdrawal::Asked) to drop, without its answer.
@@ -354,7 +371,7 @@ impl Rendezvous {
         conns: &mut Connections,
         link: LinkId,
         message: u64,
-        fragment: Span<'_>,
+        fragment: Fragment<'_>,
     ) -> Result<()> {
         let Open { receives, mut cx, .. } = self.open(conns, link);
         receives.on_fragment(&mut cx, message, fragment)

@@ -3,11 +3,12 @@
 use std::fmt;
 
 use tagwire_ucs::config::Transport;
-use tagwire_ucs::memory::MemoryType;
+use tagwire_ucs::memory::{MemoryType, Region};
 use tagwire_uct::gpu_copy::Area;
-use tagwire_uct::zcopy::SHARED_BYTES;
+use tagwire_uct::zcopy::{MOST_PARTS, SHARED_BYTES};
 use tagwire_uct::{Caps, Path};
 
+use crate::datatype::Buffer;
 use crate::wire::{MAX_ACTIVE_HEADER, MAX_FOLLOWING};
 
 /// Why GPU memory goes in fragments to a peer on this host.
@@ -27,6 +28,8 @@ const BUSY_CARD: &str =
 const PUSHED_BYTES: usize = 128 << 10;
 /// The longest of those that is one frame: 16 KiB, with any active message's header.
 const ONE_FRAME_BYTES: usize = (16 << 10) + MAX_ACTIVE_HEADER;
+/// The least that a list's parts have on average for a single copy. Each takes a system call.
+const LARGE_PART: usize = 64 << 10;
 /// A ring with more than this unread is carrying a burst.
 const BURST_BYTES: usize = 1 << 10;
 
@@ -154,9 +157,9 @@ pub(super) struct End {
 /// How far the other end can get at a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Access {
-    /// It is a registered region, which is touched only inside its lock.
+    /// It is a registered region, which is touched only inside its lock, or a pipe.
     Locked,
-    /// It is a list.
+    /// It is a list, and not one of [large parts](large_parts).
     Scattered,
     /// It is contiguous, but its sender has not exposed it.
     Withheld,
@@ -223,6 +226,17 @@ pub(super) fn is_one_frame(caps: &Caps, length: usize) -> bool {
     length <= ONE_FRAME_BYTES.min(caps.max_body - 64)
 }
 
+/// The parts that hold the first `length` bytes of a list, if they are worth a single copy and `reach`
+/// has one for them.
+pub(super) fn large_parts(reach: Reach, list: &Buffer, length: usize) -> Option<Box<[Region]>> {
+    let is_possible =
+        reach.zero_copy == Ok(Path::Cma) && list.memory_type().is_host() && !list.is_guarded();
+    let most = MOST_PARTS.min(length / LARGE_PART);
+    let parts: Box<[Region]> =
+        (is_possible && most > 0).then(|| list.regions(0, length).take(most + 1).collect())?;
+    (parts.len() <= most).then_some(parts)
+}
+
 /// The sender's choice.
 #[inline]
 pub(super) fn protocol(caps: &Caps, message: &Departure) -> Protocol {
@@ -258,8 +272,8 @@ pub(super) fn protocol(caps: &Caps, message: &Departure) -> Protocol {
 pub(super) fn rendezvous(reach: Reach, sender: End, receiver: End) -> Choice {
     let accesses = [sender.access, receiver.access];
     let zero_copy = reach.zero_copy.and_then(|path| match path {
-        _ if accesses.contains(&Access::Locked) => Err("a buffer is a registered region"),
-        _ if accesses.contains(&Access::Scattered) => Err("a buffer is a list"),
+        _ if accesses.contains(&Access::Locked) => Err("a buffer is a registered region, or is unpacked in pieces"),
+        _ if accesses.contains(&Access::Scattered) => Err("a buffer is a list of small parts or of GPU memory, or is packed in pieces"),
         _ if sender.access == Access::Withheld || (path, sender.access) == (Path::Cma, Access::Private) => {
             Err("the sender exposed no buffer: it has too many exposed, its card is busy, or its settings forbid it")
         }
@@ -352,6 +366,11 @@ pub(super) fn fragment_bytes(caps: &Caps, length: usize) -> usize {
     let wanted =
         if caps.overlaps_copies { (length / 8).next_power_of_two().max(16 << 10) } else { length };
     wanted.min(caps.max_bulk)
+}
+
+/// The longest piece of a pipe, which is one frame, on a link with `caps` or else on any.
+pub(super) fn piece_bytes(caps: Option<&Caps>) -> usize {
+    caps.map_or(15 << 10, |caps| caps.max_body.min(caps.max_bulk))
 }
 
 /// The best path between two buffers that needs no access to the other end's.

@@ -262,9 +262,13 @@ impl Sends {
         let locator = region.map(|_| Locator::Private);
         let (mut rts, mut path) =
             (Rts { length: buffer.len(), memory, locator, grant: 0 }, Path::Eager);
-        if let Ok(method) = cx.senders_reach([memory; 2], buffer.len()).zero_copy
-            && let Some((region, zero_copy)) = region.zip(cx.paths.zero_copy.as_mut().ok())
-            && let Some((key, exposure)) = zero_copy.expose(cx.gpu, id, method, region)
+        let reach = cx.senders_reach([memory; 2], buffer.len());
+        if let (Ok(method), Ok(zero_copy)) = (reach.zero_copy, &mut cx.paths.zero_copy)
+            && let Some((key, exposure)) = match region {
+                Some(region) => zero_copy.expose(cx.gpu, id, method, region),
+                None => select::large_parts(reach, buffer, buffer.len())
+                    .and_then(|parts| zero_copy.expose_list(id, parts)),
+            }
         {
             send.transfer.set_zero_copy(key);
             path = if let Locator::Mapped(..) = exposure.locator { Path::Mapped } else { method };
@@ -325,6 +329,24 @@ impl Sends {
         self.fragmenting.push_back(id);
         cx.conns.mark_dirty(cx.link);
         Ok(())
+    }
+
+    /// Acts on the receiver's request to stop sending fragments, or to go on.
+    pub(super) fn set_paused(&mut self, cx: &mut Context<'_>, id: u64, is_paused: bool) {
+        if let Some(Send { state: State::Fragments(fragmenter), .. }) = self.all.get_mut(id) {
+            fragmenter.set_paused(is_paused);
+            self.resume(cx, id);
+        }
+    }
+
+    /// Gives a send that was parked another try.
+    pub(super) fn resume(&mut self, cx: &mut Context<'_>, id: u64) {
+        if let Some(Send { state: State::Fragments(fragmenter), .. }) = self.all.get_mut(id)
+            && fragmenter.unpark()
+        {
+            self.fragmenting.push_back(id);
+            cx.conns.mark_dirty(cx.link);
+        }
     }
 
     /// Asks the peer to store every message that waits for its receive, and for which a close waits.
@@ -406,6 +428,7 @@ impl Sends {
                 continue;
             };
             match fragmenter.send(io, cx, &mut send.transfer) {
+                Step::Wait if fragmenter.is_parked() => _ = self.fragmenting.pop_front(),
                 Step::Wait | Step::FallBack(_) => break,
                 Step::Again(length) => bytes += length,
                 Step::Failed(error) => self.give_up(cx, id, error),

@@ -68,7 +68,7 @@ impl StagedSend {
             self.area = Area::Host;
         }
         let buffer = transfer.buffer();
-        let started = if buffer.is_behind_lock() {
+        let started = if buffer.is_guarded() {
             Err(Obstacle::Unmapped)
         } else {
             let message = message(buffer, self.length, self.position);

@@ -186,6 +186,13 @@ impl Transfer {
         self.token.is_some()
     }
 
+    /// Tells the owner of its pipe to act.
+    pub(super) fn stall(&self, cx: &mut Context<'_>) {
+        if let Some(token) = self.token {
+            cx.conn().stall(token);
+        }
+    }
+
     /// Whether our user started it on `endpoint`.
     pub(super) fn is_of(&self, endpoint: u32) -> bool {
         self.booking.endpoint() == Some(endpoint)

@@ -244,6 +244,10 @@ impl Tags {
         self.posted.entries().0 > 0
     }
 
+    pub(crate) fn has_unexpected(&self) -> bool {
+        self.unexpected.entries().0 > 0
+    }
+
     /// The sequence numbers of the latest posted receive and the latest unexpected message.
     #[inline]
     pub(crate) fn latest(&self) -> (u64, u64) {

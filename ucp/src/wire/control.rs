@@ -28,6 +28,12 @@ pub(crate) enum Control {
     HandOver(u64, bool),
     /// Receiver: I will keep them, so send them all in fragments.
     Store(u64),
+    /// Receiver: my budget has no room for what you hand over, so that waits for its receives.
+    NoRoom,
+    /// Receiver: send no more fragments for now, as my user has yet to unpack the last.
+    Pause(u64),
+    /// Receiver: go on.
+    Resume(u64),
     /// Sender: a piece is in my staging area. An empty one says that I cannot map the area.
     Staged(u64, Piece),
     /// Receiver: I have done with the piece at this offset of the area.
@@ -162,6 +168,9 @@ impl Control {
             Self::HandOver(id, _) => (18, id),
             Self::Store(id) => (19, id),
             Self::NoDeviceArea => (30, 0),
+            Self::Pause(id) => (32, id),
+            Self::Resume(id) => (33, id),
+            Self::NoRoom => (34, 0),
             Self::Credit(bytes) => (ADVISORY, bytes),
             Self::NoCredit => (ADVISORY + 1, 0),
             Self::YourTurn => (ADVISORY + 1, 1),
@@ -206,6 +215,9 @@ impl Control {
             18 => Self::HandOver(word, read_choice(body, &[false, true])?),
             19 => Self::Store(word),
             30 => Self::NoDeviceArea,
+            32 => Self::Pause(word),
+            33 => Self::Resume(word),
+            34 => Self::NoRoom,
             ADVISORY => Self::Credit(word),
             END_OF_STREAM => Self::EndOfStream(Position::from_word(word)),
             _ if kind == ADVISORY + 2 => Self::CloseAck(word),

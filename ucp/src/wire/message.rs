@@ -1,7 +1,7 @@
 //! The header of a message: whom it is for, how long it is, and where its bytes are.
 
 use tagwire_ucs::memory::{MemoryType, Span};
-use tagwire_uct::zcopy::Locator;
+use tagwire_uct::zcopy::{Locator, MOST_PARTS};
 
 use super::{Position, put, read_choice, read_length};
 
@@ -14,6 +14,8 @@ pub(crate) const MAX_FOLLOWING: usize = 256 << 10;
 const INLINE: u8 = 0;
 const SCATTERED: u8 = 1;
 const FOLLOWING: u8 = 6;
+/// That of [`Locator::Parts`].
+const PARTS: u8 = 16;
 
 /// What the receiver is to do with a message.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,7 +48,7 @@ pub(crate) enum Body<'a> {
 pub(crate) struct Rts {
     pub(crate) length: usize,
     pub(crate) memory: MemoryType,
-    /// Absent for a list or a registered region.
+    /// Absent for a registered region, and for a list that is not exposed.
     pub(crate) locator: Option<Locator>,
     /// What permits a zero-copy transfer, or zero if the sender has exposed nothing.
     pub(crate) grant: u64,
@@ -160,6 +162,10 @@ pub(super) fn put_locator(out: &mut Vec<u8>, locator: &Locator) {
         Locator::Private => (2, &[][..]),
         Locator::Local(key) => (3, bytemuck::bytes_of(key)),
         Locator::Address(address) => (4, bytemuck::bytes_of(address)),
+        Locator::Parts(parts) => {
+            out.extend([PARTS, parts.len() as u8]);
+            return out.extend_from_slice(bytemuck::cast_slice(parts));
+        }
         Locator::Mapped(place, _) => (7, bytemuck::bytes_of(place)),
         Locator::Exported(export) => (5, bytemuck::bytes_of(&**export)),
     };
@@ -176,6 +182,11 @@ pub(super) fn read_locator(kind: u8, body: &mut Span<'_>) -> Option<Locator> {
         3 => Locator::Local(body.read()?),
         4 => Locator::Address(body.read()?),
         5 => Locator::Exported(Box::new(body.read()?)),
+        PARTS => {
+            let count =
+                Some(usize::from(body.read::<u8>()?)).filter(|&count| count <= MOST_PARTS)?;
+            Locator::Parts((0..count).map(|_| body.read()).collect::<Option<_>>()?)
+        }
         7 => Locator::Mapped(body.read()?, body.read()?),
         _ => return None,
     })

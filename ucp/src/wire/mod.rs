@@ -34,6 +34,8 @@ pub(crate) const STREAM: u8 = 5;
 pub(crate) const ACTIVE: u8 = 6;
 /// A small synchronous message: the word is its tag, and the body its id and its bytes.
 pub(crate) const SYNCHRONOUS: u8 = 7;
+/// A fragment that is one piece of a [`Pipe`](crate::engine::Pipe). Unlike a bulk frame, it arrives whole.
+pub(crate) const PIECE: u8 = 31;
 /// [`Control::Received`].
 pub(crate) const RECEIVED: u8 = 9;
 /// [`Control::EndOfStream`].

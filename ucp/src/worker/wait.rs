@@ -13,6 +13,9 @@ use crate::progress::{Backoff, NAP};
 use crate::report::Call;
 use crate::{Envelope, Result};
 
+/// The most progress calls that one poll of a task makes.
+const POLLS_IN_PLACE: u32 = 64;
+
 /// An operation on a borrowed buffer. It cannot be left, even by unwinding, before it is over.
 pub(super) struct Borrowed<'w, M: Mode> {
     pub(super) worker: &'w Worker<M>,
@@ -205,9 +208,25 @@ impl<M: Mode> Worker<M> {
     /// Returns whether the operation is over. If not, `waker` is woken when it is time to ask again.
     pub(super) fn poll(&self, launch: Launch, waker: &Waker) -> bool {
         let Launch::Pending(token) = launch else { return true };
+        let (mut backoff, is_alone) = self.enter(|state| state.begin_poll(token));
+        let mut is_idle = false;
+        // A task that is alone waits for about a round trip, which a turn of its executor would add to.
+        for _ in 0..if is_alone { POLLS_IN_PLACE } else { 1 } {
+            match self.progress_and(|state| state.is_over(token)) {
+                (_, true) => return true,
+                (true, _) => {
+                    backoff = Backoff::default();
+                    break;
+                }
+                _ => is_idle = !backoff.snooze(),
+            }
+            if is_idle || backoff.may_yield() {
+                break;
+            }
+        }
         // Cloning and dropping a waker run the user's code, so both happen outside the lock.
-        let (worked, mut clone) = (self.progress(), Some(waker.clone()));
-        let step = self.enter(|state| state.poll_task(token, worked, &mut clone));
+        let mut clone = Some(waker.clone());
+        let step = self.enter(|state| state.poll_task(token, (backoff, is_idle), &mut clone));
         if step == TaskStep::Nap {
             // This holds up the executor for a moment, but saves the task from taking a whole core.
             self.sleep(Some(Instant::now() + NAP), &mut || false);

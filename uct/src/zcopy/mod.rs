@@ -14,6 +14,7 @@ mod cma;
 mod copy_owner;
 mod gpu_ipc;
 mod grant;
+mod lists;
 mod local;
 mod same_host;
 mod sharing;
@@ -22,6 +23,7 @@ use tagwire_ucs::memory::heap::Place;
 use tagwire_ucs::memory::{MemoryType, Region};
 
 pub(crate) use self::cma::Cma;
+pub use self::lists::{Extent, MOST_PARTS};
 pub(crate) use self::same_host::SameHostPeers;
 pub use self::sharing::SHARED_BYTES;
 use crate::Path;
@@ -55,6 +57,11 @@ pub trait ZeroCopy: Send {
         source: Region,
     ) -> Option<(Key, Exposure)>;
 
+    /// The same for a list of at most [`MOST_PARTS`] parts of host memory, by [`Path::Cma`].
+    fn expose_list(&mut self, _id: u64, _source: Box<[Region]>) -> Option<(Key, Exposure)> {
+        None
+    }
+
     /// Whether the peer has already taken back what it exposed under `grant`.
     fn is_revoked(&self, grant: u64) -> bool;
 
@@ -68,6 +75,16 @@ pub trait ZeroCopy: Send {
         source: Exposure,
         target: Region,
     ) -> (Key, Option<Locator>);
+
+    /// The same for such a list, unless it takes none.
+    fn start_list_receive(
+        &mut self,
+        _id: u64,
+        _source: Exposure,
+        _target: Box<[Region]>,
+    ) -> Option<(Key, Option<Locator>)> {
+        None
+    }
 
     /// Starts the sender's part in moving the first `length` bytes. Returns false if the transfer
     /// was not exposed for `path`.
@@ -127,7 +144,7 @@ pub struct Exposure {
     pub grant: u64,
 }
 
-/// How the other side can get at a contiguous buffer.
+/// How the other side can get at a buffer.
 #[derive(Clone, Debug)]
 pub enum Locator {
     /// It cannot. The buffer's owner may still copy to or from the other side's.
@@ -136,6 +153,8 @@ pub enum Locator {
     Local(u64),
     /// By its address in the owner's host memory.
     Address(u64),
+    /// By the addresses of its parts there. It is a list.
+    Parts(Box<[Extent]>),
     /// By mapping the owner's heap, or else by its address there, unless that is zero.
     Mapped(Place, u64),
     /// By importing GPU memory.

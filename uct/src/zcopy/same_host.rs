@@ -16,6 +16,7 @@ use super::cma::Cma;
 use super::copy_owner::CopyOwner;
 use super::gpu_ipc::GpuIpc;
 use super::grant::{Grant, Grants};
+use super::lists;
 use super::local::{self, Shown};
 use super::sharing::{Share, Traffic};
 use super::{Event, Exposure, Key, Locator, Role, ZeroCopy};
@@ -112,7 +113,9 @@ struct Transfer {
     path: Path,
     role: Role,
     grant: Grant,
+    /// It is empty if our buffer is a list, which `parts` then has.
     ours: Region,
+    parts: Box<[Region]>,
     /// The bytes to move, which a short receive makes fewer than the sender's.
     length: usize,
     theirs: (MemoryType, Locator),
@@ -128,6 +131,42 @@ enum State {
     Idle,
     Ready,
     OnGpu,
+}
+
+impl Transfer {
+    /// One that knows nothing of the peer's buffer yet.
+    #[inline]
+    fn new(
+        id: u64,
+        path: Path,
+        role: Role,
+        grant: Grant,
+        (ours, parts): (Region, Box<[Region]>),
+    ) -> Self {
+        Self {
+            id,
+            path,
+            role,
+            grant,
+            ours,
+            length: ours.len() + length_of(&parts),
+            parts,
+            theirs: (MemoryType::Host, Locator::Private),
+            share: Share::Half,
+            state: State::Idle,
+            is_finished: false,
+            _shown: None,
+        }
+    }
+
+    fn our_length(&self) -> usize {
+        self.ours.len() + length_of(&self.parts)
+    }
+}
+
+#[inline]
+fn length_of(parts: &[Region]) -> usize {
+    parts.iter().map(|part| part.len()).sum()
 }
 
 /// The one copy that `locality` and the settings allow for `memory`, or why there is none.
@@ -196,20 +235,16 @@ impl ZeroCopy for SameHost {
             }
         };
         let exposure = Exposure { memory: source.memory_type(), locator, grant: grant.ticket() };
-        let key = self.transfers.insert(Transfer {
-            id,
-            path,
-            role: Role::Sender,
-            grant,
-            ours: source,
-            length: source.len(),
-            theirs: (MemoryType::Host, Locator::Private),
-            share: Share::Half,
-            state: State::Idle,
-            is_finished: false,
-            _shown: shown,
-        });
-        Some((Key(key), exposure))
+        let transfer = Transfer::new(id, path, Role::Sender, grant, (source, Box::default()));
+        Some((Key(self.transfers.insert(Transfer { _shown: shown, ..transfer })), exposure))
+    }
+
+    fn expose_list(&mut self, id: u64, source: Box<[Region]>) -> Option<(Key, Exposure)> {
+        let (grant, locator) = (self.grants.open()?, Locator::Parts(lists::extents(&source)));
+        let exposure = Exposure { memory: MemoryType::Host, locator, grant: grant.ticket() };
+        let transfer = Transfer::new(id, Path::Cma, Role::Sender, grant, (Region::EMPTY, source));
+        lock(&self.traffic).begin_send(transfer.length);
+        Some((Key(self.transfers.insert(transfer)), exposure))
     }
 
     fn is_revoked(&self, grant: u64) -> bool {
@@ -244,34 +279,31 @@ impl ZeroCopy for SameHost {
             Path::GpuIpc => self.gpu_ipc.leave_to_sender(gpu, id, &source.locator, target),
             _ => None,
         };
-        let share = match for_sender {
-            None => Share::Whole,
-            Some(_) if self.transfers.is_empty() => Share::HeadStart,
-            Some(_) => Share::Half,
-        };
         // A receiver that cannot map the source still copies its share, by cross-memory attach.
         let is_in_reach = is_in_reach
             || (path == Path::Mapped
                 && self.cma_address(&source.locator, Role::Receiver).is_some());
-        let key = self.transfers.insert(Transfer {
-            id,
-            path,
-            role: Role::Receiver,
-            grant: Grant::join(source.grant),
-            ours: target,
-            length: target.len(),
-            theirs: (source.memory, source.locator),
-            share,
-            state: State::Idle,
-            is_finished: false,
-            _shown: None,
-        });
+        let key =
+            self.add_receive(id, path, source, (target, Box::default()), for_sender.is_some());
         match (&for_sender, is_in_reach) {
             (Some(_), false) => {}
             (Some(_), true) if path == Path::GpuIpc => self.gpu_ipc.defer((key, id)),
             _ => self.make_ready(key),
         }
         (Key(key), for_sender)
+    }
+
+    fn start_list_receive(
+        &mut self,
+        id: u64,
+        source: Exposure,
+        target: Box<[Region]>,
+    ) -> Option<(Key, Option<Locator>)> {
+        let is_shared = lock(&self.traffic).begin_receive(length_of(&target));
+        let for_sender = is_shared.then(|| Locator::Parts(lists::extents(&target)));
+        let key = self.add_receive(id, Path::Cma, source, (Region::EMPTY, target), is_shared);
+        self.make_ready(key);
+        Some((Key(key), for_sender))
     }
 
     fn start_send(
@@ -286,7 +318,7 @@ impl ZeroCopy for SameHost {
         if !is_offered || path == Path::LocalCopy || transfer.state != State::Idle {
             return false;
         }
-        (transfer.length, transfer.theirs) = (length.min(transfer.ours.len()), target);
+        (transfer.length, transfer.theirs) = (length.min(transfer.our_length()), target);
         self.grants.expect_claim(&transfer.grant);
         if !(path == Path::Cma && self.cma.is_denied(Role::Sender)) {
             self.make_ready(key);
@@ -346,7 +378,7 @@ impl ZeroCopy for SameHost {
         self.grants.close(&transfer.grant);
         match (transfer.path, transfer.role) {
             (Path::Cma | Path::Mapped, Role::Sender) => {
-                lock(&self.traffic).end_send(transfer.ours.len())
+                lock(&self.traffic).end_send(transfer.our_length())
             }
             (Path::Cma | Path::Mapped, Role::Receiver) => lock(&self.traffic).end_receive(),
             _ => {}
@@ -368,6 +400,29 @@ impl Drop for SameHost {
 }
 
 impl SameHost {
+    /// Gives its key. It `is_shared` if the sender is asked to help.
+    #[inline]
+    fn add_receive(
+        &mut self,
+        id: u64,
+        path: Path,
+        source: Exposure,
+        ours: (Region, Box<[Region]>),
+        is_shared: bool,
+    ) -> usize {
+        let share = match is_shared {
+            false => Share::Whole,
+            true if self.transfers.is_empty() => Share::HeadStart,
+            true => Share::Half,
+        };
+        let transfer = Transfer::new(id, path, Role::Receiver, Grant::join(source.grant), ours);
+        self.transfers.insert(Transfer {
+            theirs: (source.memory, source.locator),
+            share,
+            ..transfer
+        })
+    }
+
     fn may_map(&self) -> bool {
         self.allowed.contains(Transport::Mapped) && self.peer.locality() == Locality::Visible
     }
@@ -386,12 +441,26 @@ impl SameHost {
         let (Locator::Address(address) | Locator::Mapped(_, address @ 1..)) = *theirs else {
             return None;
         };
-        (self.allowed.contains(Transport::Cma) && !self.cma.is_denied(role)).then_some(address)
+        self.may_use_cma(role).then_some(address)
+    }
+
+    fn may_use_cma(&self, role: Role) -> bool {
+        self.allowed.contains(Transport::Cma) && !self.cma.is_denied(role)
     }
 
     /// Copies `chunk` of a transfer between two processes' host memory. Returns whether it could.
     fn copy_on_host(&mut self, key: usize, chunk: Range<usize>) -> bool {
-        let Transfer { role, ours, length, theirs: (_, ref theirs), .. } = self.transfers[key];
+        let Transfer { role, ours, ref parts, length, theirs: (_, ref theirs), .. } =
+            self.transfers[key];
+        if !parts.is_empty() || matches!(theirs, Locator::Parts(_)) {
+            let near = if parts.is_empty() { &[ours] } else { &parts[..] };
+            let whole = self.cma_address(theirs, role).map(|start| [start, length as u64]);
+            let far = match theirs {
+                Locator::Parts(parts) if self.may_use_cma(role) => parts,
+                _ => whole.as_slice(),
+            };
+            return lists::copy_each((near, far), chunk, |part, at| self.cma.copy(role, part, at));
+        }
         let ours = ours.skip(chunk.start).take(chunk.len());
         if let Locator::Mapped(place, _) = theirs
             && self.may_map()

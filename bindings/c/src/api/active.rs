@@ -114,7 +114,7 @@ pub unsafe extern "C" fn ucp_am_recv_data_nbx(
             worker.am.receive_payload(
                 &worker.operations,
                 data,
-                Data::new(buffer, count, &options)?,
+                worker.operations.message((buffer, count), &options, None)?,
                 &options,
             )
         };
@@ -185,8 +185,9 @@ unsafe fn send(
         return Ok(sent);
     }
     // SAFETY: the C contract.
-    let ((worker, peer), data) =
-        unsafe { (Worker::enter_through(ep)?, Data::new(start, count, options)?) };
+    let (worker, peer) = unsafe { Worker::enter_through(ep) }?;
+    // SAFETY: the C contract.
+    let data = unsafe { worker.operations.message((start, count), options, Some(peer)) }?;
     let mut flags = options.flags & (UCP_AM_SEND_FLAG_REPLY | UCP_AM_SEND_FLAG_EAGER);
     let limit = if mode == SendMode::Prompt { PROMPTLY_EAGER } else { ALWAYS_EAGER };
     let is_small = data.buffer.len() <= limit && data.buffer.memory_type().is_host();

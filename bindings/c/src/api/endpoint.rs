@@ -10,7 +10,7 @@ use crate::boundary::*;
 use crate::context::ucx_name;
 use crate::options::{Kind, Options};
 use crate::sockaddr;
-use crate::worker::{Profile, Worker};
+use crate::worker::{Close, Profile, Worker};
 
 /// Makes an endpoint from a worker's address, a listener's socket address or a connection request.
 /// It does not wait for the peer.
@@ -82,20 +82,24 @@ pub unsafe extern "C" fn ucp_ep_close_nb(ep: ucp_ep_h, mode: c_uint) -> ucs_stat
     })
 }
 
-/// As `ucp_ep_close_nbx` without force.
+/// As `ucp_ep_close_nbx` without force, but it does not wait for the receives of messages that the peer
+/// has no room for. Their sends go on, and `ucp_worker_destroy` waits for them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_disconnect_nb(ep: ucp_ep_h) -> ucs_status_ptr_t {
     // SAFETY: the C contract.
-    to_pointer(|| unsafe { close(ep, &Options::plain(Kind::Send)) })
+    to_pointer(|| unsafe {
+        let ((worker, peer), options) = (Worker::enter_through(ep)?, Options::plain(Kind::Send));
+        worker.endpoints.close(&worker.operations, peer, Close::Disconnect, &options)
+    })
 }
 
-/// As `ucp_disconnect_nb`, and waits for it.
+/// As `ucp_ep_close_nbx` without force, and waits for it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_ep_destroy(ep: ucp_ep_h) {
     // SAFETY: the C contract.
     to_nothing(|| unsafe {
         let worker = Worker::of(ep)?;
-        worker.block_on(ucp_disconnect_nb(ep))
+        worker.block_on(ucp_ep_close_nb(ep, UCP_EP_CLOSE_MODE_FLUSH))
     })
 }
 
@@ -176,5 +180,6 @@ unsafe fn close(ep: ucp_ep_h, options: &Options) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
     let (worker, peer) = unsafe { Worker::enter_through(ep) }?;
     let is_forced = options.flags & UCP_EP_CLOSE_FLAG_FORCE != 0;
-    worker.endpoints.close(&worker.operations, peer, is_forced, options)
+    let close = if is_forced { Close::Forced } else { Close::Graceful };
+    worker.endpoints.close(&worker.operations, peer, close, options)
 }

@@ -335,7 +335,9 @@ unsafe fn send(
     let is_settled = matches!(region, Some(Contiguous::Settled(_)));
     let options = options.knowing(region.map(Contiguous::region));
     // SAFETY: the C contract.
-    unsafe { worker.operations.transfer_slowly(options, (start, count), is_settled, send) }
+    unsafe {
+        worker.operations.transfer_slowly(options, (start, count), (is_settled, Some(peer)), send)
+    }
 }
 
 #[inline(always)]
@@ -361,7 +363,9 @@ unsafe fn receive(
     let is_settled = matches!(region, Some(Contiguous::Settled(_)));
     let options = options.knowing(region.map(Contiguous::region));
     // SAFETY: the C contract.
-    unsafe { worker.operations.transfer_slowly(options, (start, count), is_settled, receive) }
+    unsafe {
+        worker.operations.transfer_slowly(options, (start, count), (is_settled, None), receive)
+    }
 }
 
 #[inline(always)]
@@ -444,7 +448,7 @@ unsafe fn receive_claimed(
     options: Options,
 ) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
-    let data = unsafe { Data::new(start, count, &options) }?;
+    let data = unsafe { worker.operations.message((start.cast_const(), count), &options, None) }?;
     let payload = match options.mode {
         SendMode::Immediate => Some(Payload::take(&mut worker.operations.engine(), claim)?),
         _ => None,

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use tagwire::engine::{ClaimId, ConnectionRequest, EndpointId, Engine};
 use tagwire::{Address, Transport, WorkerId};
 
-use super::operations::Operations;
+use super::operations::{Close, Operations};
 use crate::abi::*;
 use crate::boundary::{Failure, Handle, INVALID, Result, explain};
 use crate::options::Options;
@@ -130,7 +130,7 @@ impl Endpoints {
         &self,
         operations: &Operations,
         peer: EndpointId,
-        is_forced: bool,
+        close: Close,
         options: &Options,
     ) -> Result<ucs_status_ptr_t> {
         if peer == EndpointId::LOST {
@@ -138,7 +138,7 @@ impl Endpoints {
         }
         let request = operations.next_request(options)?;
         self.0.borrow_mut().remove(&operations.engine(), peer).ok_or(INVALID)?;
-        Ok(operations.close_endpoint(request, peer, is_forced, options))
+        operations.close_endpoint(request, peer, close, options)
     }
 
     /// How many endpoints there have been, by transport.

@@ -20,14 +20,14 @@ use std::ops::Deref;
 
 use tagwire::Address;
 use tagwire::engine::EndpointId;
-use tagwire::progress::{Attended, PollBackoff};
+use tagwire::progress::{ArmBackoff, Attended, PollBackoff};
 use tagwire_ucs::sys::fork::Origin;
 
 pub(crate) use self::am::{Handler, Payload};
 pub(crate) use self::endpoints::Profile;
 pub(crate) use self::listeners::{Listener, OnCall};
 use self::lock::{Hold, ReentrantLock};
-pub(crate) use self::operations::Scope;
+pub(crate) use self::operations::{Close, Scope};
 pub(crate) use self::state::State;
 use self::wakeup::Wakeup;
 use crate::abi::*;
@@ -44,6 +44,7 @@ pub(crate) struct Worker {
     origin: Origin,
     state: State,
     backoff: PollBackoff,
+    arm_backoff: ArmBackoff,
     wakeup: Option<Wakeup>,
     pub(crate) thread_mode: ucs_thread_mode_t,
     pub(crate) address: Address,
@@ -85,6 +86,7 @@ impl Worker {
             origin: Origin::here(),
             state: State::new(engine, context, payload_alignment)?,
             backoff: PollBackoff::default(),
+            arm_backoff: ArmBackoff::default(),
             wakeup,
             thread_mode,
             name: name.unwrap_or_else(|| address.id().to_string()),
@@ -157,19 +159,25 @@ impl Worker {
             None => self.progress_locked(),
         };
         // Yield outside the lock, or a thread that waits for it would get the core and no more.
-        self.backoff.count(worked, || self.note_time());
+        self.backoff.count(worked, || self.note_idle());
         worked.into()
     }
 
     #[inline(never)]
     fn progress_locked(&self) -> bool {
-        self.enter().is_ok_and(|state| state.progress())
+        let hold = self.origin.is_here().then(|| self.lock.lock_to_poll()).flatten();
+        hold.is_some_and(|hold| {
+            let state = Entered { worker: self, hold: Some(hold) };
+            let worked = state.progress();
+            self.lock.note_poll();
+            worked
+        })
     }
 
-    /// Dates the operations of a client that only ever polls.
-    fn note_time(&self) {
+    /// Dates the operations of a client that only ever polls, and notices its long waits.
+    fn note_idle(&self) {
         if let Ok(state) = self.enter() {
-            state.operations.engine().note_time();
+            state.operations.engine().watch_for_hang();
         }
     }
 

@@ -5,8 +5,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use tagwire::progress::{Backoff, NAP};
 use tagwire_ucs::sys::wait_readable;
 
-use super::Worker;
 use super::wakeup::Wakeup;
+use super::{Entered, Worker};
 use crate::abi::*;
 use crate::boundary::{Failure, INVALID, Result, check, pointer_status, refusal};
 use crate::request::Request;
@@ -20,14 +20,19 @@ impl Worker {
 
     /// Succeeds if the descriptor will be readable as soon as there is something to do.
     pub(crate) fn arm(&self) -> Result<()> {
-        let (state, wakeup) = (self.enter()?, self.wakeup()?);
-        if wakeup.arm(|| state.operations.arm()) { Ok(()) } else { Err(Failure(UCS_ERR_BUSY)) }
+        let wakeup = self.wakeup()?;
+        let has_work = self.finds_work_soon(wakeup);
+        let state = self.enter()?;
+        let is_armed = wakeup.arm(|| !has_work && state.operations.arm());
+        if is_armed { Ok(()) } else { Err(Failure(UCS_ERR_BUSY)) }
     }
 
     /// Sleeps until there is something to do, or a signal.
     pub(crate) fn wait(&self) -> Result<()> {
-        let (wakeup, state) = (self.wakeup()?, self.enter()?);
-        if !wakeup.arm(|| state.operations.arm()) {
+        let wakeup = self.wakeup()?;
+        let has_work = self.finds_work_soon(wakeup);
+        let state = self.enter()?;
+        if !wakeup.arm(|| !has_work && state.operations.arm()) {
             return Ok(());
         }
         wakeup.add_sleeper();
@@ -56,6 +61,14 @@ impl Worker {
         let status = request.status();
         self.enter()?.operations.release(request);
         check(status)
+    }
+
+    /// Polls for a moment, if that has lately spared a sleep. No callback runs.
+    fn finds_work_soon(&self, wakeup: &Wakeup) -> bool {
+        let has_work = |state: Entered<'_>| {
+            state.operations.has_deferred() || state.operations.engine().progress()
+        };
+        !wakeup.is_signalled() && self.arm_backoff.poll(|| self.enter().is_ok_and(has_work))
     }
 
     /// Sleeps only briefly, since another thread, or the helper, may complete our request and not

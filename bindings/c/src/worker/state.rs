@@ -96,6 +96,7 @@ impl State {
                 // SAFETY: every token that the engine gets is a request's, and ends once.
                 self.conclude(unsafe { Request::from_token(token) }, status, info);
             }
+            Some(Event::Stalled(token)) => operations.on_stalled(token),
             Some(Event::Arrived(arrival)) => am.on_arrival(operations, endpoints, arrival),
             Some(Event::Called(listener)) => listeners.on_call(operations, endpoints, listener),
             Some(Event::PeerLost(peer, cause)) => {

@@ -1,8 +1,8 @@
 //! Sleeping: one descriptor for the engine's events and for `ucp_worker_signal`.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -11,10 +11,12 @@ use tagwire::progress::Attended;
 
 use crate::boundary::{Result, UNSUPPORTED, refusal};
 
-/// The atomics change only inside the worker.
+/// But for `rings`, the atomics change only inside the worker.
 pub(crate) struct Wakeup {
     epoll: Epoll,
     doorbell: EventFd,
+    /// The rings that have begun and have not been read, which spares most arming a system call.
+    rings: AtomicU64,
     /// Whether the client may be asleep on the descriptor.
     is_armed: AtomicBool,
     /// The threads in `ucp_worker_wait`.
@@ -36,6 +38,7 @@ impl Wakeup {
             nix::Result::Ok(Self {
                 epoll,
                 doorbell,
+                rings: 0.into(),
                 is_armed: false.into(),
                 sleepers: 0.into(),
                 has_joined: false,
@@ -68,15 +71,21 @@ impl Wakeup {
 
     /// Any thread may call it, whatever the thread mode.
     pub(crate) fn signal(&self) {
+        self.rings.fetch_add(1, SeqCst);
         // It fails only if the counter is full, and then the descriptor is readable.
         let _ = self.doorbell.write(1);
+    }
+
+    /// Whether a signal may be pending.
+    pub(super) fn is_signalled(&self) -> bool {
+        self.rings.load(SeqCst) > 0 && self.sleepers.load(Relaxed) == 0
     }
 
     /// Notes that the client may go to sleep, unless a signal is pending or `arm_engine` fails.
     /// Returns whether it may.
     pub(super) fn arm(&self, arm_engine: impl FnOnce() -> bool) -> bool {
         // While threads sleep, the last of them to wake clears a signal, so that none misses it.
-        let is_signalled = self.sleepers.load(Relaxed) == 0 && self.doorbell.read().is_ok();
+        let is_signalled = self.is_signalled() && self.take_signal();
         if is_signalled || !arm_engine() {
             return false;
         }
@@ -91,8 +100,13 @@ impl Wakeup {
     pub(super) fn remove_sleeper(&self) {
         if self.sleepers.fetch_sub(1, Relaxed) == 1 {
             self.is_armed.store(false, Relaxed);
-            let _ = self.doorbell.read();
+            self.take_signal();
         }
+    }
+
+    fn take_signal(&self) -> bool {
+        self.rings.load(SeqCst) > 0
+            && self.doorbell.read().map(|count| self.rings.fetch_sub(count, SeqCst)).is_ok()
     }
 
     /// Wakes the client if it may be asleep, and a call since it armed the worker has left work.

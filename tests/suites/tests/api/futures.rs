@@ -140,6 +140,6 @@ fn a_pending_future_uses_no_processor(rank: &Rank) {
         });
         assert_eq!(counted.await.unwrap().buffer, b"wake");
         let used = used() - before;
-        assert!(polls < 500 && used < PAUSE / 20, "{polls} polls took {used:?}");
+        assert!(polls < 2000 && used < PAUSE / 20, "{polls} polls took {used:?}");
     });
 }

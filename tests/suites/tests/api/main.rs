@@ -9,6 +9,7 @@ mod direct;
 mod forking;
 mod futures;
 mod huge;
+mod layouts;
 mod matching;
 mod one_sided;
 mod replying;
@@ -25,6 +26,7 @@ const LENGTHS: [usize; 3] = [100, 40_000, (3 << 20) + 1];
 fn main() {
     let suites = [
         calls::cases(),
+        layouts::cases(),
         matching::cases(),
         abandoning::cases(),
         withdrawing::cases(),

@@ -17,6 +17,7 @@ pub(crate) fn cases() -> Vec<Case> {
         a_receive_names_the_unmatched_message,
         a_receive_names_the_send_that_nobody_receives,
         two_that_send_first_name_each_other,
+        an_awaited_receive_names_the_unmatched_message,
         plain_waiting_is_silent,
     ])
 }
@@ -63,6 +64,18 @@ fn a_receive_names_the_unmatched_message(_: &Rank) {
             "worker {receiver} in recv(from anyone, tag 2); unmatched: tag 1 from worker {sender}"
         )]
     );
+}
+
+fn an_awaited_receive_names_the_unmatched_message(_: &Rank) {
+    let [to_receiver, to_sender] = &pair(HANG_AFTER);
+    let (sender, receiver) = (to_receiver.worker(), to_sender.worker());
+    to_receiver.send(1, "x").unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let receive = || _ = runtime.block_on(receiver.irecv(2, vec![0u8])).unwrap();
+    let lines = warnings(sender, true, receive, || to_receiver.send(2, "x").unwrap());
+    let (sender, receiver) = (sender.id(), receiver.id());
+    let held = format!("posted: recv(from anyone, tag 2); unmatched: tag 1 from worker {sender}");
+    assert_eq!(lines, [format!("worker {receiver} in its own loop; {held}")]);
 }
 
 fn a_receive_names_the_send_that_nobody_receives(_: &Rank) {

@@ -19,6 +19,8 @@ const REQUEST: u8 = 4;
 const STREAM: u8 = 5;
 const ACTIVE: u8 = 6;
 const SYNCHRONOUS: u8 = 7;
+const PIECE: u8 = 31;
+const PARTS: u8 = 16;
 const GUARD: usize = 64;
 /// The lengths of the worker's buffers.
 const LENGTHS: [usize; 4] = [0, 8, 5000, 70_000];
@@ -121,7 +123,7 @@ impl Mock {
     fn send_any(&mut self, random: &mut Rng, key: u64) {
         let (theirs, ours) = (*random.choice(&self.heard.numbers).unwrap(), random.u64(..5));
         let mut body = Body { bytes: Vec::new(), random };
-        let (kind, word) = match body.random.u8(..26) {
+        let (kind, word) = match body.random.u8(..28) {
             0 => (EAGER, body.payload().random.u64(..)),
             1..4 => (Frame::BULK, body.payload().random.u64(..5)),
             4..9 => (OFFER, body.offer(key, theirs).random.u64(..12)),
@@ -141,6 +143,8 @@ impl Mock {
             22 => (body.payload().kind(STREAM), ours),
             23 => (body.payload().kind(ACTIVE), body.random.u64(..1 << 13) << 24),
             24 => (body.word(ours).payload().kind(SYNCHRONOUS), ours),
+            25 => (body.payload().kind(PIECE), ours),
+            26 => (body.random.u8(32..=34), theirs),
             21 => (Frame::FIRST_ADVISORY, body.random.u64(..)),
             _ => (Frame::FIRST_ADVISORY + body.random.u8(1..4), body.random.u64(..6)),
         };
@@ -197,10 +201,11 @@ impl Body<'_> {
 
     /// Any site but the inline one.
     fn site(&mut self) -> &mut Self {
-        let site = self.random.u8(1..6);
+        let site = self.random.choice([1, 2, 3, 4, 5, PARTS]).unwrap();
         self.bytes.push(site);
         match site {
             3 | 4 => self.number(),
+            PARTS => self.below(3).number().number().number().number(),
             5 => self.noise(size_of::<tagwire_uct::gpu_copy::Export>()),
             _ => self,
         }

@@ -11,7 +11,7 @@ use self::slots::{SlotState, Slots};
 use super::{Context, Mode};
 use crate::am::Handlers;
 use crate::engine::{Engine, Envelope, Event, Handle, Outcome, Token};
-use crate::progress::{Alarm, Attended, Sleepers};
+use crate::progress::{Alarm, Attended, Backoff, Sleepers};
 use crate::{Error, ErrorKind, Result};
 
 /// What a worker keeps.
@@ -209,18 +209,26 @@ impl<M: Mode> State<'_, M> {
         }
     }
 
+    /// Takes the tasks' back-off for a poll, and says whether no task but that of `token` is waiting.
+    #[inline]
+    pub(super) fn begin_poll(&mut self, token: Token) -> (Backoff, bool) {
+        let is_alone =
+            self.own.sleepers.task_count() == usize::from(self.own.slots[token].is_awaited);
+        (std::mem::take(self.own.sleepers.backoff()), is_alone)
+    }
+
     /// Decides the next step of a task that awaits `token`, and takes its waker unless that is
-    /// [`TaskStep::Finish`]. `worked` says whether its progress call found work.
+    /// [`TaskStep::Finish`]. It gives the back-off back, with whether that says to sleep.
     pub(super) fn poll_task(
         &mut self,
         token: Token,
-        worked: bool,
+        (backoff, is_idle): (Backoff, bool),
         waker: &mut Option<Waker>,
     ) -> TaskStep {
         if self.is_over(token) {
-            self.own.sleepers.reset_idle_polls();
             return TaskStep::Finish;
         }
+        *self.own.sleepers.backoff() = backoff;
         self.own.slots[token].is_awaited = true;
         if let Some(waker) = waker.take()
             && let Some(replaced) = self.own.sleepers.set_waker(token, waker)
@@ -228,11 +236,11 @@ impl<M: Mode> State<'_, M> {
             self.after_unlock().garbage.push(Box::new(replaced));
         }
         let mut step = TaskStep::PollAgain;
-        if self.own.sleepers.count_poll(worked) && self.may_sleep() {
+        if is_idle && self.may_sleep() {
             if self.own.sleepers.watch(self.engine.as_fd()).is_err() {
-                self.own.sleepers.reset_idle_polls();
                 step = TaskStep::Nap;
             } else if self.engine.arm() {
+                self.engine.watch_for_hang();
                 return TaskStep::Sleep;
             }
         }
@@ -312,7 +320,7 @@ impl<M: Mode> State<'_, M> {
                 self.finish(token, envelope, error)
             }
             Some(Event::Arrived(arrival)) => self.own.handlers.push(arrival),
-            Some(Event::PeerLost(..) | Event::Called(_)) | None => {}
+            Some(Event::PeerLost(..) | Event::Called(_) | Event::Stalled(_)) | None => {}
         }
     }
 

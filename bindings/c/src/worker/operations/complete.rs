@@ -1,7 +1,7 @@
 //! Ending an operation: its last step, its request's status and callback, and the request's reuse.
 
 use tagwire::WorkerId;
-use tagwire::engine::Outcome;
+use tagwire::engine::{Outcome, Token};
 
 use super::Operations;
 use super::completions::OnComplete;
@@ -56,6 +56,17 @@ impl Operations {
         }
     }
 
+    /// Acts on an [`Event::Stalled`](tagwire::engine::Event::Stalled).
+    pub(crate) fn on_stalled(&self, token: Token) {
+        match self.completions.piped(token) {
+            Some(piped) => {
+                let pipe = piped.serve(false);
+                self.engine().resume(pipe);
+            }
+            None => self.answer_disconnect(token, UCS_OK),
+        }
+    }
+
     /// Acts on the end of `request`'s operation.
     #[inline(always)]
     pub(crate) fn conclude(
@@ -79,17 +90,14 @@ impl Operations {
         length: usize,
     ) -> (ucs_status_t, Option<Fetched>) {
         let status = match self.completions.take_action(request) {
-            Some(OnComplete::Unpack(staged))
-                if matches!(status, UCS_OK | UCS_ERR_MESSAGE_TRUNCATED) =>
-            {
-                staged.unpack(length).map_or_else(|it| first_failure(status, it.0), |()| status)
-            }
-            Some(OnComplete::Unpack(_)) | None => status,
+            Some(OnComplete::Unpack(staged)) => staged.finish(status, length),
+            None => status,
             Some(OnComplete::Flush(scope)) => self.flushes.end(scope, status),
             Some(OnComplete::Close { peer, is_forced }) => {
                 let unreported = self.release_endpoint(peer);
                 if is_forced { UCS_OK } else { first_failure(status, unreported) }
             }
+            Some(OnComplete::Disconnect(peer)) => self.end_disconnect(request, peer, status),
             Some(OnComplete::Deliver(sender)) => return (status, Some(Fetched(sender))),
         };
         (status, None)

@@ -2,23 +2,26 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use tagwire::WorkerId;
 use tagwire::engine::{EndpointId, Outcome, Token};
 
 use super::flushes::Scope;
-use crate::generic::Staged;
+use crate::generic::{Piped, Staged};
 use crate::request::Request;
 
 /// A step to take when an operation ends, before its request completes.
 pub(crate) enum OnComplete {
     /// Unpack a generic datatype.
-    Unpack(Box<Staged>),
+    Unpack(Staged),
     /// Report the failures that were kept for a flush.
     Flush(Scope),
     /// Let go of a closed endpoint's link. What a forced close cancels is no failure.
     Close { peer: EndpointId, is_forced: bool },
+    /// The same for a [disconnect](super::Operations::disconnect).
+    Disconnect(EndpointId),
     /// Report that the payload of one of this sender's active messages has arrived.
     Deliver(WorkerId),
 }
@@ -53,6 +56,14 @@ impl Completions {
     pub(super) fn take_action(&self, request: Request) -> Option<OnComplete> {
         let has_action = request.header().has_action.replace(false);
         has_action.then(|| self.actions.borrow_mut().remove(&request.token()))?
+    }
+
+    /// The generic datatype of the operation `token`, if that is unfinished and goes in pieces.
+    pub(super) fn piped(&self, token: Token) -> Option<Rc<Piped>> {
+        match self.actions.borrow().get(&token)? {
+            OnComplete::Unpack(Staged::Piped(piped)) => Some(piped.clone()),
+            _ => None,
+        }
     }
 
     pub(super) fn drop_actions(&self) {

@@ -5,6 +5,7 @@
 
 mod complete;
 mod completions;
+mod disconnects;
 mod flushes;
 mod start;
 
@@ -18,6 +19,7 @@ use tagwire_ucs::sys::fork::Origin;
 pub(super) use self::complete::{Fetched, summarise};
 use self::completions::Completions;
 pub(super) use self::completions::OnComplete;
+use self::disconnects::Disconnects;
 use self::flushes::Flushes;
 pub(crate) use self::flushes::Scope;
 use crate::abi::*;
@@ -26,10 +28,20 @@ use crate::options::Options;
 use crate::pool::{ClientArea, Pool};
 use crate::request::Request;
 
+/// How an endpoint is closed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Close {
+    Forced,
+    Graceful,
+    /// See [`disconnects`].
+    Disconnect,
+}
+
 pub(crate) struct Operations {
     /// First, as it points into the buffers that `completions` keeps.
     engine: Attended,
     completions: Completions,
+    disconnects: Disconnects,
     flushes: Flushes,
     pool: Pool,
     /// The worker that this belongs to, as each request records it.
@@ -45,6 +57,7 @@ impl Operations {
             id,
             engine,
             completions: Completions::default(),
+            disconnects: Disconnects::default(),
             flushes: Flushes::default(),
             pool: Pool::new(client_area)?,
             worker: ptr::null_mut(),
@@ -73,8 +86,11 @@ impl Operations {
 
     /// Arms the engine. Returns false if there is work to do first.
     pub(super) fn arm(&self) -> bool {
-        let is_armed = self.engine().arm();
-        is_armed && self.may_sleep()
+        let is_armed = self.engine().arm() && self.may_sleep();
+        if is_armed {
+            self.engine().watch_for_hang();
+        }
+        is_armed
     }
 
     /// Whether the engine is armed, and no callback waits for a progress call.
@@ -85,6 +101,7 @@ impl Operations {
 
     /// Waits until every buffer is back.
     pub(super) fn shut_down(&self) {
+        self.finish_disconnects();
         while !self.engine().shut_down() {}
         // This calls the `finish` of generic datatypes, which may look at the client's requests.
         self.completions.drop_actions();
@@ -115,14 +132,16 @@ impl Operations {
         &self,
         request: Request,
         peer: EndpointId,
-        is_forced: bool,
+        close: Close,
         options: &Options,
-    ) -> ucs_status_ptr_t {
-        let started = match is_forced {
-            true => self.engine().close_by_force(peer, request.token()),
-            false => self.engine().flush(peer, Flush::Completed, request.token()),
+    ) -> Result<ucs_status_ptr_t> {
+        let started = match close {
+            Close::Forced => self.engine().close_by_force(peer, request.token()),
+            Close::Graceful => self.engine().flush(peer, Flush::Completed, request.token()),
+            Close::Disconnect => return self.disconnect(request, peer, options),
         };
-        self.follow(request, *options, started, Some(OnComplete::Close { peer, is_forced }))
+        let action = OnComplete::Close { peer, is_forced: close == Close::Forced };
+        Ok(self.follow(request, *options, started, Some(action)))
     }
 
     /// Lets go of an endpoint. Gives the failure that no flush has reported, if there is one.

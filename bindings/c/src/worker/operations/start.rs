@@ -2,7 +2,9 @@
 
 use std::ffi::c_void;
 
-use tagwire::engine::{Buffer, Engine, Envelope, Handle, Outcome, Quick, Started, Token};
+use tagwire::engine::{
+    Buffer, EndpointId, Engine, Envelope, Handle, Outcome, Quick, Started, Token,
+};
 use tagwire::memory::Region;
 
 use super::Operations;
@@ -11,6 +13,7 @@ use super::completions::OnComplete;
 use crate::abi::*;
 use crate::boundary::{Result, status_pointer};
 use crate::data::Data;
+use crate::generic::Staged;
 use crate::options::{Kind, Options};
 use crate::request::{Callback, Owner, Request, Stage};
 
@@ -46,7 +49,7 @@ impl Operations {
     }
 
     /// [`transfer`](Self::transfer), out of line, for when the fast path does not apply. Data that
-    /// `is_settled` has no blocking GPU copy to wait for.
+    /// `is_settled` has no blocking GPU copy to wait for. A send gives its `peer`.
     ///
     /// # Safety
     /// As [`Data::new`].
@@ -55,17 +58,32 @@ impl Operations {
         &self,
         options: Options,
         (start, count): (*const c_void, usize),
-        is_settled: bool,
+        (is_settled, peer): (bool, Option<EndpointId>),
         operation: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
     ) -> Result<ucs_status_ptr_t> {
         // SAFETY: the caller's promise.
         let data = unsafe {
             match is_settled.then(|| Data::contiguous(start, count, &options)).flatten() {
                 Some(memory) => Data { buffer: memory.region().into(), staged: None },
-                None => Data::new(start, count, &options)?,
+                None => self.message((start, count), &options, peer)?,
             }
         };
         self.transfer(&options, data, operation)
+    }
+
+    /// See [`Data::of_message`].
+    ///
+    /// # Safety
+    /// As [`Data::new`].
+    #[inline(always)]
+    pub(crate) unsafe fn message(
+        &self,
+        data: (*const c_void, usize),
+        options: &Options,
+        peer: Option<EndpointId>,
+    ) -> Result<Data> {
+        // SAFETY: the caller's promise.
+        unsafe { Data::of_message(data, options, (&self.engine, peer)) }
     }
 
     /// Starts an operation on `data`, and gives what an `_nbx` function returns.
@@ -81,7 +99,9 @@ impl Operations {
         let started = operation(&mut self.engine(), buffer, request.token());
         Ok(match (started, staged) {
             (Started::Pending(handle), None) => self.open(request, options, handle).handle(),
-            (Started::Done(outcome), None) if !options.wants_request => {
+            (Started::Done(outcome), staged)
+                if !options.wants_request && staged.as_ref().is_none_or(Staged::is_packed) =>
+            {
                 let (status, info) = summarise(outcome);
                 self.answer(request, options, status, info)
             }
