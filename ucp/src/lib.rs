@@ -32,6 +32,7 @@
 //! | Read and write ordered bytes | [`Stream`] |
 //! | Run a handler at the peer | [`Worker::on_message`] |
 //! | Read and write a peer's memory | [`Window`] |
+//! | Share memory among the processes of a host | [`SharedMemory`] |
 //! | Learn which path a message takes | [`Endpoint::route`], [`Worker::statistics`] |
 //! | Learn why a program hangs | [`Worker::report`] |
 
@@ -60,6 +61,7 @@ pub mod report;
 mod rma;
 #[forbid(unsafe_code)]
 mod rndv;
+mod shared_memory;
 #[forbid(unsafe_code)]
 mod stream;
 #[forbid(unsafe_code)]
@@ -76,6 +78,7 @@ pub use matcher::Match;
 #[doc(inline)]
 pub use report::Report;
 pub use rndv::Route;
+pub use shared_memory::{SharedMemory, SharedMemoryKey};
 pub use tagwire_ucs::config::{self, Config, Transport};
 pub use tagwire_ucs::gpu::Fence;
 pub use tagwire_ucs::gpu::cuda::Module as CudaModule;

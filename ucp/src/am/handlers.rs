@@ -41,6 +41,11 @@ impl<H> Handlers<H> {
         !self.arrivals.is_empty()
     }
 
+    /// Whether no handler is running, and no message waits for its turn.
+    pub(crate) fn is_idle(&self) -> bool {
+        !self.has_arrivals() && !self.is_dispatching
+    }
+
     /// Whether this thread may run a handler now. A second panic would abort the process.
     pub(crate) fn can_dispatch(&self) -> bool {
         self.has_arrivals() && !self.is_dispatching && !std::thread::panicking()

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | Slices, arrays, `Vec`s and boxed slices of [`Pod`] values; `Arc<[T]>`, `str` and `String` to send | Host |
 //! | With the feature `bytes`: `BytesMut`, and `Bytes` to send | Host |
+//! | With the feature `ndarray`: its arrays and views, in row-major order whatever their layout | Host |
 //! | [`Allocation`], and its [`Chunk`]s | Any type |
 //! | cudarc's `CudaSlice`, `CudaView` and `CudaViewMut` | CUDA, after the work queued on their stream |
 //! | [`Tracked`] | The same, after only the work that was given the slice |
@@ -19,6 +20,8 @@ mod chunk;
 mod cuda;
 mod forwarding;
 mod host;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod raw;
 mod views;
 
@@ -37,6 +40,12 @@ use crate::{Pod, Result};
 ///
 /// # Safety
 /// What `source` describes must be initialised, and stay valid and unchanged while `self` is borrowed.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a buffer that can be sent",
+    label = "not a slice, array or `Vec` of plain data, nor GPU memory",
+    note = "for one value, pass `&[value]`",
+    note = "for a struct of your own, derive `bytemuck::Pod` and `Zeroable`, with `#[repr(C)]`"
+)]
 pub unsafe trait SendBuffer {
     /// What it holds.
     type Element: Pod;
@@ -64,6 +73,12 @@ pub unsafe trait SendBuffer {
 /// # Safety
 /// What `destination` describes must be valid with any bytes in it, and reachable in no other way
 /// while `self` is borrowed.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a buffer that can be received into",
+    label = "not a mutable slice, array or `Vec` of plain data, nor GPU memory",
+    note = "for one value, pass `std::slice::from_mut(&mut value)`",
+    note = "for a struct of your own, derive `bytemuck::Pod` and `Zeroable`, with `#[repr(C)]`"
+)]
 pub unsafe trait RecvBuffer {
     /// What it holds.
     type Element: Pod;
@@ -90,6 +105,11 @@ pub unsafe trait RecvBuffer {
 ///
 /// # Safety
 /// Its memory must stay where it is when the value moves, and stay valid if the value is leaked.
+#[diagnostic::on_unimplemented(
+    message = "a request cannot own `{Self}`",
+    label = "its bytes may move or be freed while they are in flight",
+    note = "pass a `Vec`, a `Box<[T]>` or an `Allocation` by value, or borrow it inside a `scope`"
+)]
 pub unsafe trait OwnedBuffer: Send + 'static {}
 
 /// Runs `operation`, which must be over when it returns or unwinds, on a buffer to be read.

@@ -19,6 +19,7 @@ mod state;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod wait;
 mod window;
 

@@ -7,7 +7,7 @@ use memmap2::{MmapOptions, MmapRaw};
 
 use super::heap::Pages;
 use super::{MemoryType, Region, copy};
-use crate::gpu::{Device, Memory};
+use crate::gpu::{Device, Memory, Pinned};
 use crate::sys::{Mapping, page_size};
 use crate::{Error, Result};
 
@@ -31,6 +31,11 @@ enum Backing {
         _pages: Mapping,
     },
     Heap(Pages),
+    Pinned {
+        /// First, so that it goes before its pages.
+        _pin: Pinned,
+        pages: Box<Allocation>,
+    },
     Gpu(Memory),
 }
 
@@ -106,6 +111,16 @@ impl Allocation {
         Ok(Self { region: whole.region.take(bytes), ..whole })
     }
 
+    /// [Mappable](Self::mappable) host memory that the runtime of the GPU memory `near` copies to
+    /// and from at full speed. If that context is destroyed, it serves as ordinary memory.
+    pub fn pinned(near: Region, bytes: usize) -> Result<Self> {
+        let whole_pages = bytes.checked_next_multiple_of(page_size()).unwrap_or(bytes);
+        let pages = Box::new(Self::mappable(whole_pages)?);
+        let (pin, region) = (Pinned::new(pages.region, near)?, pages.region.take(bytes));
+        let backing = Backing::Pinned { _pin: pin, pages };
+        Ok(Self { region, memory_type: MemoryType::Host, backing })
+    }
+
     /// Whether this is in the context that works on the GPU memory `near`. Ask before each use of
     /// an allocation that is kept for later: the program may have destroyed the old context.
     pub fn is_near(&self, near: Region) -> bool {
@@ -121,7 +136,11 @@ impl Allocation {
     /// Fails in a forked child, if this is memory that the parent still writes to.
     #[inline]
     pub fn check_origin(&self) -> Result<()> {
-        if let Backing::Heap(pages) = &self.backing { pages.check() } else { Ok(()) }
+        match &self.backing {
+            Backing::Heap(pages) => pages.check(),
+            Backing::Pinned { pages, .. } => pages.check(),
+            _ => Ok(()),
+        }
     }
 
     /// The bytes.
@@ -200,6 +219,7 @@ impl Allocation {
         match &self.backing {
             Backing::Host { .. } | Backing::Fixed { .. } => Ok(()),
             Backing::Heap(pages) => pages.check(),
+            Backing::Pinned { pages, .. } => pages.check(),
             Backing::Gpu(memory) => memory.check(),
         }
     }
