@@ -11,6 +11,7 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    collectives: "docs/collectives.md",
     guide: "docs/guide.md",
     launching: "docs/launching.md",
     memory_types: "docs/memory-types.md",

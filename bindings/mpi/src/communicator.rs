@@ -1,70 +1,46 @@
 //! A group of ranks with traffic of its own.
 
 use std::fmt;
-use std::rc::Rc;
+use std::sync::Arc;
 
-use tagwire::{
-    Endpoint, Error, ErrorKind, MemoryType, Report, Result, Route, SendBuffer, Worker, WorkerId,
-};
+use tagwire::{Error, MemoryType, Report, Result, Route, SendBuffer, SharedWorker, WorkerId};
 
-use crate::collective::Ledger;
+use crate::collective::{Ledger, Neighbours, Team};
 use crate::error::lost;
-use crate::peers::Peers;
-use crate::tag;
+use crate::peers::{Endpoint, Peers};
+use crate::progress::Session;
 
 /// A group of ranks whose messages no other communicator receives. Clones are the same communicator.
 ///
 /// - **Order** is MPI's: messages from one rank that the same receive accepts arrive as sent.
 /// - **Collectives** must be called by every rank, in the same order and with matching arguments.
 ///   A failure at one rank ends the wait of all, and the communicator can run no more of them.
+/// - **Threads** may all use it at once. Collectives that they would call in no fixed order need a
+///   [`dup`](Self::dup) for each thread.
 /// - **Errors** name other ranks by their rank in the [`World`](crate::World).
 #[derive(Clone)]
-pub struct Communicator {
-    pub(crate) peers: Rc<Peers>,
-    pub(crate) ledger: Rc<Ledger>,
-    /// Each rank's rank in the world.
-    pub(crate) members: Rc<[usize]>,
-    rank: usize,
+#[doc(alias = "MPI_Comm")]
+pub struct Communicator(Arc<Inner>);
+
+struct Inner {
+    /// First, so that the driver has stopped before the rank leaves.
+    session: Arc<Session>,
+    team: Arc<Team>,
 }
 
 impl Communicator {
     /// This rank's number, from zero.
     #[inline]
+    #[doc(alias = "MPI_Comm_rank")]
     pub fn rank(&self) -> usize {
-        self.rank
+        self.team().rank
     }
 
     /// The number of ranks.
     #[inline]
+    #[doc(alias = "MPI_Comm_size")]
     pub fn size(&self) -> usize {
-        self.members.len()
-    }
-
-    /// A new communicator of the same ranks. It is collective.
-    pub fn dup(&self) -> Result<Self> {
-        self.split(0, self.rank)
-    }
-
-    /// A new communicator of the ranks that give the same `color`. It is collective.
-    ///
-    /// They are numbered in the order of their keys, and then of their ranks here.
-    pub fn split(&self, color: usize, key: usize) -> Result<Self> {
-        let ledgers = &self.peers.ledgers;
-        let mut choices = vec![[0; 3]; self.size()];
-        self.allgather(&[[color, key, ledgers.unused_context() as usize]], &mut choices)?;
-        let context = choices.iter().map(|&[.., unused]| unused).max().unwrap_or_default();
-        if context >= tag::CONTEXTS as usize {
-            let message = format!("a rank has made all of its {} communicators", tag::CONTEXTS);
-            return Err(Error::new(ErrorKind::Limit, message));
-        }
-        let mut ranks: Vec<_> = (0..self.size()).filter(|&it| choices[it][0] == color).collect();
-        ranks.sort_by_key(|&rank| choices[rank][1]);
-        Ok(Self {
-            peers: self.peers.clone(),
-            ledger: ledgers.open(context as u32),
-            members: ranks.iter().map(|&rank| self.members[rank]).collect(),
-            rank: ranks.iter().take_while(|&&rank| rank != self.rank).count(),
-        })
+        self.team().size()
     }
 
     /// The path that `buffer` would take to `target` memory at rank `to`, and why no faster one.
@@ -87,48 +63,68 @@ impl Communicator {
         self.worker().report()
     }
 
-    pub(crate) fn of_all(peers: Rc<Peers>) -> Self {
-        let (ledger, members) = (peers.ledgers.open(0), (0..peers.size()).collect());
-        Self { rank: peers.rank, ledger, members, peers }
+    pub(crate) fn of_all(peers: Arc<Peers>) -> Self {
+        let ledger = peers.ledgers.open(0).expect("the world is a rank's first communicator");
+        let (session, members) = (Session::new(peers.clone()), (0..peers.size()).collect());
+        let team = Team::new(peers, ledger, members, None);
+        Self(Arc::new(Inner { session: session.into(), team: team.into() }))
+    }
+
+    /// Another communicator of this rank's, whose `members` are ranks in the world.
+    pub(crate) fn sibling(
+        &self,
+        ledger: Arc<Ledger>,
+        members: Arc<[usize]>,
+        neighbours: Option<Neighbours>,
+    ) -> Self {
+        let team = Team::new(self.team().peers.clone(), ledger, members, neighbours);
+        Self(Arc::new(Inner { session: self.0.session.clone(), team: team.into() }))
     }
 
     #[inline]
-    pub(crate) fn worker(&self) -> &Worker {
-        &self.peers.worker
+    pub(crate) fn team(&self) -> &Arc<Team> {
+        &self.0.team
     }
 
-    /// The rank in the world of `rank`, which comes from the user.
     #[inline]
-    pub(crate) fn member(&self, rank: usize) -> Result<usize> {
-        #[cold]
-        fn absent(rank: usize, size: usize) -> Error {
-            Error::invalid(format!("there is no rank {rank} in a communicator of {size}"))
-        }
-        self.members.get(rank).copied().ok_or_else(|| absent(rank, self.size()))
+    pub(crate) fn scheduler(&self) -> &Session {
+        &self.0.session
+    }
+
+    #[inline]
+    pub(crate) fn peers(&self) -> &Peers {
+        &self.team().peers
+    }
+
+    #[inline]
+    pub(crate) fn worker(&self) -> &SharedWorker {
+        &self.peers().worker
     }
 
     #[inline]
     pub(crate) fn endpoint(&self, rank: usize) -> Result<&Endpoint> {
-        self.peers.endpoint(self.member(rank)?)
+        self.peers().endpoint(self.team().member(rank)?)
     }
 
     /// As [`endpoint`](Self::endpoint), for a send.
     #[inline]
     pub(crate) fn destination(&self, rank: usize) -> Result<&Endpoint> {
-        self.peers.destination(self.member(rank)?)
+        self.peers().destination(self.team().member(rank)?)
+    }
+
+    /// Names `rank`, which exists, in an error of an operation with it.
+    #[cold]
+    pub(crate) fn explain(&self, rank: usize, error: Error) -> Error {
+        self.peers().explain(self.team().members[rank], error)
     }
 
     pub(crate) fn rank_of(&self, sender: WorkerId) -> Result<usize> {
-        let rank = self.peers.rank_of(sender).and_then(|member| match self.members.get(member) {
+        let members = &self.team().members;
+        let rank = self.peers().rank_of(sender).and_then(|member| match members.get(member) {
             Some(&same) if same == member => Some(member),
-            _ => self.members.iter().position(|&it| it == member),
+            _ => members.iter().position(|&it| it == member),
         });
         rank.ok_or_else(|| Error::protocol("a message on a communicator that it is no member of"))
-    }
-
-    /// Every other rank, by its rank in the world.
-    pub(crate) fn others(&self) -> impl Iterator<Item = usize> {
-        self.members.iter().copied().filter(|&member| member != self.peers.rank)
     }
 
     /// Fails if a receive from any source should stop waiting. It connects to every rank.
@@ -136,13 +132,15 @@ impl Communicator {
     /// A lone rank that is not blocked may yet send to itself.
     pub(crate) fn check_sources(&self, is_blocked: bool) -> Result<()> {
         let mut is_any_running = self.size() == 1 && !is_blocked;
-        for member in self.others() {
-            is_any_running |= self.peers.is_running(member)?;
+        for member in self.team().others() {
+            is_any_running |= self.peers().is_running(member)?;
         }
-        if is_any_running || self.peers.is_sending_to_self()? {
+        if is_any_running || self.peers().is_sending_to_self()? {
             return Ok(());
         }
-        self.others().for_each(|member| self.peers.note_loss(member));
+        for member in self.team().others() {
+            self.peers().note_loss(member);
+        }
         Err(lost("no other rank is left to send a message"))
     }
 }
@@ -150,7 +148,7 @@ impl Communicator {
 impl fmt::Debug for Communicator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Communicator")
-            .field("rank", &self.rank)
+            .field("rank", &self.rank())
             .field("size", &self.size())
             .finish()
     }

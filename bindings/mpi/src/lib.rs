@@ -1,22 +1,28 @@
 //! Parallel programs in the style of MPI, with no MPI to install.
 //!
 //! ```
-//! use tagwire_mpi::{World, op::Sum};
-//!
-//! let world = World::init()?;
-//! let mut total = [0];
-//! world.allreduce(&[world.rank() + 1], &mut total, Sum)?;
-//! println!("rank {} of {}: the total is {}", world.rank(), world.size(), total[0]);
+//! let world = tagwire_mpi::World::init()?;
+//! let total = world.sum(world.rank() + 1)?;
+//! println!("rank {} of {}: the total is {total}", world.rank(), world.size());
 //! # Ok::<(), tagwire_mpi::Error>(())
 //! ```
 //!
 //! Start it with `tagwire-run -n 4 PROGRAM`, or with `mpiexec`, `mpirun` or `srun`. Started alone it
 //! is a world of one. All calls are on [`Communicator`], and take any of Tagwire's
 //! [buffers](tagwire::buffer), in host or GPU memory. [`run_ranks`] makes a world inside a test.
+//!
+//! A search for one of MPI's names, such as `MPI_Iallreduce`, finds its counterpart.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `half`, `num-complex` | Their numbers in the [built-in operations](op) |
+//! | `ndarray` | Its arrays and views as buffers |
+//! | `serde` | `send_serde` and its like, for values that are not plain data |
 
 mod abort;
 mod collective;
 mod communicator;
+mod element;
 mod error;
 mod launcher;
 mod memory;
@@ -25,16 +31,28 @@ mod notice;
 pub mod op;
 mod peers;
 mod point_to_point;
+mod progress;
+#[cfg(feature = "serde")]
+mod serialised;
 mod tag;
 mod threads;
-mod wait;
+mod topology;
+mod values;
+mod window;
 mod world;
 
+pub use collective::{Collective, PendingCollective};
 pub use communicator::Communicator;
+pub use memory::Parts;
 pub use point_to_point::{
-    ANY_SOURCE, ANY_TAG, Done, Pending, Request, Scope, Status, wait_all, wait_any,
+    ANY_SOURCE, ANY_TAG, Done, Message, Pending, Request, Scope, Status, wait_all, wait_any,
 };
-pub use tagwire::buffer::Part;
-pub use tagwire::{self, Allocation, Error, ErrorKind, Failed, MemoryType, Pod, Report, Result};
+pub use tagwire::buffer::{List, Part, Strided};
+pub use tagwire::{
+    self, Allocation, AtomicOp, Error, ErrorKind, Failed, MemoryType, Pod, Report, Result,
+};
 pub use threads::run_ranks;
+pub use topology::{Cartesian, Group, Neighbour};
+pub use values::Value;
+pub use window::Window;
 pub use world::World;

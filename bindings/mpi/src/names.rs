@@ -1,27 +1,37 @@
 //! Having the worker's reports and warnings speak of ranks, MPI tags and collectives.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tagwire::WorkerId;
 use tagwire::report::{Dialect, Subject};
+use tagwire_ucs::lock;
 
 use crate::launcher::Watcher;
 use crate::notice::{self, Notice};
 use crate::{collective, tag};
 
-/// It takes no lock, as the library's thread reads it at any moment.
+/// It takes no lock to give a name, as the library's thread may ask at any moment.
 pub(crate) struct Names {
     /// Each rank's worker, or zero if we have not met it.
     workers: Box<[AtomicU64]>,
     /// The tag of the latest collective that had to post its receives, whose masks hide its kind.
     collective: AtomicU64,
     watcher: Option<Watcher>,
+    /// The watcher shares the launcher's socket, on which two threads must not ask at once.
+    conversation: Mutex<()>,
 }
 
 impl Names {
     pub(crate) fn new(size: usize, watcher: Option<Watcher>) -> Self {
         let workers = (0..size).map(|_| AtomicU64::new(0)).collect();
-        Self { workers, collective: AtomicU64::new(0), watcher }
+        Self { workers, collective: AtomicU64::new(0), watcher, conversation: Mutex::default() }
+    }
+
+    /// Runs `talk`, which asks the launcher something, while the watcher does not.
+    pub(crate) fn without_watcher<R>(&self, talk: impl FnOnce() -> R) -> R {
+        let _alone = lock(&self.conversation);
+        talk()
     }
 
     pub(crate) fn note_worker(&self, rank: usize, worker: WorkerId) {
@@ -67,7 +77,7 @@ impl Dialect for Names {
 
     fn tell_watcher(&self, lull: u64, wait: &str) {
         if let Some(watcher) = &self.watcher {
-            watcher.tell(lull, wait);
+            self.without_watcher(|| watcher.tell(lull, wait));
         }
     }
 }

@@ -2,12 +2,14 @@
 //!
 //! Every rank here is a rank in the world.
 
-use std::cell::{Cell, OnceCell, RefCell};
-use std::rc::Rc;
-use std::sync::Arc;
+use std::cell::Cell;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
-use tagwire::{ActiveMessage, Endpoint, Error, Request, Result, Worker, WorkerId};
+use tagwire::{ActiveMessage, Context, Error, Request, Result, Shared, SharedWorker, WorkerId};
+use tagwire_ucs::lock;
 use tagwire_ucs::sys::fork::Origin;
 
 use crate::collective::Ledgers;
@@ -22,71 +24,98 @@ use crate::tag;
 /// sending.
 const CATCH_UP_POLLS: usize = 8;
 
+thread_local! {
+    /// Whether this thread is in the handler of notices, and so must not wait for that.
+    static IS_HEARING: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(crate) type Endpoint = tagwire::Endpoint<Shared>;
+
 /// What all the communicators of one rank share.
 pub(crate) struct Peers {
     /// First, so that the launcher hears of our leaving before a peer can fail because of it.
-    launcher: RefCell<Box<dyn Launcher>>,
-    pub(crate) worker: Worker,
+    launcher: Mutex<Box<dyn Launcher>>,
+    pub(crate) worker: SharedWorker,
+    pub(crate) context: Context,
     pub(crate) rank: usize,
     pub(crate) names: Arc<Names>,
     pub(crate) ledgers: Ledgers,
     pub(crate) scratch: ScratchPool,
-    pub(crate) has_failed: Cell<bool>,
+    /// Check it before taking any lock, which in a forked child may never be free.
+    pub(crate) origin: Origin,
+    has_failed: AtomicBool,
     all: Box<[Peer]>,
-    ranks: RefCell<FxHashMap<WorkerId, usize>>,
+    ranks: Mutex<FxHashMap<WorkerId, usize>>,
     /// Whether we have sent ourselves a message since our last [`Notice::Marker`].
-    has_unmarked_send: Cell<bool>,
-    markers_in_flight: Cell<usize>,
-    origin: Origin,
+    has_unmarked_send: AtomicBool,
+    markers_in_flight: AtomicUsize,
 }
 
 #[derive(Default)]
 struct Peer {
     /// The only endpoint used for this peer, so that notices and messages stay in order.
-    endpoint: OnceCell<Endpoint>,
+    endpoint: OnceLock<Endpoint>,
     /// The send of our `Hello`. It is boxed because most peers of a large job never get one.
-    hello: Cell<Option<Box<Sent>>>,
-    standing: Cell<Standing>,
+    hello: Mutex<Option<Box<Sent>>>,
+    standing: AtomicU8,
 }
 
-type Sent = Request<&'static str>;
+type Sent = Request<&'static str, Shared>;
 
 /// The last that a peer has told us of itself.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Standing {
-    #[default]
     Silent,
     Greeted,
     Finished,
     Failed,
 }
 
+impl Peer {
+    fn standing(&self) -> Standing {
+        let all = [Standing::Silent, Standing::Greeted, Standing::Finished, Standing::Failed];
+        all[usize::from(self.standing.load(SeqCst))]
+    }
+
+    fn set_standing(&self, standing: Standing) {
+        self.standing.store(standing as u8, SeqCst);
+    }
+}
+
 impl Peers {
-    pub(crate) fn join(worker: Worker, seat: Seat) -> Result<Rc<Self>> {
-        let Seat { rank, size, mut launcher } = seat;
+    pub(crate) fn join(context: &Context, seat: Seat) -> Result<Arc<Self>> {
+        let (worker, Seat { rank, size, mut launcher }) = (context.shared_worker()?, seat);
         let names = Arc::new(Names::new(size, launcher.watcher()));
         names.note_worker(rank, worker.id());
         worker.set_dialect(names.clone());
         launcher.publish(&worker.address())?;
-        let peers = Rc::new(Self {
-            launcher: RefCell::new(launcher),
+        let peers = Arc::new(Self {
+            launcher: Mutex::new(launcher),
             worker,
+            context: context.clone(),
             rank,
             names,
             ledgers: Ledgers::default(),
             scratch: ScratchPool::default(),
-            has_failed: Cell::new(false),
-            all: (0..size).map(|_| Peer::default()).collect(),
-            ranks: RefCell::default(),
-            has_unmarked_send: Cell::new(false),
-            markers_in_flight: Cell::new(0),
             origin: Origin::here(),
+            has_failed: false.into(),
+            all: (0..size).map(|_| Peer::default()).collect(),
+            ranks: Mutex::default(),
+            has_unmarked_send: false.into(),
+            markers_in_flight: 0.into(),
         });
-        let weak = Rc::downgrade(&peers);
+        let weak = Arc::downgrade(&peers);
         peers.worker.on_message(notice::HANDLER, move |message| {
+            IS_HEARING.set(true);
             weak.upgrade().and_then(|peers| peers.hear(&message));
+            IS_HEARING.set(false);
         });
         Ok(peers)
+    }
+
+    /// Has the other ranks take our leaving for a death.
+    pub(crate) fn note_failure(&self) {
+        self.has_failed.store(true, Relaxed);
     }
 
     pub(crate) fn size(&self) -> usize {
@@ -101,7 +130,7 @@ impl Peers {
 
     /// As [`endpoint`](Self::endpoint), where a failure need not reach the program.
     #[inline]
-    fn link(&self, rank: usize) -> Result<&Endpoint> {
+    pub(crate) fn link(&self, rank: usize) -> Result<&Endpoint> {
         self.all[rank].endpoint.get().map_or_else(|| self.connect(rank), Ok)
     }
 
@@ -109,7 +138,7 @@ impl Peers {
     #[inline]
     pub(crate) fn destination(&self, rank: usize) -> Result<&Endpoint> {
         if rank == self.rank {
-            self.has_unmarked_send.set(true);
+            self.has_unmarked_send.store(true, SeqCst);
         }
         self.endpoint(rank)
     }
@@ -118,17 +147,22 @@ impl Peers {
     ///
     /// A send's completion does not tell: it can come before the arrival, or only with a receive.
     pub(crate) fn is_sending_to_self(&self) -> Result<bool> {
-        if self.has_unmarked_send.take() && self.tell(self.rank, &Notice::Marker).is_some() {
-            self.markers_in_flight.update(|count| count + 1);
+        // Counted first, so that another thread sees either the send or its marker.
+        self.markers_in_flight.fetch_add(1, SeqCst);
+        let is_unmarked = self.has_unmarked_send.swap(false, SeqCst);
+        if is_unmarked && self.tell(self.rank, &Notice::Marker).is_some() {
             self.catch_up();
+        } else {
+            self.markers_in_flight.fetch_sub(1, SeqCst);
         }
-        Ok(self.markers_in_flight.get() > 0 && self.is_running(self.rank)?)
+        Ok(self.markers_in_flight.load(SeqCst) > 0 && self.is_running(self.rank)?)
     }
 
     /// The rank of a worker that has sent us a message. Its `Hello`, which names the rank, came
     /// first.
     pub(crate) fn rank_of(&self, sender: WorkerId) -> Option<usize> {
-        let known = || self.ranks.borrow().get(&sender).copied();
+        self.origin.check().ok()?;
+        let known = || lock(&self.ranks).get(&sender).copied();
         known().or_else(|| {
             self.catch_up();
             known()
@@ -142,6 +176,13 @@ impl Peers {
                 break;
             }
         }
+        // Another thread may be in the middle of one. No handler runs in the other three cases.
+        let may_wait = !IS_HEARING.get() && !std::thread::panicking() && self.origin.is_here();
+        while may_wait && self.worker.has_handlers_due() {
+            if !self.worker.progress() {
+                std::thread::yield_now();
+            }
+        }
     }
 
     /// Sends `notice` without waiting. A peer that it cannot reach needs none.
@@ -153,7 +194,7 @@ impl Peers {
     pub(crate) fn is_running(&self, rank: usize) -> Result<bool> {
         let probe = |endpoint| self.worker.try_probe(tag::NOTHING.from(endpoint));
         let probed = self.link(rank).and_then(probe).inspect_err(|_| self.catch_up());
-        match (probed, self.all[rank].standing.get()) {
+        match (probed, self.all[rank].standing()) {
             (_, Standing::Failed) => Err(self.explain(rank, lost("its link has ended"))),
             (_, Standing::Finished) => Ok(false),
             (Ok(_), _) => Ok(true),
@@ -173,7 +214,7 @@ impl Peers {
             return error;
         }
         self.note_loss(rank);
-        match self.all[rank].standing.get() {
+        match self.all[rank].standing() {
             Standing::Finished => lost(format!("rank {rank} has already finished")),
             Standing::Failed => lost(format!("rank {rank} has failed")),
             Standing::Greeted => lost(format!("rank {rank} has died: {error}")),
@@ -185,8 +226,8 @@ impl Peers {
     /// blames the right one.
     pub(crate) fn note_loss(&self, rank: usize) {
         if self.origin.is_here() {
-            let saw_it_go = self.all[rank].standing.get() != Standing::Silent;
-            self.launcher.borrow_mut().note_loss(rank, saw_it_go);
+            let saw_it_go = self.all[rank].standing() != Standing::Silent;
+            self.names.without_watcher(|| lock(&self.launcher).note_loss(rank, saw_it_go));
         }
     }
 
@@ -203,7 +244,7 @@ impl Peers {
         if let Some(endpoint) = its_call() {
             return Ok(endpoint);
         }
-        let address = self.launcher.borrow_mut().address_of(rank)?;
+        let address = self.names.without_watcher(|| lock(&self.launcher).address_of(rank))?;
         match self.worker.connect(&address) {
             Ok(endpoint) => Ok(self.adopt(rank, endpoint)),
             Err(error) => its_call().ok_or(error),
@@ -214,7 +255,7 @@ impl Peers {
         let peer = &self.all[rank];
         peer.endpoint.get_or_init(|| {
             self.names.note_worker(rank, (&endpoint).into());
-            peer.hello.set(Some(Box::new(self.send(&endpoint, &Notice::Hello))));
+            *lock(&peer.hello) = Some(Box::new(self.send(&endpoint, &Notice::Hello)));
             endpoint
         })
     }
@@ -223,27 +264,28 @@ impl Peers {
         endpoint.isend_active(notice::HANDLER, &notice.encode(self.rank), "")
     }
 
-    fn hear(&self, message: &ActiveMessage) -> Option<()> {
+    fn hear(&self, message: &ActiveMessage<Shared>) -> Option<()> {
         let (rank, notice) = Notice::decode(&message.header)?;
-        let standing = &self.all.get(rank)?.standing;
+        let peer = self.all.get(rank)?;
         match notice {
             Notice::Hello => {
-                standing.set(Standing::Greeted);
+                peer.set_standing(Standing::Greeted);
                 let sender = message.payload.envelope().sender;
-                self.ranks.borrow_mut().insert(sender, rank);
+                lock(&self.ranks).insert(sender, rank);
                 self.names.note_worker(rank, sender);
                 self.adopt(rank, message.payload.reply_endpoint().ok()?);
             }
-            Notice::Goodbye { has_failed: false } => standing.set(Standing::Finished),
-            Notice::Goodbye { has_failed: true } => standing.set(Standing::Failed),
-            Notice::Marker => self.markers_in_flight.update(|count| count.saturating_sub(1)),
-            Notice::Question { context } => {
-                let position = self.ledgers.position(context)?;
+            Notice::Goodbye { has_failed: false } => peer.set_standing(Standing::Finished),
+            Notice::Goodbye { has_failed: true } => peer.set_standing(Standing::Failed),
+            Notice::Marker => _ = self.markers_in_flight.fetch_sub(1, SeqCst),
+            Notice::Wake => {}
+            Notice::Question { context, sequence } => {
+                let position = self.ledgers.position(context, sequence);
                 self.tell(rank, &Notice::Answer { context, position });
             }
             Notice::Answer { context, position } => self.ledgers.get(context)?.note(rank, position),
             Notice::Failure { context, sequence, error } => {
-                self.ledgers.fail(context, sequence, error);
+                self.ledgers.get(context)?.fail(sequence, error);
             }
         }
         Some(())
@@ -254,15 +296,15 @@ impl Drop for Peers {
     fn drop(&mut self) {
         if !self.origin.is_here() {
             // A forked child must not speak for its parent.
-            let inherited = std::mem::replace(self.launcher.get_mut(), Seat::alone().launcher);
-            return std::mem::forget(inherited);
+            let alone = Mutex::new(Seat::alone().launcher);
+            return std::mem::forget(std::mem::replace(&mut self.launcher, alone));
         }
-        let has_failed = self.has_failed.get() || std::thread::panicking();
+        let has_failed = self.has_failed.load(Relaxed) || std::thread::panicking();
         let mut owed = Vec::new();
         for (rank, peer) in self.all.iter().enumerate() {
             if rank != self.rank && (has_failed || peer.endpoint.get().is_some()) {
                 let goodbye = self.tell(rank, &Notice::Goodbye { has_failed });
-                owed.extend(peer.hello.take().zip(goodbye));
+                owed.extend(lock(&peer.hello).take().zip(goodbye));
             }
         }
         self.catch_up();

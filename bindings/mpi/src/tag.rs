@@ -4,16 +4,18 @@
 //! |---|---|---|
 //! | 63-40 | The communicator's context | The same |
 //! | 39 | 0 | 1 |
-//! | 38-35 | 0 | Which collective, for reports |
-//! | 34-0 | The user's tag | A hash of all that the ranks' calls must agree on |
+//! | 38-34 | 0 | Which collective, for reports |
+//! | 33-0 | The user's tag | A hash of all that the ranks' calls must agree on, which is odd |
 
 use tagwire::Match;
 
 /// How many communicators a process can make in its life.
-pub(crate) const CONTEXTS: u32 = 1 << 24;
+pub(crate) const CONTEXTS: u32 = 1 << 23;
+/// Added to a communicator's context, for messages by which some of its ranks make a new one.
+pub(crate) const FOUNDING: u32 = CONTEXTS;
 
 const COLLECTIVE: u64 = 1 << 39;
-const KIND_SHIFT: u32 = 35;
+const KIND_SHIFT: u32 = 34;
 const CHANNEL: u64 = !(COLLECTIVE - 1);
 
 /// Accepts no message that is ever sent. Probing for it shows whether a sender is lost.
@@ -36,7 +38,13 @@ pub(crate) fn user_part(tag: u64) -> u32 {
 
 #[inline]
 pub(crate) fn collective(context: u32, kind: u8, hash: u64) -> u64 {
-    user(context, 0) | COLLECTIVE | u64::from(kind) << KIND_SHIFT | hash >> (64 - KIND_SHIFT)
+    user(context, 0) | COLLECTIVE | u64::from(kind) << KIND_SHIFT | hash >> (64 - KIND_SHIFT) | 1
+}
+
+/// Accepts no message. A receive with it ends if its sender is lost, and a report shows it as a wait
+/// in the collective of `tag`.
+pub(crate) fn collective_watch(tag: u64) -> Match {
+    Match::tag(tag & !1)
 }
 
 pub(crate) fn context(tag: u64) -> u32 {

@@ -68,7 +68,7 @@ impl Drop for Blame<'_> {
         if let Some(first_to_fail) = self.first_to_fail {
             first_to_fail.get_or_init(|| self.rank);
             if let Some(world) = &self.world {
-                world.peers.has_failed.set(true);
+                world.peers().note_failure();
             }
         }
     }

@@ -10,10 +10,11 @@ use crate::peers::Peers;
 
 /// The [`Communicator`] of all the ranks that were started together.
 ///
-/// It belongs to the thread that made it. The rank leaves the job when the world and all the
+/// Any number of threads may use it at once. The rank leaves the job when the world and all the
 /// communicators and requests made from it are dropped, so return from `main` rather than call
 /// [`exit`](std::process::exit). Leaving does not wait for the other ranks to leave.
 #[derive(Debug)]
+#[doc(alias("MPI_COMM_WORLD", "MPI_Finalize"))]
 pub struct World(Communicator);
 
 impl World {
@@ -21,6 +22,7 @@ impl World {
     ///
     /// Without a launcher the world has one rank. Under one, a process can join only once. It is an
     /// error if the environment speaks of several ranks whose launcher is out of reach.
+    #[doc(alias("MPI_Init", "MPI_Init_thread"))]
     pub fn init() -> Result<Self> {
         // The launcher comes first, so that a rank which can make no context can still end the job.
         let seat = launcher::find()?;
@@ -28,7 +30,7 @@ impl World {
     }
 
     pub(crate) fn join(context: &Context, seat: Seat) -> Result<Self> {
-        Peers::join(context.worker()?, seat).map(|peers| Self(Communicator::of_all(peers)))
+        Peers::join(context, seat).map(|peers| Self(Communicator::of_all(peers)))
     }
 }
 

@@ -1,156 +1,128 @@
-//! One rank's part in one collective: its messages, and why it never waits for ever.
+//! One rank's part in one collective, as a future, and why it never waits for ever.
 //!
-//! - Each message carries a hash of the call, so its receiver sees a call that differs.
+//! - Each message and each post to a board carries a hash of the call, so its reader sees a call
+//!   that differs.
 //! - Calls that differ may choose different partners and so exchange nothing. A rank that has
-//!   waited long therefore asks its partners where they are.
-//! - A rank at which the call fails tells all the others.
+//!   waited long therefore [asks](super::inquiry) its partners where they are.
+//! - A rank at which the call fails, or is dropped unfinished, tells all the others.
 
-use std::time::Duration;
+use std::ops::Deref;
+use std::time::{Duration, Instant};
 
-use tagwire::{Error, ErrorKind, RecvBuffer, Result, SendBuffer};
+use tagwire::engine::Token;
+use tagwire::{Error, ErrorKind, Result};
 
-use super::Position;
-use crate::memory::{ScratchPool, View, ViewMut};
-use crate::notice::Notice;
-use crate::{Communicator, tag};
+use super::plan::Plan;
+use super::signature::Kind;
+use super::task::Task;
+use super::{Signature, Team, name, select};
+use crate::memory::ScratchPool;
+use crate::progress::Step;
+use crate::tag;
 
-/// How long a rank waits to hear why its partner gave up. None tells it if that partner panicked.
-const LONGEST_NOTICE: Duration = Duration::from_secs(5);
+/// How long a rank that knows of a failure waits to hear its cause from another.
+const LONGEST_LINGER: Duration = Duration::from_secs(5);
 
-/// In the order of [`name`]. A tag has room for sixteen.
-#[derive(Clone, Copy)]
-pub(super) enum Kind {
-    Barrier,
-    Broadcast,
-    Reduce,
-    Allreduce,
-    Gather,
-    Gatherv,
-    Scatter,
-    Scatterv,
-    Allgather,
-    Allgatherv,
-    Alltoall,
-    Alltoallv,
-}
-
+/// A collective that has begun.
 pub(super) struct Call<'c> {
-    pub(super) group: &'c Communicator,
-    pub(super) kind: Kind,
+    pub(super) team: &'c Team,
+    pub(super) sequence: u64,
+    pub(super) signature: Signature,
     pub(super) hash: u64,
-    pub(super) rank: usize,
-    pub(super) size: usize,
 }
 
-/// The name of the collective whose [`Kind`] has this number.
-pub(crate) fn name(kind: u8) -> &'static str {
-    const NAMES: [&str; Kind::Alltoallv as usize + 1] = [
-        "barrier",
-        "broadcast",
-        "reduce",
-        "allreduce",
-        "gather",
-        "gatherv",
-        "scatter",
-        "scatterv",
-        "allgather",
-        "allgatherv",
-        "alltoall",
-        "alltoallv",
-    ];
-    NAMES.get(usize::from(kind)).unwrap_or(&"collective")
+/// A place in the order of a team's collectives. Dropping it unfinished fails them from there on.
+struct Entry<T: Deref<Target = Team>> {
+    team: T,
+    sequence: u64,
+    kind: Kind,
+    is_over: bool,
 }
 
-impl Communicator {
-    /// Runs `body` as the next collective.
-    #[inline]
-    pub(super) fn collective(
-        &self,
-        kind: Kind,
-        body: impl FnOnce(&mut Call<'_>) -> Result<()>,
-    ) -> Result<()> {
-        self.ledger.check()?;
-        let finished = self.ledger.position.get().finished;
-        let mut call =
-            Call { group: self, kind, hash: finished, rank: self.rank(), size: self.size() };
-        call.agree_on(&[kind as usize]);
-        body(&mut call).map_err(|error| call.fail(error))?;
-        self.ledger.position.set(Position { finished: finished + 1, tag: 0 });
-        Ok(())
+/// The team's next collective. It may be polled only after the earlier ones have ended.
+#[inline(always)]
+pub(super) fn next<T: Deref<Target = Team>>(
+    team: T,
+    task: Task<'_>,
+) -> impl Future<Output = Result<()>> {
+    let (sequence, kind) = (team.ledger.next_sequence(), task.kind);
+    let mut plan = Plan::new(task, &team);
+    let mut entry = Entry { team, sequence, kind, is_over: false };
+    async move {
+        let outcome = match &mut plan {
+            Ok(plan) => run(&entry.team, sequence, plan).await,
+            Err(error) => Err(error.clone()),
+        };
+        entry.end(outcome)
     }
+}
+
+async fn run(team: &Team, sequence: u64, plan: &mut Plan<'_>) -> Result<()> {
+    team.ledger.check(sequence)?;
+    let signature = plan.signature;
+    let call = Call { team, sequence, signature, hash: signature.hash(sequence) };
+    team.ledger.begin(sequence, signature);
+    while !(plan.input.is_ready()? && plan.output.is_ready()?) {
+        team.ledger.check(sequence)?;
+        team.lane.pause(Step::Napping).await;
+    }
+    let outcome = select::run(&call, plan).await;
+    if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Cancelled) {
+        // A partner withdraws its message only when the call has failed, so a notice will come.
+        call.linger(|| false).await;
+    }
+    outcome
 }
 
 impl<'c> Call<'c> {
-    /// Adds to what must be the same at every rank. It comes before any message.
     #[inline]
-    pub(super) fn agree_on(&mut self, facts: &[usize]) {
-        self.hash = tag::hash(self.hash, facts);
-    }
-
-    #[inline]
-    pub(super) fn agree_on_root(&mut self, root: usize) -> Result<()> {
-        self.agree_on(&[root]);
-        self.group.member(root).map(drop)
-    }
-
-    #[inline]
-    pub(super) fn input<'a, B: SendBuffer + ?Sized>(&self, buffer: &'a B) -> Result<View<'a>> {
-        View::of(buffer, self.group.worker())
-    }
-
-    #[inline]
-    pub(super) fn output<'a, B: RecvBuffer + ?Sized>(
-        &self,
-        buffer: &'a mut B,
-    ) -> Result<ViewMut<'a>> {
-        ViewMut::of(buffer, self.group.worker())
+    pub(super) fn tag(&self) -> u64 {
+        tag::collective(self.team.ledger.context, self.signature.kind, self.hash)
     }
 
     #[inline]
     pub(super) fn scratch(&self) -> &'c ScratchPool {
-        &self.group.peers.scratch
+        &self.team.peers.scratch
     }
 
-    /// The rank `distance` places above ours, around the ring. It is at most the size.
+    /// Fails if this collective has failed at another rank.
     #[inline]
-    pub(super) fn above(&self, distance: usize) -> usize {
-        let rank = self.rank + distance;
-        if rank >= self.size { rank - self.size } else { rank }
+    pub(super) fn check(&self) -> Result<()> {
+        self.team.ledger.check(self.sequence)
     }
 
+    /// Has a hang's report say that we wait for these `operations`.
+    pub(super) fn note_awaited(&self, operations: impl IntoIterator<Item = Token>) {
+        let Team { peers, lane, ledger, .. } = self.team;
+        peers.names.note_collective(self.tag());
+        lane.note_awaited((name(self.signature.kind), ledger.context), operations);
+    }
+
+    /// Waits, for a few seconds at most, until `has_news` or another rank reports a failure.
+    pub(super) async fn linger(&self, mut has_news: impl FnMut() -> bool) {
+        let start = Instant::now();
+        while !has_news() && self.check().is_ok() && start.elapsed() < LONGEST_LINGER {
+            self.team.lane.pause(Step::Napping).await;
+        }
+    }
+}
+
+impl<T: Deref<Target = Team>> Entry<T> {
     #[inline]
-    pub(super) fn below(&self, distance: usize) -> usize {
-        self.above(self.size - distance)
+    fn end(&mut self, outcome: Result<()>) -> Result<()> {
+        self.is_over = true;
+        outcome.map_err(|error| self.team.fail(self.sequence, name(self.kind as u8), error))?;
+        self.team.ledger.finish(self.sequence);
+        Ok(())
     }
+}
 
-    /// 1, 2, 4 and so on, below the size.
+impl<T: Deref<Target = Team>> Drop for Entry<T> {
     #[inline]
-    pub(super) fn doubling_distances(&self) -> impl Iterator<Item = usize> + use<> {
-        (0..self.size.next_power_of_two().ilog2()).map(|power| 1 << power)
-    }
-
-    #[cold]
-    fn fail(&self, error: Error) -> Error {
-        let Communicator { ledger, peers, .. } = self.group;
-        // Our error may be the effect of another rank's failure. If its notice has come, report
-        // that cause instead.
-        peers.catch_up();
-        if error.kind() == ErrorKind::Cancelled {
-            // A partner withdraws its message only when the call has failed, so a notice will come.
-            peers.worker.wait_until(Some(LONGEST_NOTICE), || ledger.check().is_err());
+    fn drop(&mut self) {
+        if !self.is_over && self.team.peers.origin.is_here() {
+            let cause = "it was given up, by a panic, a failed scope or the rank's leaving";
+            let _ = self.end(Err(Error::new(ErrorKind::Cancelled, cause)));
         }
-        if let Err(cause) = ledger.check() {
-            return cause;
-        }
-        let (name, rank) = (name(self.kind as u8), peers.rank);
-        let error = Error::new(error.kind(), format!("{name} failed at rank {rank}: {error}"));
-        let (context, sequence) = (ledger.context, ledger.position.get().finished);
-        ledger.fail(sequence, error.clone());
-        let notice = Notice::Failure { context, sequence, error: error.clone() };
-        for member in self.group.others() {
-            peers.tell(member, &notice);
-        }
-        peers.catch_up();
-        error
     }
 }

@@ -1,106 +1,151 @@
 //! How far each communicator's collectives have come, here and at the ranks that we have asked.
+//!
+//! The handler of notices reads and writes this, on any thread. Collectives are numbered from zero.
 
-use std::cell::{Cell, RefCell};
-use std::rc::{Rc, Weak};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, Mutex, Weak};
 
 use rustc_hash::FxHashMap;
 use tagwire::{Error, Result};
+use tagwire_ucs::lock;
 
-/// A rank's place in the sequence of one communicator's collectives.
-#[derive(Clone, Copy, Debug, Default)]
+use super::signature::{Signature, Words};
+
+/// How many of its latest collectives a rank can describe to one that asks.
+const REMEMBERED: u64 = 16;
+
+/// How far a rank has come in one collective.
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Position {
-    /// How many it has finished, which is also the number of the next.
-    pub(crate) finished: u64,
-    /// The tag of that next one if it has begun, or zero.
-    pub(crate) tag: u64,
+    pub(crate) sequence: u64,
+    /// Absent if it has not begun, or was long ago.
+    pub(crate) signature: Option<Signature>,
+    pub(crate) has_finished: bool,
 }
 
 /// The record of one communicator.
 #[derive(Default)]
 pub(crate) struct Ledger {
     pub(crate) context: u32,
-    pub(super) position: Cell<Position>,
-    /// The earliest collective that has failed at any rank.
-    failure: RefCell<Option<(u64, Error)>>,
+    /// How many have been called, have begun, and have succeeded.
+    called: AtomicU64,
+    begun: AtomicU64,
+    finished: AtomicU64,
+    signatures: [[AtomicU64; 4]; REMEMBERED as usize],
+    /// The earliest that has failed at any rank.
+    failure: Mutex<Option<(u64, Error)>>,
+    /// One more than its number, or zero, so that a check takes no lock.
+    failure_mark: AtomicU64,
     /// By rank in the world.
-    answers: RefCell<FxHashMap<usize, Position>>,
+    answers: Mutex<FxHashMap<usize, Position>>,
 }
 
 /// The records of all communicators, for the notices that name them.
 #[derive(Default)]
-pub(crate) struct Ledgers {
-    open: RefCell<FxHashMap<u32, Weak<Ledger>>>,
-    /// Those that failed elsewhere while we were still making them.
-    early: RefCell<FxHashMap<u32, Rc<Ledger>>>,
-    unused_context: Cell<u32>,
+pub(crate) struct Ledgers(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    open: FxHashMap<u32, Weak<Ledger>>,
+    unused_context: u32,
 }
 
 impl Ledger {
-    /// Fails if the current collective has failed at any rank. The failure of a later collective
-    /// does not stop this one.
-    #[inline]
-    pub(super) fn check(&self) -> Result<()> {
-        match &*self.failure.borrow() {
-            Some((from, error)) if *from <= self.position.get().finished => Err(error.clone()),
-            _ => Ok(()),
-        }
+    /// One that no notice reaches, for a communicator that runs no collective.
+    pub(crate) fn unlisted(context: u32) -> Arc<Self> {
+        Arc::new(Self { context, ..Self::default() })
     }
 
-    pub(super) fn fail(&self, sequence: u64, error: Error) {
-        let mut failure = self.failure.borrow_mut();
+    /// Numbers a new call. Two threads that call at once have no order, which is the program's fault.
+    #[inline]
+    pub(super) fn next_sequence(&self) -> u64 {
+        let sequence = self.called.load(Relaxed);
+        self.called.store(sequence + 1, Relaxed);
+        sequence
+    }
+
+    #[inline]
+    pub(super) fn begin(&self, sequence: u64, signature: Signature) {
+        let words: Words = bytemuck::cast(signature);
+        for (place, word) in self.signatures[(sequence % REMEMBERED) as usize].iter().zip(words) {
+            place.store(word, Release);
+        }
+        self.begun.store(sequence + 1, Release);
+    }
+
+    #[inline]
+    pub(super) fn finish(&self, sequence: u64) {
+        self.finished.store(sequence + 1, Release);
+    }
+
+    /// Fails if this collective or an earlier one has failed at any rank.
+    #[inline]
+    pub(super) fn check(&self, sequence: u64) -> Result<()> {
+        if self.failure_mark.load(Relaxed).wrapping_sub(1) > sequence {
+            return Ok(());
+        }
+        lock(&self.failure).as_ref().map_or(Ok(()), |(_, error)| Err(error.clone()))
+    }
+
+    pub(crate) fn fail(&self, sequence: u64, error: Error) {
+        let mut failure = lock(&self.failure);
         if failure.as_ref().is_none_or(|(earliest, _)| sequence < *earliest) {
             *failure = Some((sequence, error));
+            self.failure_mark.store(sequence.saturating_add(1), Relaxed);
         }
     }
 
     pub(crate) fn note(&self, member: usize, position: Position) {
-        self.answers.borrow_mut().insert(member, position);
+        lock(&self.answers).insert(member, position);
     }
 
-    pub(super) fn last_answer(&self, member: usize) -> Position {
-        self.answers.borrow().get(&member).copied().unwrap_or_default()
+    pub(super) fn answer(&self, member: usize, sequence: u64) -> Option<Position> {
+        lock(&self.answers).get(&member).copied().filter(|answer| answer.sequence == sequence)
+    }
+
+    fn position(&self, sequence: u64) -> Position {
+        let has_finished = self.finished.load(Acquire) > sequence;
+        // Pairs with `begin`. Asked again after the reads, it shows that none was of a later call.
+        let is_remembered = || {
+            let later = self.begun.load(Acquire).checked_sub(sequence);
+            later.is_some_and(|later| (1..REMEMBERED).contains(&later))
+        };
+        let place = &self.signatures[(sequence % REMEMBERED) as usize];
+        let words = is_remembered().then(|| place.each_ref().map(|word| word.load(Acquire)));
+        let signature = words.filter(|_| is_remembered()).map(bytemuck::cast);
+        Position { sequence, signature, has_finished }
     }
 }
 
 impl Ledgers {
     /// No communicator of this rank has had this context, or a higher one.
     pub(crate) fn unused_context(&self) -> u32 {
-        self.unused_context.get()
+        lock(&self.0).unused_context
     }
 
-    pub(crate) fn open(&self, context: u32) -> Rc<Ledger> {
-        let ledger = self.early.borrow_mut().remove(&context).unwrap_or_else(|| blank(context));
-        let mut open = self.open.borrow_mut();
+    /// Gives nothing if `context` is no longer unused.
+    pub(crate) fn open(&self, context: u32) -> Option<Arc<Ledger>> {
+        let Table { open, unused_context } = &mut *lock(&self.0);
+        let ledger = (context >= *unused_context).then(|| Ledger::unlisted(context))?;
         if open.len() == open.capacity() {
             open.retain(|_, ledger| ledger.strong_count() > 0);
         }
-        open.insert(context, Rc::downgrade(&ledger));
-        self.unused_context.set(context + 1);
-        ledger
+        open.insert(context, Arc::downgrade(&ledger));
+        *unused_context = context + 1;
+        Some(ledger)
     }
 
-    pub(crate) fn get(&self, context: u32) -> Option<Rc<Ledger>> {
-        self.open.borrow().get(&context)?.upgrade()
+    pub(crate) fn get(&self, context: u32) -> Option<Arc<Ledger>> {
+        lock(&self.0).open.get(&context)?.upgrade()
     }
 
-    /// Our position in a communicator, unless we have yet to make it. A dropped communicator counts
-    /// as having finished every collective.
-    pub(crate) fn position(&self, context: u32) -> Option<Position> {
-        let dropped = Position { finished: u64::MAX, tag: 0 };
-        (context < self.unused_context())
-            .then(|| self.get(context).map_or(dropped, |ledger| ledger.position.get()))
-    }
-
-    pub(crate) fn fail(&self, context: u32, sequence: u64, error: Error) {
-        if context >= self.unused_context() {
-            let mut early = self.early.borrow_mut();
-            early.entry(context).or_insert_with(|| blank(context)).fail(sequence, error);
-        } else if let Some(ledger) = self.get(context) {
-            ledger.fail(sequence, error);
+    /// No rank uses a communicator before all have opened it. So one that is absent here was dropped,
+    /// and counts as having finished every collective.
+    pub(crate) fn position(&self, context: u32, sequence: u64) -> Position {
+        match self.get(context) {
+            Some(ledger) => ledger.position(sequence),
+            None => Position { sequence, signature: None, has_finished: context != 0 },
         }
     }
-}
-
-fn blank(context: u32) -> Rc<Ledger> {
-    Rc::new(Ledger { context, ..Ledger::default() })
 }

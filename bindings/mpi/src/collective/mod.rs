@@ -1,21 +1,33 @@
 //! Calls that every rank of a communicator makes together.
 //!
-//! The choice of an algorithm depends only on what all ranks agree on, never on a memory type.
+//! | Step | Where |
+//! |---|---|
+//! | A public call, in any of its three forms, describes itself as a `Task` | `calls`, `forms`, `task` |
+//! | Its arguments are checked, and summed up in a `Signature` that all ranks must share | `plan`, `signature` |
+//! | It becomes one future, which the [scheduler](crate::progress) polls | `call`, `request` |
+//! | That chooses an algorithm, and copies buffers that it cannot work on | `select`, `hosts`, `staging` |
+//! | The algorithm uses shared memory, messages, or both | `board`, `messages`, `leaders` |
 
-mod allgather;
-mod alltoall;
-mod barrier;
 mod blocks;
-mod broadcast;
+mod board;
 mod call;
-mod exchange;
-mod gather;
-mod halving;
+mod calls;
+mod forms;
+mod hosts;
+mod inquiry;
+mod leaders;
 mod ledger;
-mod partial;
-mod reduce;
-mod scatter;
-mod tree;
+mod messages;
+mod plan;
+mod request;
+mod select;
+mod signature;
+mod staging;
+mod task;
+mod team;
 
-pub(crate) use self::call::name;
+pub(crate) use self::hosts::host_id;
 pub(crate) use self::ledger::{Ledger, Ledgers, Position};
+pub use self::request::{Collective, PendingCollective};
+pub(crate) use self::signature::{Signature, name};
+pub(crate) use self::team::{Neighbours, Team};

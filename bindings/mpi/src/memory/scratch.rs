@@ -1,79 +1,124 @@
 //! Temporary buffers, kept between calls: fresh pages cost more than the copy into them.
 
-use std::cell::RefCell;
+use std::sync::Mutex;
 
 use tagwire::memory::{Allocation, Region};
 use tagwire::{MemoryType, Result};
+use tagwire_ucs::lock;
 
 use super::ViewMut;
 
 const SMALLEST: usize = 4096;
+/// Pinning is slow, so it is not done again for each small size.
+const SMALLEST_PINNED: usize = 1 << 20;
 const LARGEST_KEPT: usize = 64 << 20;
 /// As many as one collective uses at once.
-const MOST_KEPT: usize = 4;
+const MOST_KEPT: usize = 6;
 
 /// The idle buffers, smallest first.
 #[derive(Default)]
-pub(crate) struct ScratchPool(RefCell<Vec<Allocation>>);
+pub(crate) struct ScratchPool(Mutex<Vec<Kept>>);
+
+/// A buffer that goes back to its pool on drop.
+pub(crate) struct Scratch<'p> {
+    pool: &'p ScratchPool,
+    /// Absent only during the drop.
+    kept: Option<Kept>,
+    region: Region,
+}
+
+struct Kept {
+    allocation: Allocation,
+    /// Whether it was made for copies to and from a GPU.
+    is_stage: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    Host,
+    /// On the host, pinned for this GPU memory if that can be done.
+    Stage(Region),
+    Near(Region),
+}
 
 impl ScratchPool {
-    /// Lends `action` that many bytes of host memory.
-    pub(crate) fn on_host<R>(
-        &self,
-        length: usize,
-        action: impl FnOnce(ViewMut<'_>) -> Result<R>,
-    ) -> Result<R> {
-        self.lend(None, length, action)
+    pub(crate) fn on_host(&self, length: usize) -> Result<Scratch<'_>> {
+        self.lend(Place::Host, length)
     }
 
-    /// Lends `action` as many bytes as `like` has, on the host or in the GPU context where it is.
-    pub(crate) fn like<R>(
-        &self,
-        like: Region,
-        action: impl FnOnce(ViewMut<'_>) -> Result<R>,
-    ) -> Result<R> {
-        self.lend(Some(like).filter(|like| !like.memory_type().is_host()), like.len(), action)
+    /// As many bytes as `like` has, on the host or in the GPU context where it is.
+    pub(crate) fn like(&self, like: Region) -> Result<Scratch<'_>> {
+        let is_on_host = like.memory_type().is_host() || like.is_empty();
+        self.lend(if is_on_host { Place::Host } else { Place::Near(like) }, like.len())
     }
 
-    fn lend<R>(
-        &self,
-        gpu: Option<Region>,
-        length: usize,
-        action: impl FnOnce(ViewMut<'_>) -> Result<R>,
-    ) -> Result<R> {
-        let mut allocation = self.take(gpu, length)?;
-        let result = action(ViewMut::of_allocation(&mut allocation, length));
-        self.keep(allocation);
-        result
+    /// Host memory for a copy of the GPU memory `gpu`.
+    pub(crate) fn stage_for(&self, gpu: Region) -> Result<Scratch<'_>> {
+        // Pinning a buffer that is too large to keep would cost more than it saves.
+        let is_worthwhile = (1..=LARGEST_KEPT).contains(&gpu.len());
+        self.lend(if is_worthwhile { Place::Stage(gpu) } else { Place::Host }, gpu.len())
     }
 
-    fn take(&self, gpu: Option<Region>, length: usize) -> Result<Allocation> {
-        let is_in_place = |it: &Allocation| match gpu {
-            Some(gpu) => it.is_near(gpu),
-            None => it.memory_type().is_host(),
+    fn lend(&self, place: Place, length: usize) -> Result<Scratch<'_>> {
+        let kept = self.take(place, length).map_or_else(|| place.allocate(length), Ok)?;
+        // SAFETY: the scratch keeps the allocation, and lends the region for no longer.
+        let region = unsafe { kept.allocation.region() }.take(length);
+        Ok(Scratch { pool: self, kept: Some(kept), region })
+    }
+
+    fn take(&self, place: Place, length: usize) -> Option<Kept> {
+        let suits = |Kept { allocation, is_stage }: &Kept| match place {
+            _ if allocation.len() < length => false,
+            Place::Host => allocation.memory_type().is_host(),
+            Place::Stage(_) => *is_stage,
+            Place::Near(gpu) => allocation.is_near(gpu),
         };
-        let mut idle = self.0.borrow_mut();
-        if let Some(index) = idle.iter().position(|it| it.len() >= length && is_in_place(it)) {
-            return Ok(idle.remove(index));
-        }
-        let size = length.clamp(SMALLEST, LARGEST_KEPT).next_power_of_two().max(length);
-        match gpu {
-            Some(gpu) => Allocation::near(gpu, size),
-            None => Allocation::new(MemoryType::Host, size),
-        }
+        let mut idle = lock(&self.0);
+        idle.iter().position(suits).map(|index| idle.remove(index))
     }
 
-    fn keep(&self, allocation: Allocation) {
-        let mut idle = self.0.borrow_mut();
-        if allocation.len() > LARGEST_KEPT {
+    fn keep(&self, kept: Kept) {
+        if kept.allocation.len() > LARGEST_KEPT {
             return;
         }
+        let mut idle = lock(&self.0);
         // Never evict the buffer that just came back, or a small one would be allocated on every
         // call.
-        if idle.len() == MOST_KEPT {
-            idle.remove(0);
+        let evicted = (idle.len() == MOST_KEPT).then(|| idle.remove(0));
+        let place = idle.partition_point(|it| it.allocation.len() < kept.allocation.len());
+        idle.insert(place, kept);
+        // Freeing GPU memory can wait for kernels, so it comes after the unlock.
+        drop(idle);
+        drop(evicted);
+    }
+}
+
+impl Place {
+    fn allocate(self, length: usize) -> Result<Kept> {
+        let size = length.clamp(SMALLEST, LARGEST_KEPT).next_power_of_two().max(length);
+        let on_host = || Allocation::new(MemoryType::Host, size);
+        let allocation = match self {
+            Self::Host => on_host(),
+            Self::Stage(gpu) => {
+                Allocation::pinned(gpu, size.max(SMALLEST_PINNED)).or_else(|_| on_host())
+            }
+            Self::Near(gpu) => Allocation::near(gpu, size),
+        };
+        Ok(Kept { allocation: allocation?, is_stage: matches!(self, Self::Stage(_)) })
+    }
+}
+
+impl Scratch<'_> {
+    pub(crate) fn bytes(&self) -> ViewMut<'_> {
+        // SAFETY: the allocation starts zeroed, and is ours alone while we are borrowed.
+        unsafe { ViewMut::new(self.region) }
+    }
+}
+
+impl Drop for Scratch<'_> {
+    fn drop(&mut self) {
+        if let Some(kept) = self.kept.take() {
+            self.pool.keep(kept);
         }
-        let place = idle.partition_point(|it| it.len() < allocation.len());
-        idle.insert(place, allocation);
     }
 }

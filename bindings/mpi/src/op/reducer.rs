@@ -2,9 +2,11 @@
 
 use std::marker::PhantomData;
 
-use tagwire::{Error, Pod, Result};
+use smallvec::SmallVec;
+use tagwire::{Pod, Result};
 
-use super::{Kernel, Op};
+use super::fold::{Fold, Typed};
+use super::{Average, Kernel, Op};
 use crate::memory::{ScratchPool, View, ViewMut};
 
 /// Which operand the second buffer is.
@@ -14,69 +16,115 @@ pub(crate) enum Side {
     Right,
 }
 
-/// An operation without its type, so that each algorithm is compiled once.
+/// Any operation on any type of element.
 pub(crate) struct Reducer<'a> {
-    on_host: &'a dyn OnHost,
+    /// A built-in operation has no size, so this allocates nothing for it.
+    on_host: Box<dyn Fold + 'a>,
     kernel: Option<Kernel>,
-    pub(crate) element_size: usize,
+    element_size: usize,
 }
 
-trait OnHost {
-    /// `None` if a buffer is not aligned for the elements.
-    fn combine(&self, target: &mut [u8], other: &[u8], side: Side) -> Option<()>;
-}
-
-impl Reducer<'_> {
+impl<'a> Reducer<'a> {
     #[inline]
-    pub(crate) fn with<T: Pod, R>(op: impl Op<T>, action: impl FnOnce(&Reducer<'_>) -> R) -> R {
+    pub(crate) fn new<T: Pod>(op: impl Op<T> + 'a) -> Self {
         let (kernel, element_size) = (op.kernel(), size_of::<T>().max(1));
-        action(&Reducer { on_host: &(op, PhantomData::<T>), kernel, element_size })
+        Self { on_host: Box::new(Typed(op, PhantomData)), kernel, element_size }
     }
 
-    /// The same at ranks that use the same built-in operation, and zero for any other.
     #[inline]
-    pub(crate) fn identity(&self) -> usize {
-        self.kernel.map_or(0, Kernel::identity)
+    pub(crate) fn element_size(&self) -> usize {
+        self.element_size
+    }
+
+    /// Its number, if it is built in. All such operations are commutative.
+    #[inline]
+    pub(crate) fn built_in(&self) -> Option<u8> {
+        self.kernel.map(Kernel::operation)
+    }
+
+    /// Combines the `operands` in order into `out`, which is one of them or overlaps none.
+    ///
+    /// # Panics
+    /// Unless there is one, and all are host memory of one length.
+    #[inline]
+    pub(crate) fn fold<'v>(&self, out: ViewMut<'_>, operands: impl IntoIterator<Item = View<'v>>) {
+        let address = |view: View<'_>| {
+            assert!(view.len() == out.len() && (view.is_on_host() || view.len() == 0));
+            view.region().as_ptr()
+        };
+        let mut addresses = SmallVec::<[*const u8; 32]>::new();
+        addresses.extend(operands.into_iter().map(|view| address(view).cast_const()));
+        assert!(!addresses.is_empty());
+        // SAFETY: that was just checked.
+        unsafe { self.on_host.fold(address(out.view()), &addresses, out.len()) }
     }
 
     /// Combines each element of `other` into that of `target`, which is as long.
     pub(crate) fn combine(
         &self,
-        target: &mut ViewMut<'_>,
+        target: ViewMut<'_>,
         other: View<'_>,
         side: Side,
         scratch: &ScratchPool,
     ) -> Result<()> {
-        if other.len() == 0 {
+        if other.len() == 0 || (other.is_on_host() && target.view().is_on_host()) {
+            let ours = target.view();
+            self.fold(target, if side == Side::Left { [other, ours] } else { [ours, other] });
             return Ok(());
         }
-        if let Some((target, other)) = target.on_host().zip(other.on_host()) {
-            let misaligned = || Error::invalid("a buffer is not aligned for its elements");
-            return self.on_host.combine(target, other, side).ok_or_else(misaligned);
-        }
         if let Some(kernel) = self.kernel
-            && kernel.run(target, other, side)?
+            && kernel.combine(target, other, side)?
         {
             return Ok(());
         }
-        scratch.on_host(2 * other.len(), |mut ours| {
-            let mut theirs = ours.take_front(other.len());
-            theirs.copy_from(other)?;
-            ours.copy_from(target.view())?;
-            self.combine(&mut ours, theirs.view(), side, scratch)?;
-            target.copy_from(ours.view())
+        let theirs = scratch.on_host(other.len())?;
+        theirs.bytes().copy_from(other)?;
+        through_host(target, scratch, |ours| {
+            self.combine(ours, theirs.bytes().view(), side, scratch)
         })
+    }
+
+    /// Turns `values`, which have been combined from that many `ranks`, into the result.
+    #[inline]
+    pub(crate) fn finish(
+        &self,
+        values: ViewMut<'_>,
+        ranks: usize,
+        scratch: &ScratchPool,
+    ) -> Result<()> {
+        match self.kernel.filter(|kernel| kernel.operation() == Average::NUMBER) {
+            Some(kernel) if ranks > 1 && values.len() > 0 => {
+                self.divide(kernel, values, ranks, scratch)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn divide(
+        &self,
+        kernel: Kernel,
+        sums: ViewMut<'_>,
+        ranks: usize,
+        scratch: &ScratchPool,
+    ) -> Result<()> {
+        if sums.view().is_on_host() {
+            // SAFETY: the view has that many bytes of host memory.
+            unsafe { self.on_host.divide(sums.view().region().as_ptr(), sums.len(), ranks) };
+        } else if !kernel.divide(sums, ranks)? {
+            through_host(sums, scratch, |sums| self.divide(kernel, sums, ranks, scratch))?;
+        }
+        Ok(())
     }
 }
 
-impl<T: Pod, O: Op<T>> OnHost for (O, PhantomData<T>) {
-    fn combine(&self, target: &mut [u8], other: &[u8], side: Side) -> Option<()> {
-        let target: &mut [T] = bytemuck::try_cast_slice_mut(target).ok()?;
-        let pairs = target.iter_mut().zip(bytemuck::try_cast_slice(other).ok()?);
-        match side {
-            Side::Left => pairs.for_each(|(ours, &other)| *ours = self.0.combine(other, *ours)),
-            Side::Right => pairs.for_each(|(ours, &other)| *ours = self.0.combine(*ours, other)),
-        }
-        Some(())
-    }
+/// Has `change` work on a copy of `values` in host memory.
+fn through_host(
+    values: ViewMut<'_>,
+    scratch: &ScratchPool,
+    change: impl FnOnce(ViewMut<'_>) -> Result<()>,
+) -> Result<()> {
+    let copy = scratch.on_host(values.len())?;
+    copy.bytes().copy_from(values.view())?;
+    change(copy.bytes())?;
+    values.copy_from(copy.bytes().view())
 }

@@ -1,23 +1,27 @@
 //! Messages from one rank to one other.
 
+mod probe;
 mod request;
-mod review;
 mod scope;
 mod status;
 
-use tagwire::report::Call;
-use tagwire::{Failed, Match, OwnedBuffer, Pod, RecvBuffer, Result, SendBuffer};
+use std::time::Duration;
 
+use tagwire::{Failed, Match, OwnedBuffer, RecvBuffer, Result, SendBuffer, Shared};
+
+pub use self::probe::Message;
 pub use self::request::{Done, Request, wait_all, wait_any};
 pub use self::scope::{Pending, Scope};
 pub use self::status::Status;
 use self::status::Transfer;
-use crate::wait::Waiter;
+use crate::peers::Endpoint;
 use crate::{Communicator, tag};
 
 /// In place of a rank: receive from whichever sends first.
+#[doc(alias = "MPI_ANY_SOURCE")]
 pub const ANY_SOURCE: Option<usize> = None;
 /// In place of a tag: receive a message with any.
+#[doc(alias = "MPI_ANY_TAG")]
 pub const ANY_TAG: Option<u32> = None;
 
 impl Communicator {
@@ -26,9 +30,20 @@ impl Communicator {
     /// Only a small message from host memory may be sent before its receive is posted, so two ranks
     /// that both send first should use [`sendrecv`](Self::sendrecv).
     #[inline]
+    #[doc(alias("MPI_Send", "MPI_Rsend"))]
     pub fn send<B: SendBuffer + ?Sized>(&self, to: usize, tag: u32, buffer: &B) -> Result<()> {
+        // The worker's own wait is quicker to set up, but would not advance our collectives.
+        if !self.scheduler().is_idle() {
+            return self.scope(|scope| scope.isend(to, tag, buffer).map(drop));
+        }
         let sent = self.destination(to)?.send(self.user_tag(tag), buffer);
-        sent.map_err(|error| self.peers.explain(self.members[to], error))
+        sent.map_err(|error| self.explain(to, error))
+    }
+
+    /// As [`send`](Self::send), but always waits until a receive has matched the message.
+    #[doc(alias = "MPI_Ssend")]
+    pub fn send_sync<B: SendBuffer + ?Sized>(&self, to: usize, tag: u32, buffer: &B) -> Result<()> {
+        self.scope(|scope| scope.isend_sync(to, tag, buffer).map(drop))
     }
 
     /// Receives into `buffer` from a rank or [`ANY_SOURCE`], with a tag or [`ANY_TAG`].
@@ -36,6 +51,7 @@ impl Communicator {
     /// A shorter message fills the first [`count`](Status::count) elements. A longer one is an error,
     /// [`Truncated`](tagwire::ErrorKind::Truncated). So is one that ends inside an element.
     #[inline]
+    #[doc(alias("MPI_Recv"))]
     pub fn recv<B: RecvBuffer + ?Sized>(
         &self,
         from: impl Into<Option<usize>>,
@@ -43,48 +59,31 @@ impl Communicator {
         buffer: &mut B,
     ) -> Result<Status> {
         let (from, tag) = (from.into(), tag.into());
-        if from.is_none() {
+        if from.is_none() || !self.scheduler().is_idle() {
             return self.scope(|scope| scope.irecv(from, tag, buffer)?.wait());
         }
         let received = self.worker().recv(self.pattern(from, tag)?, buffer);
         Transfer::receive::<B::Element>(from).status(self, received)
     }
 
-    /// Receives a message of any length into a new vector.
-    ///
-    /// If the message is not a whole number of `T`s, it stays queued.
-    pub fn recv_vec<T: Pod>(
+    /// As [`recv`](Self::recv), but gives nothing if no message has come within `timeout`.
+    pub fn recv_timeout<B: RecvBuffer + ?Sized>(
         &self,
         from: impl Into<Option<usize>>,
         tag: impl Into<Option<u32>>,
-    ) -> Result<(Vec<T>, Status)> {
-        let status = self.probe::<T>(from, tag)?;
-        let pattern = self.pattern(Some(status.source), Some(status.tag))?;
-        match self.worker().recv_vec(pattern) {
-            Ok((values, _)) => Ok((values, status)),
-            Err(error) => Err(self.peers.explain(self.members[status.source], error)),
-        }
-    }
-
-    /// Waits for a message, and describes it as one of `T`s without receiving it.
-    pub fn probe<T: Pod>(
-        &self,
-        from: impl Into<Option<usize>>,
-        tag: impl Into<Option<u32>>,
-    ) -> Result<Status> {
-        let from = from.into();
-        let pattern = self.pattern(from, tag.into())?;
-        let has_come = || !matches!(self.worker().try_probe(pattern), Ok(None));
-        let mut waiter = Waiter::new(self.worker());
-        while from.is_none() && !waiter.wait(has_come) {
-            self.check_sources(true).or_else(|error| has_come().then_some(()).ok_or(error))?;
-            waiter.check(&|| Call::Probe(pattern));
-        }
-        Transfer::receive::<T>(from).status(self, self.worker().probe(pattern))
+        buffer: &mut B,
+        timeout: Duration,
+    ) -> Result<Option<Status>> {
+        self.scope(|scope| {
+            let receive = scope.irecv(from, tag, buffer)?;
+            let is_given_up = !receive.wait_timeout(timeout)? && receive.cancel();
+            (!is_given_up).then(|| receive.wait()).transpose()
+        })
     }
 
     /// Sends and receives at once, so that ranks in a ring or a pair cannot block each other.
     #[inline]
+    #[doc(alias("MPI_Sendrecv"))]
     pub fn sendrecv<S: SendBuffer + ?Sized, R: RecvBuffer + ?Sized>(
         &self,
         to: usize,
@@ -95,7 +94,7 @@ impl Communicator {
         recv: &mut R,
     ) -> Result<Status> {
         let from = from.into();
-        from.map(|from| self.member(from)).transpose()?;
+        from.map(|from| self.team().member(from)).transpose()?;
         self.scope(|scope| {
             scope.isend(to, send_tag, send)?;
             scope.irecv(from, recv_tag, recv)?.wait()
@@ -104,21 +103,30 @@ impl Communicator {
 
     /// Starts a [`send`](Self::send). The request owns the buffer, and gives it back at the end.
     #[inline]
+    #[doc(alias("MPI_Isend", "MPI_Bsend"))]
     pub fn isend<B: SendBuffer + OwnedBuffer>(
         &self,
         to: usize,
         tag: u32,
         buffer: B,
     ) -> Result<Request<B>, Failed<B>> {
-        let transfer = Transfer::send::<B::Element>(to);
-        match self.destination(to) {
-            Ok(peer) => Ok(Request::new(self, transfer, peer.isend(self.user_tag(tag), buffer))),
-            Err(error) => Err(Failed { buffer, error }),
-        }
+        self.start_send(to, buffer, |peer, buffer| peer.isend(self.user_tag(tag), buffer))
+    }
+
+    /// Starts a [`send_sync`](Self::send_sync).
+    #[doc(alias = "MPI_Issend")]
+    pub fn isend_sync<B: SendBuffer + OwnedBuffer>(
+        &self,
+        to: usize,
+        tag: u32,
+        buffer: B,
+    ) -> Result<Request<B>, Failed<B>> {
+        self.start_send(to, buffer, |peer, buffer| peer.isend_sync(self.user_tag(tag), buffer))
     }
 
     /// Starts a [`recv`](Self::recv). Dropping the request cancels it.
     #[inline]
+    #[doc(alias("MPI_Irecv"))]
     pub fn irecv<B: RecvBuffer + OwnedBuffer>(
         &self,
         from: impl Into<Option<usize>>,
@@ -134,14 +142,29 @@ impl Communicator {
     }
 
     #[inline]
+    fn start_send<B: SendBuffer + OwnedBuffer>(
+        &self,
+        to: usize,
+        buffer: B,
+        start: impl FnOnce(&Endpoint, B) -> tagwire::Request<B, Shared>,
+    ) -> Result<Request<B>, Failed<B>> {
+        match self.destination(to) {
+            Ok(peer) => {
+                Ok(Request::new(self, Transfer::send::<B::Element>(to), start(peer, buffer)))
+            }
+            Err(error) => Err(Failed { buffer, error }),
+        }
+    }
+
+    #[inline]
     fn user_tag(&self, tag: u32) -> u64 {
-        tag::user(self.ledger.context, tag)
+        tag::user(self.team().ledger.context, tag)
     }
 
     /// Naming a source connects to it, so that its death ends the receive.
     #[inline]
     fn pattern(&self, from: Option<usize>, tag: Option<u32>) -> Result<Match> {
-        let pattern = tag::user_pattern(self.ledger.context, tag);
+        let pattern = tag::user_pattern(self.team().ledger.context, tag);
         from.map_or(Ok(pattern), |from| Ok(pattern.from(self.endpoint(from)?)))
     }
 }

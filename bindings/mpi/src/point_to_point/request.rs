@@ -3,22 +3,23 @@
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use tagwire::report::Call;
-use tagwire::{Error, Failed, Result};
+use tagwire::{Error, Failed, Result, Shared};
 
-use super::review::ReviewTimer;
 use super::{Status, Transfer};
 use crate::Communicator;
-use crate::wait::Waiter;
+use crate::progress::{ReviewTimer, Waiter};
 
 /// A send or a receive in flight. It holds the buffer, and gives it back with the outcome.
 ///
 /// It is also a future, on any executor. Dropping a receive cancels it; a dropped send goes on for
 /// as long as the rank stays in the job.
 #[must_use = "only waiting for a request shows whether it succeeded"]
+#[doc(alias = "MPI_Request")]
 pub struct Request<B: Send + 'static> {
-    inner: tagwire::Request<B>,
+    inner: tagwire::Request<B, Shared>,
     group: Communicator,
     transfer: Transfer,
     timer: ReviewTimer,
@@ -38,16 +39,15 @@ pub struct Done<B> {
 /// Waits for all `requests`, and returns their outcomes in the same order.
 ///
 /// It returns as soon as it finds that one has failed, and drops the rest.
+#[doc(alias = "MPI_Waitall")]
 pub fn wait_all<B: Send + 'static>(
     requests: impl IntoIterator<Item = Request<B>>,
 ) -> Result<Vec<Done<B>>> {
     let mut open: Vec<_> = requests.into_iter().map(Some).collect();
     let mut done: Vec<_> = open.iter().map(|_| None).collect();
     for awaited in 0..open.len() {
-        let Some(worker) = open[awaited].as_ref().map(|it| it.group.worker().clone()) else {
-            continue;
-        };
-        let mut waiter = Waiter::new(&worker);
+        let Some(group) = open[awaited].as_ref().map(|it| it.group.clone()) else { continue };
+        let mut waiter = Waiter::new(group.scheduler());
         while let Some(request) = &mut open[awaited] {
             let is_over = waiter.wait(|| request.inner.is_complete());
             // An earlier request may never end once a later one has failed.
@@ -68,11 +68,12 @@ pub fn wait_all<B: Send + 'static>(
 /// Waits until one of `requests` is over, removes it, and returns the index that it had.
 ///
 /// One that has failed is removed too. An empty list is an error.
+#[doc(alias("MPI_Waitany", "MPI_Waitsome"))]
 pub fn wait_any<B: Send + 'static>(requests: &mut Vec<Request<B>>) -> Result<(usize, Done<B>)> {
     let first =
         requests.first().ok_or_else(|| Error::invalid("there is no request to wait for"))?;
-    let worker = first.group.worker().clone();
-    let (mut waiter, mut found) = (Waiter::new(&worker), None);
+    let group = first.group.clone();
+    let (mut waiter, mut found) = (Waiter::new(group.scheduler()), None);
     loop {
         waiter.wait(|| {
             found = requests.iter_mut().position(|request| request.inner.is_complete());
@@ -91,34 +92,54 @@ impl<B: Send + 'static> Request<B> {
     /// # Panics
     /// If the request has already been awaited to its end.
     #[inline]
+    #[doc(alias = "MPI_Wait")]
     pub fn wait(mut self) -> Result<Done<B>, Failed<B>> {
-        if self.transfer.partner.is_none() {
-            self.wait_for_any_source();
+        if self.transfer.partner.is_none() || !self.group.scheduler().is_idle() {
+            self.wait_at_most(None);
         }
         conclude(&self.group, self.transfer, self.verdict, self.inner.wait())
     }
 
     /// Makes progress once. Returns whether the operation is over, so that [`wait`](Self::wait)
     /// returns at once.
+    #[doc(alias("MPI_Test", "MPI_Testany", "MPI_Testsome", "MPI_Testall"))]
     pub fn test(&mut self) -> bool {
+        self.group.scheduler().tend();
         self.inner.test() || self.review_if_due()
+    }
+
+    /// Waits for at most `timeout`. Returns whether the operation is over.
+    pub fn wait_timeout(&mut self, timeout: Duration) -> bool {
+        self.wait_at_most(Some(timeout))
+    }
+
+    /// Stops the operation, unless it has been matched. Returns whether it did.
+    ///
+    /// If so, no message was taken or delivered, and [`wait`](Self::wait) gives the buffer back in a
+    /// [`Cancelled`](tagwire::ErrorKind::Cancelled) failure. A small send has usually left already.
+    #[doc(alias("MPI_Cancel", "MPI_Test_cancelled"))]
+    pub fn cancel(&mut self) -> bool {
+        self.inner.withdraw()
     }
 
     #[inline]
     pub(super) fn new(
         group: &Communicator,
         transfer: Transfer,
-        inner: tagwire::Request<B>,
+        inner: tagwire::Request<B, Shared>,
     ) -> Self {
         Self { inner, group: group.clone(), transfer, timer: ReviewTimer::default(), verdict: None }
     }
 
-    fn wait_for_any_source(&mut self) {
-        let worker = self.group.worker().clone();
-        let mut waiter = Waiter::new(&worker);
-        while !waiter.wait(|| self.inner.is_complete()) && !self.review(true) {
-            waiter.check(&|| call_for([&*self]));
+    fn wait_at_most(&mut self, timeout: Option<Duration>) -> bool {
+        let group = self.group.clone();
+        let mut waiter = Waiter::with_timeout(group.scheduler(), timeout);
+        while !waiter.wait(|| self.inner.is_complete()) && !self.review(timeout.is_none()) {
+            if !waiter.check(&|| call_for([&*self])) {
+                return false;
+            }
         }
+        true
     }
 
     /// Gives up a receive from any source that should wait no longer. Returns whether it is over.
@@ -145,6 +166,9 @@ impl<B: Send + 'static> Future for Request<B> {
         let Self { inner, group, transfer, verdict, .. } = &mut *self;
         let polled = Pin::new(inner).poll(context);
         let polled = polled.map(|outcome| conclude(group, *transfer, verdict.take(), outcome));
+        if polled.is_pending() {
+            self.group.scheduler().tend_for_task(context.waker());
+        }
         if polled.is_pending() && self.transfer.partner.is_none() {
             if self.review_if_due() {
                 context.waker().wake_by_ref();

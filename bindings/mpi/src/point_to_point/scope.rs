@@ -1,35 +1,40 @@
 //! Non-blocking operations on borrowed buffers.
 
-use std::cell::{Cell, RefCell};
-use std::time::Instant;
+use std::cell::RefCell;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 use tagwire::report::Call;
-use tagwire::{RecvBuffer, Result, SendBuffer};
+use tagwire::{RecvBuffer, Result, SendBuffer, Shared};
 
 use super::{Status, Transfer};
-use crate::Communicator;
-use crate::wait::{REVIEW_INTERVAL, Waiter};
+use crate::progress::{ReviewTimer, Waiter};
+use crate::{Communicator, PendingCollective};
 
 /// Starts operations that are all over by the time [`Communicator::scope`] returns.
 pub struct Scope<'scope, 'env: 'scope> {
     group: &'env Communicator,
-    inner: &'scope tagwire::Scope<'scope, 'env>,
+    inner: &'scope tagwire::Scope<'scope, 'env, Shared>,
     operations: RefCell<SmallVec<[Operation<'scope, 'env>; 2]>>,
+    collectives: Collectives,
 }
+
+/// Dropping it abandons those that are not over, which frees their buffers.
+#[derive(Default)]
+struct Collectives(RefCell<Vec<PendingCollective>>);
 
 /// One operation of a [`Scope`]. Dropping this changes nothing.
 pub struct Pending<'a, 'scope, 'env> {
     scope: &'a Scope<'scope, 'env>,
     index: usize,
-    /// When a test last looked for dead ranks.
-    last_review: Cell<Option<Instant>>,
+    /// When a test next looks for dead ranks.
+    timer: RefCell<ReviewTimer>,
 }
 
 struct Operation<'scope, 'env> {
     transfer: Transfer,
     /// Absent once the operation is concluded.
-    inner: Option<tagwire::Pending<'scope, 'env>>,
+    inner: Option<tagwire::Pending<'scope, 'env, Shared>>,
     /// A failure here has been reported, and so no longer fails the scope.
     outcome: Option<Result<Status>>,
 }
@@ -37,7 +42,8 @@ struct Operation<'scope, 'env> {
 impl Communicator {
     /// Runs `body`, which starts operations on borrowed buffers, and waits for them all.
     ///
-    /// If one fails, or `body` does, those that have not been matched are cancelled.
+    /// If one fails, or `body` does, the sends and receives that have not been matched are cancelled.
+    /// Collectives that are not over then fail, at every rank.
     ///
     /// ```
     /// # tagwire_mpi::run_ranks(3, |world| {
@@ -57,10 +63,12 @@ impl Communicator {
         body: impl for<'scope> FnOnce(&Scope<'scope, 'env>) -> Result<R>,
     ) -> Result<R> {
         self.worker().try_scope(|inner| {
-            let scope = Scope { group: self, inner, operations: RefCell::default() };
+            let (operations, collectives) = Default::default();
+            let scope = Scope { group: self, inner, operations, collectives };
             let result = body(&scope)?;
             let count = scope.operations.borrow().len();
-            (0..count).try_for_each(|index| scope.wait_for(index))?;
+            (0..count).try_for_each(|index| scope.wait_for(index, None).map(drop))?;
+            scope.collectives.0.borrow().iter().try_for_each(PendingCollective::wait)?;
             Ok(result)
         })
     }
@@ -79,6 +87,17 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         Ok(self.keep(Transfer::send::<B::Element>(to), inner))
     }
 
+    /// Starts a [synchronous send](Communicator::send_sync).
+    pub fn isend_sync<B: SendBuffer + ?Sized>(
+        &self,
+        to: usize,
+        tag: u32,
+        buffer: &'scope B,
+    ) -> Result<Pending<'_, 'scope, 'env>> {
+        let (peer, tag) = (self.group.destination(to)?, self.group.user_tag(tag));
+        Ok(self.keep(Transfer::send::<B::Element>(to), self.inner.isend_sync(peer, tag, buffer)))
+    }
+
     /// Starts a [receive](Communicator::recv).
     #[inline]
     pub fn irecv<B: RecvBuffer + ?Sized>(
@@ -92,27 +111,51 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         Ok(self.keep(Transfer::receive::<B::Element>(from), inner))
     }
 
+    /// Has the scope wait for the collective that `start` begins, or abandon it.
+    pub(crate) fn keep_collective(
+        &self,
+        start: impl FnOnce(&Communicator) -> PendingCollective,
+    ) -> PendingCollective {
+        let pending = start(self.group);
+        self.collectives.0.borrow_mut().push(pending.clone());
+        pending
+    }
+
     #[inline]
     fn keep(
         &self,
         transfer: Transfer,
-        inner: tagwire::Pending<'scope, 'env>,
+        inner: tagwire::Pending<'scope, 'env, Shared>,
     ) -> Pending<'_, 'scope, 'env> {
         let mut operations = self.operations.borrow_mut();
         operations.push(Operation { transfer, inner: Some(inner), outcome: None });
-        Pending { scope: self, index: operations.len() - 1, last_review: Cell::new(None) }
+        Pending { scope: self, index: operations.len() - 1, timer: RefCell::default() }
     }
 
-    /// Waits until operation `index` is over, or until any is found to have failed.
-    fn wait_for(&self, index: usize) -> Result<()> {
+    /// Waits until operation `index` is over, or until any is found to have failed. Returns false
+    /// if the `timeout` passes first.
+    fn wait_for(&self, index: usize, timeout: Option<Duration>) -> Result<bool> {
         let mut operations = self.operations.borrow_mut();
-        let mut waiter = Waiter::new(self.group.worker());
+        let mut waiter = Waiter::with_timeout(self.group.scheduler(), timeout);
         while !waiter.wait(|| operations[index].is_over()) {
-            operations.iter_mut().try_for_each(|operation| operation.review(self.group, true))?;
+            operations.iter_mut().try_for_each(|it| it.review(self.group, timeout.is_none()))?;
+            self.collectives.0.borrow().iter().try_for_each(|it| it.outcome().unwrap_or(Ok(())))?;
             let tokens = || operations.iter().filter_map(|it| it.inner.as_ref()?.token());
-            waiter.check(&|| Call::Operations(tokens().collect()));
+            if !waiter.check(&|| Call::Operations(tokens().collect())) {
+                return Ok(operations[index].outcome.is_some());
+            }
         }
-        operations[index].conclude(self.group)
+        operations[index].conclude(self.group).map(|()| true)
+    }
+}
+
+impl Drop for Collectives {
+    #[inline]
+    fn drop(&mut self) {
+        // The latest first, so that none begins because an earlier one has gone.
+        for collective in self.0.get_mut().iter().rev() {
+            collective.abandon();
+        }
     }
 }
 
@@ -120,24 +163,39 @@ impl Pending<'_, '_, '_> {
     /// Waits until this operation is over. It also fails if another of the scope does meanwhile.
     #[inline]
     pub fn wait(self) -> Result<Status> {
-        self.scope.wait_for(self.index)?;
+        self.scope.wait_for(self.index, None)?;
         self.scope.operations.borrow_mut()[self.index]
             .outcome
             .take()
             .expect("the wait has concluded it")
     }
 
+    /// As [`wait`](Self::wait), for at most `timeout`. Returns whether the operation has succeeded.
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<bool> {
+        self.scope.wait_for(self.index, Some(timeout))?;
+        self.has_succeeded()
+    }
+
     /// Makes progress once. Returns whether the operation has succeeded, or why it has failed.
     pub fn test(&self) -> Result<bool> {
         let Scope { group, operations, .. } = self.scope;
-        let (operation, now) = (&mut operations.borrow_mut()[self.index], Instant::now());
         group.worker().progress();
-        let is_due = self.last_review.get().is_none_or(|last| now - last > REVIEW_INTERVAL);
-        if is_due || operation.is_over() {
-            self.last_review.set(Some(now));
-            operation.review(group, false)?;
+        group.scheduler().tend();
+        if self.timer.borrow_mut().is_due() || operations.borrow()[self.index].is_over() {
+            operations.borrow_mut()[self.index].review(group, false)?;
         }
-        Ok(operation.outcome.clone().transpose()?.is_some())
+        self.has_succeeded()
+    }
+
+    /// As [`Request::cancel`](crate::Request::cancel). What it stops does not fail the scope.
+    pub fn cancel(&self) -> bool {
+        let operation = &mut self.scope.operations.borrow_mut()[self.index];
+        operation.inner.as_ref().is_some_and(tagwire::Pending::withdraw)
+            && operation.conclude(self.scope.group).is_err()
+    }
+
+    fn has_succeeded(&self) -> Result<bool> {
+        Ok(self.scope.operations.borrow()[self.index].outcome.clone().transpose()?.is_some())
     }
 }
 

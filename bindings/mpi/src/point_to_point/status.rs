@@ -6,6 +6,7 @@ use crate::{Communicator, tag};
 
 /// A message's sender, tag and length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(alias("MPI_Status", "MPI_Get_count"))]
 pub struct Status {
     /// The rank that sent it.
     pub source: usize,
@@ -44,7 +45,7 @@ impl Transfer {
             None => group.rank_of(envelope.sender)?,
         };
         if !envelope.length.is_multiple_of(self.element_size) {
-            return Err(self.misfit(group.members[source], envelope.length));
+            return Err(self.misfit(group.team().members[source], envelope.length));
         }
         Ok(Status {
             source,
@@ -57,7 +58,7 @@ impl Transfer {
     fn explain(self, group: &Communicator, error: Error) -> Error {
         match (error.kind(), self.partner) {
             (ErrorKind::Truncated { tag, length }, _) => too_long(tag::user_part(tag), length),
-            (_, Some(partner)) => group.peers.explain(group.members[partner], error),
+            (_, Some(partner)) => group.explain(partner, error),
             (_, None) => error,
         }
     }

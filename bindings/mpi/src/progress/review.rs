@@ -1,15 +1,15 @@
-//! A timer for receives from any source that are tested or awaited. When it is due, the receive
-//! checks whether any rank could still send to it.
+//! When an operation that has waited long checks whether the ranks that it needs are still there.
 
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tagwire_ucs::helper;
 
-use crate::wait::REVIEW_INTERVAL;
+/// Less than a blocking call's first sleep, so that the check is due when that ends.
+const REVIEW_INTERVAL: Duration = Duration::from_millis(80);
 
 #[derive(Default)]
-pub(super) struct ReviewTimer {
+pub(crate) struct ReviewTimer {
     /// Absent until the first look, so that a receive which is over by then reads no clock.
     due: Option<Instant>,
     /// The task that will be woken at that time.
@@ -18,7 +18,7 @@ pub(super) struct ReviewTimer {
 
 impl ReviewTimer {
     /// Whether it is time for a review. If so, the next interval begins.
-    pub(super) fn is_due(&mut self) -> bool {
+    pub(crate) fn is_due(&mut self) -> bool {
         let now = Instant::now();
         let is_due = now >= *self.due.get_or_insert(now + REVIEW_INTERVAL);
         if is_due {
@@ -28,7 +28,7 @@ impl ReviewTimer {
     }
 
     /// Has `waker` woken when the next review is due.
-    pub(super) fn wake_when_due(&mut self, waker: &Waker) {
+    pub(crate) fn wake_when_due(&mut self, waker: &Waker) {
         if self.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
             return;
         }

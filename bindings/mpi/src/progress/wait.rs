@@ -1,56 +1,149 @@
-//! Waits that return now and then, so that the caller can check whether the awaited rank is gone.
-//!
-//! The spinning, yielding and sleeping are the worker's own.
+//! Waits that advance the jobs, and that return now and then so that the caller can check whether
+//! the awaited rank is gone. When to spin, yield and sleep is the worker's own policy.
 
 use std::time::{Duration, Instant};
 
+use tagwire::LongWait;
 use tagwire::progress::Backoff;
 use tagwire::report::Call;
-use tagwire::{LongWait, Worker};
+
+use super::driver::Attendance;
+use super::scheduler::Poller;
+use super::{Scheduler, Step, Urge};
 
 /// The time until the first such check. A blocking wait then doubles it, up to the longest.
-pub(crate) const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
+const FIRST_INTERVAL: Duration = Duration::from_millis(100);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
+/// The sleep between looks at something that wakes nobody.
+pub(super) const NAP: Duration = Duration::from_micros(50);
 
-/// One blocking call. It has no time-out, though it waits in intervals.
-pub(crate) struct Waiter<'w> {
-    worker: &'w Worker,
-    interval: Duration,
-    long_wait: LongWait,
+/// One blocking call.
+pub(crate) struct Waiter<'s> {
+    scheduler: &'s Scheduler,
+    poller: Poller,
+    deadline: Option<Instant>,
+    /// Absent while the wait is brief.
+    long: Option<Box<Long<'s>>>,
 }
 
-impl<'w> Waiter<'w> {
+struct Long<'s> {
+    _attendance: Option<Attendance<'s>>,
+    interval: Duration,
+    long_wait: LongWait,
+    /// Whether a collective has moved or may do so unasked, which the worker cannot see.
+    is_lively: bool,
+    moves: u64,
+}
+
+impl<'s> Waiter<'s> {
     #[inline]
-    pub(crate) fn new(worker: &'w Worker) -> Self {
-        Self { worker, interval: REVIEW_INTERVAL, long_wait: LongWait::default() }
+    pub(crate) fn new(scheduler: &'s Scheduler) -> Self {
+        Self { scheduler, poller: Poller::Program, deadline: None, long: None }
+    }
+
+    #[inline]
+    pub(crate) fn with_timeout(scheduler: &'s Scheduler, timeout: Option<Duration>) -> Self {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        Self { deadline, ..Self::new(scheduler) }
+    }
+
+    pub(super) fn for_driver(scheduler: &'s Scheduler) -> Self {
+        Self { poller: Poller::Driver, ..Self::new(scheduler) }
     }
 
     /// Makes progress until `is_done`, or for one interval. Returns whether it is done.
     #[inline]
     pub(crate) fn wait(&mut self, mut is_done: impl FnMut() -> bool) -> bool {
-        // Reading the clock would add to the latency of a prompt reply.
-        let is_prompt = Backoff::poll_briefly(|| {
-            if is_done() {
-                return true;
-            }
-            self.worker.progress();
-            false
-        });
-        is_prompt || self.wait_timed(&mut is_done)
+        self.wait_for(&mut |_| if is_done() { Step::Done } else { Step::Stalled })
     }
 
-    /// Lets the worker explain a hang. Call it whenever a review has found no reason to give up.
+    /// The same, until `look` is done, after which it is not called again.
+    #[inline]
+    pub(super) fn wait_for(&mut self, look: &mut impl FnMut(Urge) -> Step) -> bool {
+        // Reading the clock would add to the latency of a prompt reply.
+        let mut has_moved = false;
+        let is_prompt = Backoff::poll_briefly(|| {
+            match self.turn(look, Urge::Spin) {
+                Step::Done => return true,
+                Step::Spinning => std::hint::spin_loop(),
+                Step::Moved => has_moved = true,
+                _ => _ = self.scheduler.worker().progress(),
+            }
+            false
+        });
+        is_prompt || self.wait_timed(look, has_moved)
+    }
+
+    /// Call it whenever a review has found no reason to give up. It lets the worker explain a hang,
+    /// and returns false if the time-out has passed.
     #[cold]
-    pub(crate) fn check(&mut self, call: &dyn Fn() -> Call) {
-        if let Some(due) = self.worker.check_long_wait(&mut self.long_wait, call) {
-            self.interval = self.interval.min(due.saturating_duration_since(Instant::now()));
+    pub(crate) fn check(&mut self, call: &dyn Fn() -> Call) -> bool {
+        if let Some(deadline) = self.deadline {
+            return Instant::now() < deadline;
+        }
+        let Some(long) = &mut self.long else { return true };
+        let moves = self.scheduler.moves();
+        if std::mem::take(&mut long.is_lively)
+            | (std::mem::replace(&mut long.moves, moves) != moves)
+        {
+            long.long_wait = LongWait::default();
+        }
+        if let Some(due) = self.scheduler.worker().check_long_wait(&mut long.long_wait, call) {
+            long.interval = long.interval.min(due.saturating_duration_since(Instant::now()));
+        }
+        true
+    }
+
+    #[inline]
+    fn turn(&self, look: &mut (impl FnMut(Urge) -> Step + ?Sized), urge: Urge) -> Step {
+        match look(urge) {
+            Step::Done => Step::Done,
+            step => step.max(self.scheduler.advance(self.poller, urge)),
         }
     }
 
     #[inline(never)]
-    fn wait_timed(&mut self, is_done: &mut dyn FnMut() -> bool) -> bool {
-        let interval = self.interval;
-        self.interval = (interval * 2).clamp(REVIEW_INTERVAL, LONGEST_INTERVAL);
-        self.worker.wait_until(Some(interval), is_done)
+    fn wait_timed(&mut self, look: &mut dyn FnMut(Urge) -> Step, has_moved: bool) -> bool {
+        let mut long = self.long.take().unwrap_or_else(|| self.begin_long_wait());
+        let end = Instant::now() + long.interval;
+        let end = self.deadline.map_or(end, |deadline| deadline.min(end));
+        long.interval = (long.interval * 2).clamp(FIRST_INTERVAL, LONGEST_INTERVAL);
+        long.is_lively |= has_moved;
+        let (worker, mut backoff) = (self.scheduler.worker(), Backoff::default());
+        let is_done = loop {
+            let mut step = self.turn(look, Urge::Check);
+            let left = end.saturating_duration_since(Instant::now());
+            if step == Step::Done {
+                break true;
+            } else if worker.progress() || step == Step::Moved {
+                backoff = Backoff::default();
+            } else if backoff.snooze() {
+                // It is not time to sleep yet.
+            } else if step == Step::Napping {
+                std::thread::sleep(NAP);
+            } else {
+                worker.wait_until(Some(left), || {
+                    step = self.turn(look, Urge::Doze);
+                    step >= Step::Napping
+                });
+                backoff = Backoff::default();
+            }
+            long.is_lively |= step >= Step::Napping;
+            if step == Step::Done || left.is_zero() {
+                break step == Step::Done;
+            }
+        };
+        self.long = Some(long);
+        is_done
+    }
+
+    fn begin_long_wait(&self) -> Box<Long<'s>> {
+        Box::new(Long {
+            _attendance: (self.poller == Poller::Program).then(|| Attendance::new(self.scheduler)),
+            interval: FIRST_INTERVAL,
+            long_wait: LongWait::default(),
+            is_lively: false,
+            moves: self.scheduler.moves(),
+        })
     }
 }

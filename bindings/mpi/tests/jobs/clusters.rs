@@ -104,5 +104,13 @@ fn two_hosts(world: &World) -> Result<()> {
     let transport = |partner| world.route(partner, "", MemoryType::Host).map(|it| it.transport);
     assert_eq!(transport(world.rank() ^ 1)?, Transport::Tcp);
     assert_eq!(transport(world.rank() ^ 2)?, Transport::Shm);
+    assert_eq!((world.local_rank()?, world.split_by_host()?.size()), (world.rank() / 2, 2));
+    // Each host's ranks in a run, which more collectives send through leaders; then a host with one.
+    let in_runs = world.split(0, world.rank() % 2)?;
+    crate::model::check_all(&in_runs)?;
+    if let Some(three) = in_runs.create(&in_runs.group().exclude([0])?)? {
+        crate::model::check_all(&three)?;
+    }
+    crate::topology::check_neighbours(&world.cartesian([2, 2], [true, false])?, 20_000)?;
     four_ranks(world)
 }

@@ -9,10 +9,12 @@ use tagwire_mpi::{
 };
 use tagwire_tests::gpu::Vendor;
 
-use crate::harness::{Job, case, on_every_link, roles};
+use crate::harness::{Job, assert_invalid, case, on_every_link, roles};
 
 roles!(
     calls_that_disagree,
+    errors_give_the_values,
+    a_rank_leaves_between_collectives,
     ranks_that_finish_early,
     own_sends_outlast_the_other_ranks,
     a_rank_finishes_while_another_is_away,
@@ -21,7 +23,7 @@ roles!(
 );
 
 pub(crate) fn trials() -> Vec<Trial> {
-    let mut trials = on_every_link("faults", &ROLES[..4], 5);
+    let mut trials = on_every_link("faults", &ROLES[..6], 5);
     for links in ["all", "self,tcp"] {
         trials.push(case(format!("faults::a_rank_is_killed::{links}"), move || {
             // The shell hides the death from the launcher, which would end the others.
@@ -44,7 +46,16 @@ fn zeros(is_odd: bool, odd: usize, usual: usize) -> Vec<u32> {
     vec![0; if is_odd { odd } else { usual }]
 }
 
-const DISAGREEMENTS: [Disagreement; 14] = [
+const DISAGREEMENTS: [Disagreement; 18] = [
+    |group, odd| {
+        if odd { group.scan_value(1, Sum).map(drop) } else { group.exscan_value(1, Sum).map(drop) }
+    },
+    |group, odd| {
+        group.reduce_scatterv(&[0; 5], if odd { &[0, 2, 1, 1, 1] } else { &[1; 5] }, &mut [0], Sum)
+    },
+    // Two roots that read nothing.
+    |group, odd| group.broadcast(&mut [0], if odd { group.rank() } else { 0 }),
+    |group, odd| Ok(group.iallgather_in_place(zeros(odd, 10, 5)).wait().map(drop)?),
     |group, odd| group.allreduce_in_place(&mut zeros(odd, 3, 4), Sum),
     |group, odd| group.allreduce_in_place(&mut zeros(odd, 0, 100_000), Sum),
     |group, odd| group.allreduce(&[1], &mut zeros(odd, 2, 1), Sum),
@@ -73,8 +84,12 @@ const DISAGREEMENTS: [Disagreement; 14] = [
 
 fn calls_that_disagree(world: &World) -> Result<()> {
     for (index, call) in DISAGREEMENTS.into_iter().enumerate() {
-        for odd in [2, 4] {
+        // A communicator's first collective also sets up its board.
+        for (odd, is_first) in [(2, true), (2, false), (4, false)] {
             let group = world.dup()?;
+            if !is_first {
+                group.barrier()?;
+            }
             // A rank that only sends may be done before anyone knows; then its next call fails.
             let error =
                 call(&group, world.rank() == odd).and_then(|()| group.barrier()).unwrap_err();
@@ -89,6 +104,62 @@ fn calls_that_disagree(world: &World) -> Result<()> {
     let outcome = group.scatterv(&[0u8; 0], &[0; 5], &mut [0u8; 0], root);
     assert!(world.rank() != 1 || outcome.is_err());
     world.barrier()
+}
+
+/// Whichever of two ranks notices first, the error has both sides.
+fn errors_give_the_values(world: &World) -> Result<()> {
+    let cases: [(Disagreement, [&str; 2]); 6] = [
+        (
+            |pair, odd| pair.allreduce_in_place(&mut vec![0f32; if odd { 100 } else { 96 }], Sum),
+            ["passed 100", "passed 96"],
+        ),
+        (
+            |pair, odd| if odd { pair.sum(0f32).map(drop) } else { pair.sum(0u32).map(drop) },
+            ["passed 1 f32", "passed 1 u32"],
+        ),
+        (
+            |pair, odd| if odd { pair.max(0).map(drop) } else { pair.sum(0).map(drop) },
+            ["passed Max", "passed Sum"],
+        ),
+        (
+            |pair, odd| if odd { pair.barrier() } else { pair.sum(0).map(drop) },
+            ["called barrier", "called allreduce"],
+        ),
+        (
+            |pair, odd| pair.reduce_value(0, Sum, usize::from(odd)).map(drop),
+            ["passed root 1", "passed root 0"],
+        ),
+        (
+            |pair, odd| pair.gatherv(&zeros(odd, 2, 1), &mut [0; 2], &[1; 2], 0),
+            ["sent 2 u32", "expected 1"],
+        ),
+    ];
+    for ((call, [odd, usual]), is_first) in
+        cases.into_iter().flat_map(|it| [(it, true), (it, false)])
+    {
+        let pair = world.split(world.rank() / 2, 0)?;
+        if world.rank() < 2 {
+            let before = if is_first { Ok(()) } else { pair.barrier() };
+            let outcome =
+                before.and_then(|()| call(&pair, pair.rank() == 1)).and_then(|()| pair.barrier());
+            assert_invalid(outcome.clone(), &format!("rank 1 {odd}"));
+            assert_invalid(outcome, &format!("rank 0 {usual}"));
+        }
+    }
+    world.barrier()
+}
+
+/// What it posted before it left can still be read, and what it never posted is not waited for.
+fn a_rank_leaves_between_collectives(world: &World) -> Result<()> {
+    let copy = world.dup()?;
+    copy.barrier()?;
+    if world.rank() == 2 {
+        return world.broadcast(&mut [7u8], 2);
+    }
+    assert_lost(copy.iallreduce_in_place(vec![0u8], Sum).wait(), "rank 2");
+    assert_eq!(world.broadcast_value(0u8, 2)?, 7);
+    assert_lost(world.barrier(), "barrier failed");
+    Ok(())
 }
 
 fn assert_lost<T>(outcome: Result<T, impl Into<Error>>, text: &str) {

@@ -43,6 +43,8 @@ fn the_inherited_world_is_refused(world: &World) -> Result<()> {
             assert_forked(world.recv(ANY_SOURCE, 0, &mut [0u8]));
             assert_forked(world.probe::<u8>(ANY_SOURCE, 0));
             assert_forked(world.barrier());
+            assert_forked(world.ibarrier().wait());
+            assert_forked(world.dup());
             assert_forked(pollster::block_on(&mut inherited));
         });
         (1..world.size()).try_for_each(|rank| world.send(rank, 0, "x"))?;

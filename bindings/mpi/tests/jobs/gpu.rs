@@ -8,7 +8,7 @@ use tagwire_mpi::{Allocation, MemoryType, Result, World};
 
 use crate::harness::{Job, case, lacks, roles};
 
-roles!(cudarc_slices, reductions_stay_on_the_gpu);
+roles!(cudarc_slices, large_reductions_stay_on_the_gpu);
 
 pub(crate) fn trials() -> Vec<Trial> {
     let on = |ranks, role, memory| Job::run(ranks, role).args(["--memory", memory]);
@@ -21,7 +21,10 @@ pub(crate) fn trials() -> Vec<Trial> {
         ("model_with_host", on(4, "model", "cuda,host")),
         ("operations", on(3, "operations", "cuda")),
         ("cudarc_slices", Job::run(3, "cudarc_slices")),
-        ("reductions_stay_on_the_gpu", Job::run(3, "reductions_stay_on_the_gpu")),
+        ("large_reductions_stay_on_the_gpu", Job::run(3, "large_reductions_stay_on_the_gpu")),
+        ("model_of_the_largest", on(2, "model_of_the_largest", "cuda")),
+        ("model_by_messages", on(3, "model", "cuda").env("TAGWIRE_TLS", "^mapped")),
+        ("training", Job::run(2, "training").args(["cuda", "4", "3000000", "2"])),
         ("jacobi", jacobi(4, "cuda")),
         ("jacobi_managed", jacobi(2, "cuda-managed")),
     ];
@@ -42,19 +45,19 @@ fn cudarc_slices(world: &World) -> Result<()> {
         world.allreduce(&send, &mut recv.slice_mut(1..), Sum)?;
         let result = stream.clone_dtoh(&recv).unwrap();
         assert!(result[0] == 0.0 && result[1..].iter().all(|&sum| sum == 6.0));
+        let sum = world.iallreduce_in_place(send, Sum).wait()?;
+        assert!(stream.clone_dtoh(&sum).unwrap().iter().all(|&sum| sum == 6.0));
     }
     Ok(())
 }
 
 /// An NVIDIA card's sum of opposite infinities is a NaN with every bit of its fraction set, which
 /// a CPU's is not. That shows where the sum was made.
-fn reductions_stay_on_the_gpu(world: &World) -> Result<()> {
+fn large_reductions_stay_on_the_gpu(world: &World) -> Result<()> {
     let ours = if world.rank() == 0 { f32::INFINITY } else { f32::NEG_INFINITY };
     let on_cpu = Sum.combine(std::hint::black_box(f32::INFINITY), f32::NEG_INFINITY).to_bits();
     assert_ne!(on_cpu, 0x7fff_ffff);
-    for (memory, count) in
-        [(MemoryType::Cuda, 1), (MemoryType::Cuda, 1 << 20), (MemoryType::CudaManaged, 9)]
-    {
+    for (memory, count) in [(MemoryType::Cuda, 1 << 22), (MemoryType::CudaManaged, 1 << 22)] {
         let send = Allocation::from_slice(memory, &vec![ours; count])?;
         let mut recv = Allocation::<f32>::zeroed(memory, count)?;
         world.allreduce(&send, &mut recv, Sum)?;

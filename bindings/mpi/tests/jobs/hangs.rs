@@ -5,8 +5,11 @@ use std::thread;
 use std::time::Duration;
 
 use libtest_mimic::Trial;
+use tagwire_mpi::op::Sum;
+use tagwire_mpi::tagwire::buffer::After;
 use tagwire_mpi::tagwire::internals::ask_process;
 use tagwire_mpi::{ANY_SOURCE, ANY_TAG, Result, World, wait_all, wait_any};
+use tagwire_tests::gpu::Vendor;
 
 use crate::harness::{Ending, Job, case, roles};
 
@@ -14,10 +17,12 @@ roles!(
     both_send_first,
     tags_differ,
     a_barrier_is_skipped,
+    a_later_collective_is_skipped,
     every_kind_of_wait,
     a_rank_is_late,
     a_second_thread_runs,
     a_rank_polls,
+    a_collective_waits_for_a_kernel,
     a_rank_sleeps_on_a_message,
 );
 
@@ -27,7 +32,7 @@ const LONG: Duration = Duration::from_secs(1);
 const LARGE: usize = 1 << 20;
 
 /// A role, its number of ranks, and what the launcher must say of each.
-const DEADLOCKS: [(&str, &[&str]); 4] = [
+const DEADLOCKS: [(&str, &[&str]); 5] = [
     (
         "both_send_first",
         &[
@@ -48,6 +53,10 @@ const DEADLOCKS: [(&str, &[&str]); 4] = [
             "waits in barrier, to hear from rank 1",
             "waits in recv(from 0, tag 0); unmatched: barrier from rank 0",
         ],
+    ),
+    (
+        "a_later_collective_is_skipped",
+        &["waits in reduce, to hear from rank 1", "waits in recv(from 0, tag 0)"],
     ),
     (
         "every_kind_of_wait",
@@ -76,7 +85,12 @@ pub(crate) fn trials() -> Vec<Trial> {
             }));
         }
     }
-    for (role, ranks) in [("a_rank_is_late", 4), ("a_second_thread_runs", 2), ("a_rank_polls", 2)] {
+    for (role, ranks) in [
+        ("a_rank_is_late", 4),
+        ("a_second_thread_runs", 2),
+        ("a_rank_polls", 2),
+        ("a_collective_waits_for_a_kernel", 2),
+    ] {
         trials.push(case(format!("hangs::{role}"), move || {
             let ending = hasty(ranks, role).finish();
             ending.assert_success();
@@ -128,6 +142,37 @@ fn a_barrier_is_skipped(world: &World) -> Result<()> {
     }
     world.barrier()?;
     world.send(1, 0, &[0u8])
+}
+
+/// Both ranks have a driver by then, which does not count as a thread of the program's.
+fn a_later_collective_is_skipped(world: &World) -> Result<()> {
+    world.ibarrier().wait()?;
+    if world.rank() == 1 {
+        return world.recv(0, 0, &mut [0u8]).map(drop);
+    }
+    // Only rank 0 waits for anything, on any link.
+    Ok(world.ireduce_in_place(vec![0u8], Sum, 0).wait().map(drop)?)
+}
+
+/// Rank 0 is blocked in a receive, while its collective waits for a GPU stream.
+fn a_collective_waits_for_a_kernel(world: &World) -> Result<()> {
+    if world.rank() == 1 {
+        world.sum(0u8)?;
+        return world.send(0, 0, "x");
+    }
+    let gpu = Vendor::SIMULATED.start();
+    let (stream, (held, is_held)) = (gpu.new_stream(), std::sync::mpsc::channel());
+    // By its name the detector overlooks this thread, as it does a real GPU.
+    let kernel = thread::Builder::new().name("tagwire-kernel".into()).spawn(move || {
+        let _work = gpu.hold(stream);
+        held.send(()).unwrap();
+        thread::sleep(LONG);
+    });
+    is_held.recv().unwrap();
+    let sum = world.iallreduce_in_place(After::new(vec![0u8], gpu.fence_of_stream(stream)), Sum);
+    world.recv(1, 0, &mut [0u8])?;
+    kernel.unwrap().join().unwrap();
+    Ok(sum.wait().map(drop)?)
 }
 
 fn every_kind_of_wait(world: &World) -> Result<()> {

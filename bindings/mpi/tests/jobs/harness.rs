@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use libtest_mimic::Trial;
-use tagwire_mpi::{Result, World};
+use tagwire_mpi::{ErrorKind, Result, World};
 
 const ROLE: &str = "MPI_TEST_ROLE";
 pub(crate) const WATCHDOG_SECONDS: u32 = 120;
@@ -51,6 +51,15 @@ pub(crate) fn case(name: impl Into<String>, body: impl FnOnce() + Send + 'static
         body();
         Ok(())
     })
+}
+
+#[track_caller]
+pub(crate) fn assert_invalid<T>(outcome: Result<T>, text: &str) {
+    let error = outcome.err().expect("an error");
+    assert!(
+        error.kind() == ErrorKind::InvalidInput && error.to_string().contains(text),
+        "{error:?}"
+    );
 }
 
 /// Whether the cases that need `word` are to be ignored.

@@ -19,17 +19,25 @@ mod messages;
 mod model;
 mod operations;
 mod output;
+mod overlap;
 #[path = "../../examples/sample_sort.rs"]
 mod sample_sort;
 mod slurm;
+mod topology;
+#[path = "../../examples/training/main.rs"]
+mod training;
+mod values;
 mod yama;
 
 use harness::{Job, Role, case};
 use libtest_mimic::{Arguments, Trial};
 
 fn main() {
-    let examples: &[Role] =
-        &[("jacobi", || jacobi::main().unwrap()), ("sample_sort", || sample_sort::main().unwrap())];
+    let examples: &[Role] = &[
+        ("jacobi", || jacobi::main().unwrap()),
+        ("sample_sort", || sample_sort::main().unwrap()),
+        ("training", || training::main().unwrap()),
+    ];
     let roles = [
         clusters::ROLES,
         endings::ROLES,
@@ -44,7 +52,10 @@ fn main() {
         model::ROLES,
         operations::ROLES,
         output::ROLES,
+        overlap::ROLES,
         slurm::ROLES,
+        topology::ROLES,
+        values::ROLES,
         yama::ROLES,
     ];
     if harness::play(&roles.concat()) {
@@ -64,7 +75,10 @@ fn main() {
         model::trials,
         operations::trials,
         output::trials,
+        overlap::trials,
         slurm::trials,
+        topology::trials,
+        values::trials,
         yama::trials,
     ];
     let trials = trials.into_iter().flat_map(|trials| trials()).collect();
@@ -72,7 +86,7 @@ fn main() {
 }
 
 fn example_trials() -> Vec<Trial> {
-    let runs: [(_, _, &[&str]); 7] = [
+    let runs: [(_, _, &[&str]); 9] = [
         ("jacobi", 1, &["host", "12", "2000"]),
         ("jacobi", 6, &["HOST", "31", "100"]),
         ("jacobi", 7, &["host", "7", "100"]),
@@ -80,6 +94,8 @@ fn example_trials() -> Vec<Trial> {
         ("sample_sort", 1, &["1000"]),
         ("sample_sort", 5, &["300000"]),
         ("sample_sort", 9, &["4"]),
+        ("training", 1, &["host", "1", "1", "1"]),
+        ("training", 3, &["host", "5", "50000", "3"]),
     ];
     let trial = |(name, ranks, arguments): (&'static str, _, &'static [&str])| {
         case(format!("examples::{name}_on_{ranks}"), move || {

@@ -1,5 +1,7 @@
 //! Point-to-point calls and communicators, on four ranks.
 
+use std::time::Duration;
+
 use libtest_mimic::Trial;
 use tagwire_mpi::op::Sum;
 use tagwire_mpi::{ANY_SOURCE, ANY_TAG, ErrorKind, Result, Status, World, wait_all, wait_any};
@@ -14,6 +16,8 @@ roles!(
     a_failure_in_a_scope_stays_a_failure,
     waiting_for_all_and_any,
     requests_are_futures,
+    probes_claims_and_synchronous_sends,
+    time_outs_and_cancelling,
     communicators_are_kept_apart,
     a_barrier_waits_for_the_last,
     messages_outlive_their_sender,
@@ -128,6 +132,49 @@ fn requests_are_futures(world: &World) -> Result<()> {
         assert!(done.status.source == previous && done.buffer == [previous; 100_000]);
         Ok(())
     })
+}
+
+fn probes_claims_and_synchronous_sends(world: &World) -> Result<()> {
+    let (next, previous) = neighbours(world);
+    assert_eq!(world.try_probe::<u8>(ANY_SOURCE, ANY_TAG)?, None);
+    assert!(world.try_claim::<u8>(previous, 1)?.is_none());
+    world.barrier()?;
+    let mut send = world.isend_sync(next, 1, vec![7u16; 3])?;
+    let expected = Status { source: previous, tag: 1, count: 3 };
+    while world.try_probe::<u16>(ANY_SOURCE, 1)? != Some(expected) {
+        std::thread::yield_now();
+    }
+    // Every message has arrived, and none has been matched.
+    world.barrier()?;
+    assert!(!send.test());
+    world.barrier()?;
+    let message = world.claim::<u16>(ANY_SOURCE, ANY_TAG)?;
+    assert_eq!(message.status(), expected);
+    assert!(!matches!(world.try_probe::<u16>(previous, 1), Ok(Some(_))));
+    assert_eq!(message.irecv(vec![0; 4]).wait()?.buffer, [7, 7, 7, 0]);
+    send.wait()?;
+    match world.rank() % 2 {
+        0 => world.send_sync(next, 2, "x"),
+        _ => world.claim::<u8>(previous, 2)?.recv(&mut [0]).map(drop),
+    }
+}
+
+fn time_outs_and_cancelling(world: &World) -> Result<()> {
+    const SHORT: Duration = Duration::from_millis(2);
+    let ((next, previous), mut one) = (neighbours(world), [0u8]);
+    assert_eq!(world.recv_timeout(previous, 0, &mut one, SHORT)?, None);
+    assert_eq!(world.probe_timeout::<u8>(ANY_SOURCE, 0, SHORT)?, None);
+    let receive = world.irecv(ANY_SOURCE, 0, vec![5u8])?;
+    for mut request in [receive, world.isend(next, 1, vec![5u8; 1 << 20])?] {
+        assert!(!request.wait_timeout(SHORT) && request.cancel());
+        let failed = request.wait().unwrap_err();
+        assert_eq!((failed.buffer[0], failed.error.kind()), (5, ErrorKind::Cancelled));
+    }
+    world.barrier()?;
+    // None of those receives is left to take this.
+    world.send(next, 0, "x")?;
+    assert!(world.recv_timeout(previous, 0, &mut one, Duration::MAX)?.is_some() && one == *b"x");
+    Ok(())
 }
 
 fn communicators_are_kept_apart(world: &World) -> Result<()> {

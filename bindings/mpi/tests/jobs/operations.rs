@@ -2,7 +2,9 @@
 
 use std::fmt::Debug;
 
+use half::{bf16, f16};
 use libtest_mimic::Trial;
+use num_complex::Complex;
 use tagwire_mpi::op::*;
 use tagwire_mpi::{Allocation, Pod, Result, World};
 
@@ -30,12 +32,26 @@ fn check<T: Pod + Debug, O: Op<T> + Debug>(
     op: O,
     model: impl Fn(T, T) -> T,
 ) -> Result<()> {
+    check_finished(world, value, op, model, |result| result)
+}
+
+fn check_finished<T: Pod + Debug, O: Op<T> + Debug>(
+    world: &World,
+    value: impl Fn(usize, usize) -> T,
+    op: O,
+    model: impl Fn(T, T) -> T,
+    finish: impl Fn(T) -> T,
+) -> Result<()> {
     let what = format!("{op:?} of {}", std::any::type_name::<T>());
     let ours: Vec<_> = (0..COUNT).map(|index| value(world.rank(), index)).collect();
-    let mut buffer = Allocation::from_slice(memories(world.rank())[0], &ours)?;
+    // Only a large buffer is reduced on the GPU.
+    let memory = memories(world.rank())[0];
+    let copies = if memory.is_host() { 1 } else { (9 << 20) / size_of_val(&ours[..]) };
+    let mut buffer = Allocation::from_slice(memory, &ours.repeat(copies))?;
     world.allreduce_in_place(&mut buffer, op)?;
     let fold = |index| (0..world.size()).map(|rank| value(rank, index)).reduce(&model).unwrap();
-    assert_same(&what, &buffer.to_vec()?, &(0..COUNT).map(fold).collect::<Vec<_>>());
+    let expected: Vec<_> = (0..COUNT).map(fold).map(finish).collect();
+    assert_same(&what, &buffer.to_vec()?, &expected.repeat(copies));
     Ok(())
 }
 
@@ -71,11 +87,38 @@ fn operations(world: &World) -> Result<()> {
             let value = |rank, index| (sample(rank, index) % 9) as $type + 0.25;
             check(world, value, Sum, |a, b| a + b)?;
             check(world, value, Product, |a, b| a * b)?;
+            check_finished(world, value, Average, |a, b| a + b, |sum| sum / 3.0)?;
+            let complex = |rank, index| Complex::new(value(rank, index), value(rank, index + 7));
+            check(world, complex, Sum, |a, b| a + b)?;
+            check(world, complex, Product, |a, b| a * b)?;
+            check_finished(world, complex, Average, |a, b| a + b, |sum| sum / 3.0)?;
             let gappy = |rank, index| if index % 5 == rank { <$type>::NAN } else { value(rank, index) };
             ordered!(world, $type, gappy);
         )*};
     }
+    // These round, but three ranks combine from the left in every algorithm.
+    macro_rules! narrow {
+        ($($type:ty),*) => {$(
+            let value = |rank, index| <$type>::from_f32((sample(rank, index) % 999) as f32 / 37.0 + 0.01);
+            check(world, value, Sum, |a, b| a + b)?;
+            check(world, value, Product, |a, b| a * b)?;
+            check_finished(world, value, Average, |a, b| a + b, |sum| sum / <$type>::from_f32(3.0))?;
+            let gappy = |rank, index| if index % 5 == rank { <$type>::NAN } else { value(rank, index) };
+            check(world, gappy, Min, <$type>::min)?;
+            check(world, gappy, Max, <$type>::max)?;
+        )*};
+    }
+    narrow!(f16, bf16);
     integers!(i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
     floats!(f32, f64);
+    // Elements that fit no cache line, and that leave a board no room for one for each rank.
+    check_large_elements::<3>(world, 30_000)?;
+    check_large_elements::<6000>(world, 4)
+}
+
+fn check_large_elements<const N: usize>(world: &World, count: usize) -> Result<()> {
+    let mut values = vec![[world.rank() as u64; N]; count];
+    world.allreduce_in_place(&mut values, |a: [u64; N], b: [u64; N]| a.max(b))?;
+    assert!(values.iter().all(|it| *it == [2; N]));
     Ok(())
 }

@@ -2,20 +2,17 @@
 
 use tagwire::Result;
 
-use super::call::Kind;
+use super::Ranks;
 use super::exchange::Leg;
-use crate::Communicator;
+use crate::memory::ViewMut;
 
-impl Communicator {
-    /// Waits until every rank has called it.
-    pub fn barrier(&self) -> Result<()> {
-        self.collective(Kind::Barrier, |call| {
-            call.doubling_distances().try_for_each(|distance| {
-                call.exchange(&mut [
-                    Leg::To(call.above(distance), call.input(&[0u8; 0])?),
-                    Leg::From(call.below(distance), call.output(&mut [0u8; 0])?),
-                ])
-            })
-        })
+impl Ranks<'_> {
+    pub(in crate::collective) async fn barrier(self) -> Result<()> {
+        let nothing = ViewMut::of::<u8>(&mut []);
+        for distance in self.doubling_distances() {
+            let (to, from) = (self.above(distance), self.below(distance));
+            self.exchange([Leg::To(to, nothing.view()), Leg::From(from, nothing)]).await?;
+        }
+        Ok(())
     }
 }

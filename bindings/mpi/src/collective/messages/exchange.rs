@@ -1,187 +1,187 @@
 //! The messages of one step of a collective.
 
+use std::marker::PhantomData;
+
 use smallvec::SmallVec;
-use tagwire::progress::Backoff;
-use tagwire::{Envelope, Error, ErrorKind, Pending, Result, report};
+use tagwire::buffer::Buffer;
+use tagwire::{Error, ErrorKind, OwnedBuffer, RecvBuffer, Request, Result, SendBuffer, Shared};
 
-use super::Position;
-use super::call::{Call, name};
+use super::Ranks;
+use crate::collective::call::Call;
 use crate::memory::{View, ViewMut};
-use crate::notice::Notice;
-use crate::wait::Waiter;
-use crate::{Communicator, tag};
+use crate::progress::{ReviewTimer, Step, Urge};
+use crate::tag;
 
-/// Up to here, copying a message out of the queue costs less than posting a receive for it.
-const SMALL: usize = 256;
-
-/// One message, to or from a rank.
+/// One message, to or from a rank. It must fill its buffer exactly.
 pub(super) enum Leg<'a> {
     To(usize, View<'a>),
     From(usize, ViewMut<'a>),
 }
 
-/// A leg in flight.
-struct Flight<'scope, 'env> {
-    partner: usize,
-    length: usize,
-    pending: Pending<'scope, 'env>,
+/// Legs in flight. Dropping this withdraws them, and waits until no peer touches their buffers.
+///
+/// It borrows those buffers, so it must never be leaked.
+pub(super) struct Flights<'a> {
+    call: &'a Call<'a>,
+    all: SmallVec<[Flight; 2]>,
+    buffers: PhantomData<ViewMut<'a>>,
 }
 
-impl Call<'_> {
-    /// Runs `legs` side by side. Each message must fill its buffer exactly.
-    #[inline(always)]
-    pub(super) fn exchange(&self, legs: &mut [Leg<'_>]) -> Result<()> {
-        self.exchange_while(legs, || Ok(()))
+struct Flight {
+    /// Its rank in the world.
+    partner: usize,
+    length: usize,
+    request: Request<Lent, Shared>,
+}
+
+/// Memory that [`Flights`] has borrowed.
+struct Lent(Buffer);
+
+impl<'a> Ranks<'a> {
+    /// Runs `legs` side by side.
+    pub(super) async fn exchange(self, legs: impl IntoIterator<Item = Leg<'a>>) -> Result<()> {
+        self.start(legs)?.finish().await
     }
 
-    /// As [`exchange`](Self::exchange), doing `local_work` once the legs have started.
-    ///
-    /// Most small steps are sends that leave at once and one message that soon comes. They need no
-    /// record of what is in flight, which would take as long as the messages do.
-    #[inline(always)]
-    pub(super) fn exchange_while(
-        &self,
-        legs: &mut [Leg<'_>],
-        local_work: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        let Communicator { ledger, peers, members, .. } = self.group;
-        let (tag, mut sent) = (tag::collective(ledger.context, self.kind as u8, self.hash), 0);
-        while let Some(&Leg::To(rank, view)) = legs.get(sent)
-            && peers.endpoint(members[rank])?.try_send(tag, &view)
-        {
-            sent += 1;
-        }
-        match &mut legs[sent..] {
-            [] => local_work(),
-            [Leg::From(rank, view)] if view.len() <= SMALL => {
-                local_work()?;
-                if self.receive_if_prompt(members[*rank], view, tag)? {
-                    return Ok(());
-                }
-                self.run_in_scope(&mut legs[sent..], tag, || Ok(()))
-            }
-            rest => self.run_in_scope(rest, tag, local_work),
-        }
-    }
-
-    /// Receives the partner's message if it comes within about a round trip. Says whether it did.
-    #[inline(always)]
-    fn receive_if_prompt(&self, partner: usize, view: &mut ViewMut<'_>, tag: u64) -> Result<bool> {
-        let peers = &self.group.peers;
-        let pattern = tag::collective_pattern(tag).from(peers.endpoint(partner)?);
-        if !Backoff::poll_briefly(|| !matches!(peers.worker.try_probe(pattern), Ok(None))) {
-            return Ok(false);
-        }
-        let length = view.len();
-        self.check_leg(partner, peers.worker.recv(pattern, view), tag, length).map(|()| true)
-    }
-
-    /// Starts every leg, and waits for them while watching for a failure elsewhere.
-    #[inline(never)]
-    fn run_in_scope(
-        &self,
-        legs: &mut [Leg<'_>],
-        tag: u64,
-        local_work: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        let Communicator { ledger, peers, members, .. } = self.group;
-        ledger.position.set(Position { tag, ..ledger.position.get() });
-        peers.names.note_collective(tag);
-        peers.worker.try_scope(|scope| {
-            let mut flights = SmallVec::<[_; 4]>::new();
-            for leg in legs {
-                let (Leg::To(rank, _) | Leg::From(rank, _)) = *leg;
-                let partner = members[rank];
-                let endpoint = peers.endpoint(partner)?;
-                let (length, pending) = match leg {
-                    Leg::To(_, view) => (view.len(), scope.isend(endpoint, tag, view)),
-                    Leg::From(_, view) => {
-                        (view.len(), scope.irecv(tag::collective_pattern(tag).from(endpoint), view))
-                    }
-                };
-                flights.push(Flight { partner, length, pending });
-            }
-            local_work()?;
-            let mut waiter = Waiter::new(&peers.worker);
-            while !flights.is_empty() {
-                let mut landed = None;
-                let has_news = waiter.wait(|| {
-                    landed = flights.iter().position(|flight| flight.pending.is_complete());
-                    landed.is_some() || ledger.check().is_err()
-                });
-                match landed {
-                    Some(index) => {
-                        let Flight { partner, length, pending } = flights.swap_remove(index);
-                        self.check_leg(partner, pending.wait(), tag, length)?;
-                    }
-                    None if has_news => ledger.check()?,
-                    None => {
-                        flights.iter().try_for_each(|flight| self.check_partner(flight))?;
-                        waiter.check(&|| self.describe(&flights));
-                    }
+    /// Starts `legs`, for a caller with work of its own to do meanwhile.
+    pub(super) fn start(self, legs: impl IntoIterator<Item = Leg<'a>>) -> Result<Flights<'a>> {
+        let mut flights = Flights::new(self.call);
+        for leg in legs {
+            match leg {
+                Leg::To(rank, view) => flights.send(self.members[rank], view.region().into())?,
+                Leg::From(rank, view) => {
+                    flights.receive(self.members[rank], view.view().region().into())?;
                 }
             }
-            Ok(())
-        })
+        }
+        Ok(flights)
+    }
+}
+
+/// Copies between two of the collective's own buffers, by a message to this rank.
+pub(in crate::collective) async fn copy_by_message(
+    call: &Call<'_>,
+    from: Buffer,
+    to: Buffer,
+) -> Result<()> {
+    let (mut flights, us) = (Flights::new(call), call.team.peers.rank);
+    flights.receive(us, to)?;
+    flights.send(us, from)?;
+    flights.finish().await
+}
+
+impl<'a> Flights<'a> {
+    fn new(call: &'a Call<'a>) -> Self {
+        Self { call, all: SmallVec::new(), buffers: PhantomData }
     }
 
-    /// Fails unless a leg has carried exactly the message that was expected.
-    #[inline(always)]
-    fn check_leg(
-        &self,
-        partner: usize,
-        outcome: Result<Envelope>,
-        tag: u64,
-        length: usize,
-    ) -> Result<()> {
-        let (their_tag, their_length) = match outcome {
-            Ok(envelope) => (envelope.tag, envelope.length),
-            Err(error) => match error.kind() {
+    fn send(&mut self, partner: usize, buffer: Buffer) -> Result<()> {
+        let (endpoint, length) = (self.call.team.peers.endpoint(partner)?, buffer.len());
+        let (tag, buffer) = (self.call.tag(), Lent(buffer));
+        if !endpoint.try_send(tag, &buffer) {
+            self.all.push(Flight { partner, length, request: endpoint.isend(tag, buffer) });
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, partner: usize, buffer: Buffer) -> Result<()> {
+        let (peers, length) = (&self.call.team.peers, buffer.len());
+        let pattern = tag::collective_pattern(self.call.tag()).from(peers.endpoint(partner)?);
+        self.all.push(Flight {
+            partner,
+            length,
+            request: peers.worker.irecv(pattern, Lent(buffer)),
+        });
+        Ok(())
+    }
+
+    /// Waits for all the legs, while watching for a failure elsewhere.
+    pub(super) async fn finish(&mut self) -> Result<()> {
+        let (call, lane) = (self.call, &self.call.team.lane);
+        let (mut timer, mut has_asked) = (ReviewTimer::default(), false);
+        loop {
+            while let Some(index) = self.all.iter_mut().position(|it| it.request.is_complete()) {
+                lane.note_move();
+                self.all.swap_remove(index).conclude(call).await?;
+            }
+            if self.all.is_empty() {
+                return Ok(());
+            }
+            call.check()?;
+            if lane.urge() != Urge::Spin {
+                let is_due = timer.is_due();
+                if is_due || lane.urge() == Urge::Doze {
+                    call.note_awaited(self.all.iter().filter_map(|it| it.request.token()));
+                }
+                has_asked |= is_due;
+                for Flight { partner, request, .. } in self.all.iter_mut().filter(|_| has_asked) {
+                    // A leg that is unmatched after the partner's answer never will be matched.
+                    call.judge(*partner, || request.withdraw())?;
+                    if is_due {
+                        call.ask(*partner);
+                    }
+                }
+            }
+            lane.pause(Step::Stalled).await;
+        }
+    }
+}
+
+impl Drop for Flights<'_> {
+    fn drop(&mut self) {
+        // All are withdrawn before any is waited for, as the wait might let a later one match.
+        for flight in self.all.iter_mut().rev() {
+            flight.request.withdraw();
+        }
+        for flight in self.all.drain(..) {
+            let _ = flight.request.wait();
+        }
+    }
+}
+
+impl Flight {
+    /// Fails unless it has carried exactly the message that was expected.
+    async fn conclude(self, call: &Call<'_>) -> Result<()> {
+        let (Self { partner, length, request }, peers) = (self, &call.team.peers);
+        let (their_tag, their_length) = match request.wait() {
+            Ok(done) => (done.envelope.tag, done.envelope.length),
+            Err(failed) => match failed.error.kind() {
                 ErrorKind::Truncated { tag, length } => (tag, length),
-                _ => return Err(self.group.peers.explain(partner, error)),
+                _ => return Err(peers.explain(partner, failed.error)),
             },
         };
-        match (their_tag == tag, their_length == length) {
-            (true, true) => Ok(()),
-            (true, false) => Err(wrong_length(partner, their_length, length)),
-            (false, _) => Err(different_call(partner)),
+        if their_tag != call.tag() {
+            return Err(Box::pin(call.explain_difference(partner)).await);
         }
-    }
-
-    fn describe(&self, flights: &[Flight<'_, '_>]) -> report::Call {
-        report::Call::Collective {
-            name: name(self.kind as u8),
-            communicator: self.group.ledger.context,
-            operations: flights.iter().filter_map(|flight| flight.pending.token()).collect(),
+        if their_length != length {
+            let (element, us) = (call.signature.element, peers.rank);
+            let [sent, expected] = [their_length, length].map(|bytes| element.count(bytes));
+            let message =
+                format!("rank {partner} sent {sent} {element}, rank {us} expected {expected}");
+            return Err(Error::invalid(message));
         }
-    }
-
-    /// Fails if the partner's last answer shows that the leg cannot end, and otherwise asks again.
-    #[cold]
-    fn check_partner(&self, &Flight { partner, ref pending, .. }: &Flight<'_, '_>) -> Result<()> {
-        let Communicator { ledger, peers, .. } = self.group;
-        let (ours, theirs) = (ledger.position.get(), ledger.last_answer(partner));
-        let is_in_another =
-            theirs.finished == ours.finished && ![0, ours.tag].contains(&theirs.tag);
-        // The partner sent its answer after all its messages, so a leg that is unmatched now never
-        // will be matched.
-        if is_in_another || theirs.finished > ours.finished && pending.withdraw() {
-            return Err(different_call(partner));
-        }
-        peers.tell(partner, &Notice::Question { context: ledger.context });
         Ok(())
     }
 }
 
-#[cold]
-fn wrong_length(partner: usize, sent: usize, expected: usize) -> Error {
-    Error::invalid(format!("rank {partner} sent {sent} bytes where {expected} were expected"))
+// SAFETY: `Flights` keeps the memory borrowed until the request is over, and only sends what may be
+// read.
+unsafe impl SendBuffer for Lent {
+    type Element = u8;
+
+    unsafe fn source(&self) -> Result<Buffer> {
+        Ok(self.0.clone())
+    }
 }
 
-#[cold]
-fn different_call(partner: usize) -> Error {
-    Error::invalid(format!(
-        "the call of rank {partner} differs in its length, type, root or operation, \
-         or is another collective"
-    ))
+// SAFETY: as above, and it only receives into what may be written.
+unsafe impl RecvBuffer for Lent {
+    type Element = u8;
+
+    unsafe fn destination(&mut self) -> Result<Buffer> {
+        Ok(self.0.clone())
+    }
 }
+
+// SAFETY: as above.
+unsafe impl OwnedBuffer for Lent {}

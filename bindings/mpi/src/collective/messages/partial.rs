@@ -4,59 +4,63 @@ use std::ops::Range;
 
 use tagwire::Result;
 
-use super::call::Call;
+use super::Ranks;
 use super::exchange::Leg;
 use crate::memory::{View, ViewMut};
 use crate::op::{Reducer, Side};
 
 /// The combination of the values of a run of neighbouring ranks, ours among them.
 pub(super) struct Partial<'a> {
-    pub(super) call: &'a Call<'a>,
+    pub(super) ranks: Ranks<'a>,
     pub(super) reducer: &'a Reducer<'a>,
-    /// Our own values, until the first step. That step receives straight into `output`, so they
-    /// are never just copied.
-    pub(super) input: Option<View<'a>>,
+    /// Our own values until the first step, unless they are in `output`. That step receives straight
+    /// into `output`, so they are never just copied.
+    input: Option<View<'a>>,
     pub(super) output: ViewMut<'a>,
 }
 
-impl Partial<'_> {
-    #[inline]
-    pub(super) fn values(&self) -> View<'_> {
+impl<'a> Partial<'a> {
+    pub(super) fn new(
+        ranks: Ranks<'a>,
+        reducer: &'a Reducer<'a>,
+        input: View<'a>,
+        output: ViewMut<'a>,
+    ) -> Self {
+        Self { ranks, reducer, input: (!output.is(input)).then_some(input), output }
+    }
+
+    pub(super) fn values(&self) -> View<'a> {
         self.input.unwrap_or(self.output.view())
     }
 
-    #[inline]
     pub(super) fn everything(&self) -> Range<usize> {
         0..self.output.len()
     }
 
     /// Sends `partner` our bytes `given`, and combines its bytes `kept` with ours. Only those are
     /// meaningful afterwards.
-    pub(super) fn trade(
+    pub(super) async fn trade(
         &mut self,
         partner: usize,
         given: Option<Range<usize>>,
         kept: Range<usize>,
     ) -> Result<()> {
-        let (call, reducer, scratch) = (self.call, self.reducer, self.call.scratch());
-        let swap = |ours: View<'_>, theirs: ViewMut<'_>| match given.clone() {
-            Some(given) => {
-                call.exchange(&mut [Leg::To(partner, ours.part(given)), Leg::From(partner, theirs)])
-            }
-            None => call.exchange(&mut [Leg::From(partner, theirs)]),
-        };
+        let (ranks, scratch, target) =
+            (self.ranks, self.ranks.call.scratch(), self.output.part(kept.clone()));
+        let send = given.map(|given| Leg::To(partner, self.values().part(given))).into_iter();
         let side_of = |is_lower| if is_lower { Side::Left } else { Side::Right };
         if let Some(input) = self.input.take() {
-            let mut target = self.output.part(kept.clone());
-            swap(input, target.reborrow())?;
-            let side = side_of(call.rank < partner);
-            return reducer.combine(&mut target, input.part(kept), side, scratch);
+            ranks.exchange(send.chain([Leg::From(partner, target)])).await?;
+            return self.reducer.combine(
+                target,
+                input.part(kept),
+                side_of(ranks.rank < partner),
+                scratch,
+            );
         }
-        scratch.like(self.output.view().part(kept.clone()).region(), |mut theirs| {
-            swap(self.output.view(), theirs.reborrow())?;
-            let side = side_of(partner < call.rank);
-            reducer.combine(&mut self.output.part(kept), theirs.view(), side, scratch)
-        })
+        let theirs = scratch.like(target.view().region())?;
+        ranks.exchange(send.chain([Leg::From(partner, theirs.bytes())])).await?;
+        self.reducer.combine(target, theirs.bytes().view(), side_of(partner < ranks.rank), scratch)
     }
 
     /// Leaves the values in `output` even if there was no step.

@@ -1,0 +1,195 @@
+//! Running a collective: to its end, or as a job with a handle.
+
+use std::fmt;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tagwire::{Failed, Result};
+
+use super::call;
+use super::task::Task;
+use crate::Communicator;
+use crate::progress::{Job, Waiter};
+
+/// A collective in flight. It holds the buffers `B`, and gives them back with the outcome.
+///
+/// It advances while the program computes, unless it has an [operation](crate::op::Op) of the
+/// program's own. It is also a future, on any executor.
+///
+/// It cannot be cancelled. If it is dropped it goes on, for as long as the rank stays in the job.
+///
+/// ```
+/// use tagwire_mpi::op::Sum;
+///
+/// # tagwire_mpi::run_ranks(3, |world| {
+/// let sum = world.iallreduce_in_place(vec![1.0; 1000], Sum);
+/// // Compute meanwhile.
+/// assert_eq!(sum.wait()?, [3.0; 1000]);
+/// # Ok(()) }).unwrap();
+/// ```
+#[must_use = "only waiting for a collective gives its result"]
+pub struct Collective<B: Send + 'static> {
+    pending: PendingCollective,
+    /// Absent once they have been given back.
+    buffers: Option<B>,
+}
+
+/// A collective of a [`Scope`](crate::Scope), which can also be awaited. Dropping this changes nothing.
+#[derive(Clone)]
+pub struct PendingCollective {
+    group: Communicator,
+    job: Arc<Job>,
+}
+
+impl Communicator {
+    #[inline(never)]
+    pub(super) fn run(&self, task: Task<'_>) -> Result<()> {
+        let team = &**self.team();
+        team.peers.origin.check()?;
+        self.scheduler().run(&team.lane, pin!(call::next(team, task)))
+    }
+
+    /// # Safety
+    /// The task's operation must be `Send`. What it borrows must last until the result is over or
+    /// has been [abandoned](PendingCollective::abandon).
+    pub(super) unsafe fn start(&self, task: Task<'_>) -> PendingCollective {
+        let (team, needs_caller, is_large) = (self.team(), task.needs_caller(), task.is_large());
+        // SAFETY: the caller's promise. All else in the future is `Send`, or is reached only from it.
+        let job =
+            unsafe { Job::new(team.lane.clone(), needs_caller, call::next(team.clone(), task)) };
+        if team.peers.origin.is_here() {
+            self.scheduler().submit(&job, is_large);
+        }
+        PendingCollective { group: self.clone(), job }
+    }
+}
+
+impl PendingCollective {
+    /// Waits until it is over. A failure fails the scope too.
+    pub fn wait(&self) -> Result<()> {
+        self.wait_at_most(None);
+        self.outcome().expect("a wait with no time-out ends only when it is over")
+    }
+
+    /// Waits for at most `timeout`. Returns whether it is over, so that [`wait`](Self::wait)
+    /// returns at once.
+    pub fn wait_timeout(&self, timeout: Duration) -> bool {
+        self.wait_at_most(Some(timeout))
+    }
+
+    /// Makes progress once. Returns whether it is over.
+    pub fn test(&self) -> bool {
+        if !self.is_over() {
+            self.group.worker().progress();
+            self.group.scheduler().tend();
+        }
+        self.is_over()
+    }
+
+    /// Absent until it is over.
+    pub(crate) fn outcome(&self) -> Option<Result<()>> {
+        match self.group.peers().origin.check() {
+            Ok(()) => self.job.outcome(),
+            forked => Some(forked),
+        }
+    }
+
+    pub(crate) fn abandon(&self) {
+        self.group.scheduler().abandon(&self.job);
+    }
+
+    fn is_over(&self) -> bool {
+        self.job.is_over() || !self.group.peers().origin.is_here()
+    }
+
+    fn wait_at_most(&self, timeout: Option<Duration>) -> bool {
+        let mut waiter = Waiter::with_timeout(self.group.scheduler(), timeout);
+        while !waiter.wait(|| self.is_over()) {
+            if !waiter.check(&|| self.group.team().lane.describe()) {
+                return false;
+            }
+        }
+        true
+    }
+}
+
+impl Future for PendingCollective {
+    type Output = Result<()>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        if !self.is_over() {
+            self.job.set_waker(context.waker());
+            self.group.scheduler().tend_for_task(context.waker());
+        }
+        self.outcome().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl<B: Send + 'static> Collective<B> {
+    /// Waits until it is over.
+    ///
+    /// # Panics
+    /// If it has already been awaited to its end.
+    #[doc(alias = "MPI_Wait")]
+    pub fn wait(mut self) -> Result<B, Failed<B>> {
+        let outcome = self.pending.wait();
+        self.conclude(outcome)
+    }
+
+    /// Waits for at most `timeout`. Returns whether it is over, so that [`wait`](Self::wait)
+    /// returns at once.
+    pub fn wait_timeout(&mut self, timeout: Duration) -> bool {
+        self.pending.wait_timeout(timeout)
+    }
+
+    /// Makes progress once. Returns whether it is over.
+    #[doc(alias = "MPI_Test")]
+    pub fn test(&mut self) -> bool {
+        self.pending.test()
+    }
+
+    pub(super) fn new(pending: PendingCollective, buffers: B) -> Self {
+        Self { pending, buffers: Some(buffers) }
+    }
+
+    fn conclude(&mut self, outcome: Result<()>) -> Result<B, Failed<B>> {
+        let buffer = self.buffers.take().expect("a collective gives its result only once");
+        match outcome {
+            Ok(()) => Ok(buffer),
+            Err(error) => Err(Failed { buffer, error }),
+        }
+    }
+}
+
+impl<B: Send + 'static> Future for Collective<B> {
+    type Output = Result<B, Failed<B>>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.pending).poll(context).map(|outcome| self.conclude(outcome))
+    }
+}
+
+/// The buffers' memory does not move with it.
+impl<B: Send + 'static> Unpin for Collective<B> {}
+
+impl<B: Send + 'static> Drop for Collective<B> {
+    fn drop(&mut self) {
+        if let Some(buffers) = self.buffers.take().filter(|_| !self.pending.is_over()) {
+            self.pending.job.adopt(Box::new(buffers));
+        }
+    }
+}
+
+impl<B: Send + 'static> fmt::Debug for Collective<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Collective").field("is_over", &self.pending.is_over()).finish()
+    }
+}
+
+impl fmt::Debug for PendingCollective {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PendingCollective").field("is_over", &self.is_over()).finish()
+    }
+}
