@@ -10,6 +10,7 @@ mod mpi;
 mod one_sided;
 mod perftest;
 mod programs;
+mod rdma;
 mod servers;
 mod tools;
 
@@ -22,6 +23,7 @@ fn main() {
         mpi::cases,
         one_sided::cases,
         perftest::cases,
+        rdma::cases,
         servers::cases,
     ];
     tagwire_tests::run(suites.iter().flat_map(|suite| suite()).map(|case| case.ranks(1)));

@@ -22,11 +22,13 @@ pub enum Path {
     Stream,
     /// One `memcpy` to or from host memory that Tagwire allocated, which the other process maps.
     Mapped,
+    /// By the two hosts' RDMA adapters, from one host buffer straight to the other.
+    Dma,
 }
 
 impl Path {
     /// Every path, in the order of their discriminants.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Eager,
         Self::LocalCopy,
         Self::Cma,
@@ -35,12 +37,22 @@ impl Path {
         Self::HostRelay,
         Self::Stream,
         Self::Mapped,
+        Self::Dma,
     ];
 
     /// A short name for tables.
     pub fn name(self) -> &'static str {
-        ["eager", "local-copy", "cma", "gpu-ipc", "device-relay", "host-relay", "stream", "mapped"]
-            [self as usize]
+        [
+            "eager",
+            "local-copy",
+            "cma",
+            "gpu-ipc",
+            "device-relay",
+            "host-relay",
+            "stream",
+            "mapped",
+            "dma",
+        ][self as usize]
     }
 }
 

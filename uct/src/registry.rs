@@ -6,15 +6,17 @@ use std::ops::{Deref, DerefMut};
 use tagwire_ucs::config::Config;
 
 use crate::transport::{Link, Transport};
-use crate::{WorkerId, shm, tcp};
+use crate::{WorkerId, rdma, shm, tcp};
 
 /// The transports of the worker `local`, most preferred first.
 pub(crate) fn transports(config: &Config, local: WorkerId) -> Vec<Box<dyn Transport>> {
-    vec![
-        Box::new(shm::ShmTransport::new(config, local)),
-        Box::new(tcp::TcpTransport::new(config)),
+    let all: [Option<Box<dyn Transport>>; _] = [
+        Some(Box::new(shm::ShmTransport::new(config, local))),
+        rdma::RdmaTransport::if_named(config),
+        Some(Box::new(tcp::TcpTransport::new(config))),
         // A new transport is one more line here.
-    ]
+    ];
+    all.into_iter().flatten().collect()
 }
 
 /// The link whose send and poll are inlined into their callers. They take nanoseconds, so a call

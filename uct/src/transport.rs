@@ -1,10 +1,11 @@
 //! The contract between an [`Interface`](crate::Interface) and its transports.
 //!
 //! A [`Transport`] listens, connects and owns every unfinished handshake. Each finished one is a
-//! [`Link`], which the interface owns from then on. `uct/tests/conformance` checks what follows.
+//! [`Link`], which the interface owns from then on. A transport may instead [upgrade](Transport::upgrade)
+//! the links that others have opened. `uct/tests/conformance` checks what follows.
 //!
-//! No method may block, or panic on what a peer sent. Dropping either may only close descriptors and
-//! unmap memory, since a forked child does that too.
+//! No method may block, or panic on what a peer sent. A forked child drops both too, and there
+//! that may only close descriptors and unmap memory.
 
 use std::collections::VecDeque;
 use std::{fmt, io};
@@ -21,8 +22,8 @@ use crate::{Address, Frame, LinkId, Sent, WorkerId};
 
 /// One worker's way of making links.
 ///
-/// A worker has a list of these, most preferred first. One that its settings turn off stays in the
-/// list, listens nowhere and declines every peer.
+/// A worker has a list of these, most preferred first. One that is on by default stays in the list if
+/// its settings turn it off: it then listens nowhere, and declines every peer.
 pub trait Transport: Send {
     /// Starts listening, and adds what peers need to the address. The list is started from its end,
     /// so the address already shows whether callers have another transport to fall back on.
@@ -51,6 +52,18 @@ pub trait Transport: Send {
     /// Acts on an event of the descriptor [watched](Watcher::watch) under `key`, which may have been
     /// closed since. The events of one batch come lowest key first.
     fn on_event(&mut self, _cx: &mut Context<'_>, _key: u64) {}
+
+    /// Is offered each link to `remote` as it opens, before it is [watched](Link::watch). If that
+    /// [may be upgraded](Link::upgrade_wishes), it can give a link that wraps it, counts as full until
+    /// the two ends have agreed on a carrier, and then [says which](Sink::upgraded).
+    fn upgrade(
+        &mut self,
+        _cx: &mut Context<'_>,
+        _remote: WorkerId,
+        link: Box<dyn Link>,
+    ) -> Box<dyn Link> {
+        link
+    }
 
     /// Forgets the handshake of the [opening](Connect::Opening) link `id`, if it still has one.
     fn cancel(&mut self, cx: &mut Context<'_>, id: LinkId);
@@ -143,6 +156,16 @@ pub trait Link: std::any::Any + Send {
     /// Says that those events are no longer needed.
     fn disarm(&mut self) {}
 
+    /// Which ends have asked that another transport [take it over](Transport::upgrade).
+    fn upgrade_wishes(&self) -> Wishes {
+        Wishes::None
+    }
+
+    /// Whether it says that it [may have more](Received::may_have_more) only in order to be polled.
+    fn is_polled(&self) -> bool {
+        false
+    }
+
     /// Whether its peer could be lost without any event. Asked once.
     fn needs_checks(&self) -> bool {
         false
@@ -172,6 +195,13 @@ pub trait Sink {
 
     /// A [dialled](crate::Interface::dial) link has been accepted. This replaces what was known of it.
     fn connected(&mut self, _link: LinkId, _info: LinkInfo, _sockets: Sockets) {}
+
+    /// An [upgrade](Transport::upgrade) has ended, before the link's first frame. This replaces what was
+    /// known of the link, or says why it stays as it was.
+    fn upgraded(&mut self, _link: LinkId, _outcome: Result<LinkInfo, &'static str>) {}
+
+    /// The link's [`ZeroCopy`] has become [busy](ZeroCopy::is_busy) with no call to it.
+    fn copied(&mut self, _link: LinkId) {}
 
     /// A listener has a new [request](crate::Interface::take_request).
     fn called(&mut self, _listener: ListenerId) {}
@@ -223,6 +253,27 @@ pub struct Caps {
     /// Whether a link that has ended counts as [delivered](crate::Interface::is_delivered) only if
     /// the peer has read it all. Otherwise that says only that it reached the peer's host.
     pub sees_reads: bool,
+}
+
+/// Which ends of a link asked, in its handshake, that it be [upgraded](Transport::upgrade).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wishes {
+    /// Not this end.
+    None,
+    /// Only this end, so frames go on it as it is.
+    Ours,
+    /// Both ends, so its first frames are the upgrading transport's own.
+    Both,
+}
+
+impl Wishes {
+    pub(crate) fn of(ours: bool, theirs: bool) -> Self {
+        match (ours, theirs) {
+            (false, _) => Self::None,
+            (true, false) => Self::Ours,
+            (true, true) => Self::Both,
+        }
+    }
 }
 
 /// What came of [`Transport::connect`].
@@ -334,7 +385,8 @@ impl<'a> Context<'a> {
         self.reports.push_back(Report::Opened(id, link));
     }
 
-    /// Reports that it has failed. Until it is [cancelled](Transport::cancel), it may still open.
+    /// Reports that a link has failed. One that is opening may still open, until it is
+    /// [cancelled](Transport::cancel).
     pub fn failed(&mut self, id: LinkId, fault: Fault) {
         self.reports.push_back(Report::Failed(id, fault));
     }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tagwire::Transport;
+use tagwire_uct::rdma::chosen_port;
 use tagwire_uct::tcp::local_addresses;
 
 use crate::abi::ucp_context;
@@ -36,6 +37,7 @@ pub(crate) fn ucx_name(transport: Transport) -> &'static std::ffi::CStr {
         Transport::Shm => c"posix",
         Transport::Cma => c"cma",
         Transport::Tcp => c"tcp",
+        Transport::Rdma => c"rc_verbs",
         Transport::GpuIpc => c"gpu_ipc",
         _ => c"unknown",
     }
@@ -50,12 +52,16 @@ impl fmt::Display for Context {
         let mut resources = Vec::new();
         for transport in config.transports.iter().filter(|&it| it != Transport::Mapped) {
             let devices = match transport {
-                Transport::Tcp => interfaces.iter().map(|(name, _)| name.as_str()).collect(),
-                _ => vec!["memory"],
+                Transport::Tcp => interfaces.iter().map(|(name, _)| name.clone()).collect(),
+                Transport::Rdma => {
+                    chosen_port(config).iter().map(|(port, _)| port.to_string()).collect()
+                }
+                _ => vec!["memory".to_owned()],
             };
             for device in devices {
-                if !resources.contains(&(transport, device)) {
-                    resources.push((transport, device));
+                let resource = (transport, device);
+                if !resources.contains(&resource) {
+                    resources.push(resource);
                 }
             }
         }

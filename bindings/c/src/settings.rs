@@ -22,8 +22,18 @@ const ALIASES: [(Transport, &[&str]); 8] = [
     (Transport::GpuIpc, &["cuda_ipc", "rocm_ipc", "gpu_ipc", "cuda", "rocm"]),
 ];
 
+/// The names that turn `rdma` on. No `all` or `^` does.
+const RDMA_NAMES: [&str; 6] = ["ib", "rc", "rc_v", "rc_x", "rc_verbs", "rc_mlx5"];
+
+/// UCX's settings that then stand for ours.
+const RDMA_SETTINGS: [(&str, &str); 3] = [
+    ("IB_GID_INDEX", "TAGWIRE_RDMA_GID_INDEX"),
+    ("IB_SL", "TAGWIRE_RDMA_SERVICE_LEVEL"),
+    ("IB_TRAFFIC_CLASS", "TAGWIRE_RDMA_TRAFFIC_CLASS"),
+];
+
 /// UCX's other names. They select nothing, as they do where UCX finds no such hardware.
-const OTHER_NAMES: &str = "all xpmem knem ib rc rc_v rc_x rc_verbs rc_mlx5 rc_gda ud ud_v ud_x \
+const OTHER_NAMES: &str = "all xpmem knem rc_gda ud ud_v ud_x \
     ud_verbs ud_mlx5 dc dc_x dc_mlx5 gga gga_mlx5 srd ugni ugni_rdma ugni_smsg ugni_udt cuda_copy \
     gdr_copy rocm_copy rocm_gdr ze ze_copy ze_ipc ze_gdr gaudi gaudi_gdr rdmacm sockcm";
 
@@ -32,7 +42,7 @@ pub(crate) struct Settings {
     transports: String,
     net_devices: String,
     own: Vec<(String, String)>,
-    /// UCX's other settings, without `UCX_`. They have no effect, but clients read them back.
+    /// UCX's other settings, without `UCX_`. Few have any effect, but clients read them back.
     others: BTreeMap<String, String>,
 }
 
@@ -96,12 +106,22 @@ impl Settings {
         config.transports = transports(&self.transports);
         let devices = net_devices(&self.net_devices)?;
         config.net_devices = devices.clone().unwrap_or_default();
+        config.rdma.ports = self.net_devices.as_str().into();
+        for (theirs, ours) in RDMA_SETTINGS {
+            // A value in a form that we lack, such as a list, does no harm.
+            if let Some(Err(error)) = self.others.get(theirs).map(|value| config.set(ours, value))
+                && config.transports.contains(Transport::Rdma)
+            {
+                warn_once!("UCX_{theirs} is ignored: {error}");
+            }
+        }
         let is_overridden = std::env::var("TAGWIRE_NET_DEVICES")
             .is_ok_and(|it| !it.trim().is_empty())
             || self.own.iter().any(|(name, _)| name == "TAGWIRE_NET_DEVICES");
         config.read_env()?;
         self.own.iter().try_for_each(|(name, value)| config.set(name, value))?;
         if devices.is_some_and(|names| names.is_empty()) && !is_overridden {
+            // RDMA brings it back, on every interface, as its links open over TCP.
             config.transports =
                 config.transports.iter().filter(|&it| it != Transport::Tcp).collect();
         }
@@ -157,9 +177,14 @@ impl List {
 }
 
 fn transports(text: &str) -> Transports {
-    let Some(mut list) = List::parse(text) else { return Transports::ALL };
+    let is_rdma = |name: &str| RDMA_NAMES.contains(&name.trim().trim_start_matches('\\'));
+    let names_rdma = !text.contains('^') && text.to_ascii_lowercase().split(',').any(is_rdma);
+    let rdma = names_rdma.then_some(Transport::Rdma);
+    let Some(mut list) = List::parse(text) else {
+        return Transports::ALL.iter().chain(rdma).collect();
+    };
     if let Some(names) = list.unknown(is_transport) {
-        warn_once!("UCX_TLS: no transport is called {names}; use self, sm, tcp, cuda or rocm");
+        warn_once!("UCX_TLS: no transport is called {names}; use self, sm, tcp, rc, cuda or rocm");
     }
     if !list.excludes {
         // MPI programs expect a message to their own rank within a few polls. Over TCP it takes dozens.
@@ -169,6 +194,7 @@ fn transports(text: &str) -> Transports {
         .iter()
         .filter(|(_, names)| list.allows(names))
         .map(|&(transport, _)| transport)
+        .chain(rdma)
         .collect()
 }
 
@@ -199,6 +225,7 @@ fn net_devices(text: &str) -> Result<Option<Vec<String>>> {
 fn is_transport(name: &str) -> bool {
     let name = name.trim_start_matches('\\').trim_end_matches(":aux");
     ALIASES.iter().any(|(_, names)| names.contains(&name))
+        || RDMA_NAMES.contains(&name)
         || OTHER_NAMES.split(' ').any(|other| other == name)
 }
 
@@ -225,7 +252,10 @@ mod tests {
             ("sm, SELF", "self,shm,cma,mapped"),
             ("mm", "self,shm,mapped"),
             ("\\sysv,tcp:aux", "self,shm,mapped"),
-            ("rc_x,ud,self,cuda", "self,gpu-ipc"),
+            ("dc_x,ud,self,cuda", "self,gpu-ipc"),
+            ("RC, sm", "self,shm,cma,tcp,mapped,rdma"),
+            ("all,ib", "self,shm,cma,tcp,gpu-ipc,mapped,rdma"),
+            ("^tcp,rc", "self,shm,cma,gpu-ipc,mapped"),
             ("tcp,cuda_copy", "self,tcp"),
             ("^tcp", "self,shm,cma,gpu-ipc,mapped"),
             ("^posix,xpmem,ib", "self,shm,cma,tcp,gpu-ipc,mapped"),
@@ -234,6 +264,17 @@ mod tests {
         ] {
             assert_eq!(transports(theirs).to_string(), ours, "UCX_TLS={theirs}");
         }
+    }
+
+    #[test]
+    fn ucx_names_choose_the_rdma_port_and_leave_tcp_to_open_its_links() {
+        let mut settings = Settings::read(None, "");
+        for (name, value) in [("TLS", "rc"), ("NET_DEVICES", "mlx5_0:1"), ("IB_GID_INDEX", "3")] {
+            settings.set(name, value.into()).unwrap();
+        }
+        let Config { transports, rdma, .. } = settings.to_config().unwrap();
+        assert!(rdma.ports.allows("mlx5_0", 1) && !rdma.ports.allows("mlx5_1", 1));
+        assert_eq!((transports.contains(Transport::Tcp), rdma.gid_index), (true, Some(3)));
     }
 
     #[test]

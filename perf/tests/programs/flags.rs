@@ -138,7 +138,7 @@ fn bad_input_is_told_what_is_wrong() {
     ] {
         assert_fails(perf(arguments).output().unwrap(), cause);
     }
-    assert_fails(perf("").env("TAGWIRE_TLS", "rdma").output().unwrap(), "TAGWIRE_TLS: `rdma`");
+    assert_fails(perf("").env("TAGWIRE_TLS", "udp").output().unwrap(), "TAGWIRE_TLS: `udp`");
     assert_fails(perf("-s 8").env("TAGWIRE_TLS", "self").output().unwrap(), "process: ");
     assert_fails(
         perf("-s 8 --against").arg(tagwire_hip_double::path()).output().unwrap(),

@@ -107,3 +107,23 @@ fn an_unknown_variable_is_named_once() {
 fn it_lists_simulated_rocm_devices_and_tries_a_copy_between_them() {
     assert_says(&mut simulated(info()), &["gpu-ipc yes", "rocm yes 0: ", "rocm-managed yes 0: "]);
 }
+
+#[test]
+fn it_lists_simulated_rdma_ports_and_says_what_to_change() {
+    let with = |settings: &[(&str, &str)]| {
+        let mut command = info();
+        command.env("LD_PRELOAD", tagwire_verbs_double::path()).envs(settings.iter().copied());
+        command
+    };
+    let ports =
+        ["down0:1 no it is not active", "roce0:1 yes GID 0 (fe80::1, RoCE v1)", "ib0:1 yes"];
+    assert_says(&mut with(&[]), &[&ports[..], &["rdma no it is off unless TAGWIRE_TLS"]].concat());
+    let on = ("TAGWIRE_TLS", "rdma");
+    let chosen = "rdma yes roce0:1, GID 3 (192.0.2.1, RoCE v2) large host messages are not copied";
+    assert_says(&mut with(&[on]), &[chosen]);
+    let wrong = ("TAGWIRE_RDMA_GID_INDEX", "1");
+    assert_says(
+        &mut with(&[on, wrong]),
+        &["rdma no no RDMA", "a test message did not get through"],
+    );
+}

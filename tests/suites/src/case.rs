@@ -4,7 +4,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Link, Memory, Rank};
+use crate::{Adapter, Link, Memory, Rank};
 
 /// A body that each rank runs. Its variants are named `name::link::memory`.
 #[derive(Clone)]
@@ -13,6 +13,8 @@ pub struct Case {
     pub(crate) body: Arc<dyn Fn(&Rank) + Send + Sync>,
     pub(crate) ranks: usize,
     pub(crate) link: Link,
+    /// What a TCP link moves to, if anything.
+    pub(crate) adapter: Option<Adapter>,
     pub(crate) memory: Memory,
     pub(crate) watchdog: Duration,
     pub(crate) needs: Vec<Need>,
@@ -41,6 +43,7 @@ impl Case {
             body: Arc::new(body),
             ranks: 2,
             link: Link::ShmCma,
+            adapter: None,
             memory: Memory::Host,
             watchdog: Duration::from_secs(120),
             needs: Vec::new(),

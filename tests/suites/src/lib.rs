@@ -26,6 +26,7 @@ pub mod gpu;
 #[cfg(doctest)]
 mod in_flight;
 mod rank;
+mod rdma;
 mod runner;
 pub mod sandbox;
 mod variant;
@@ -33,5 +34,6 @@ mod variant;
 pub use bytes::{assert_holds, assert_same, pattern, read, resident_bytes, write};
 pub use case::Case;
 pub use rank::{Rank, in_forked_child};
+pub use rdma::{Adapter, OverRdma, is_in_guest};
 pub use runner::{is_required, run};
 pub use variant::{Link, Memory};

@@ -16,7 +16,7 @@ use nix::unistd::{Pid, getpgrp};
 
 use crate::channel::Channel;
 use crate::gpu::Vendor;
-use crate::{Case, Link, Rank};
+use crate::{Adapter, Case, Link, Rank};
 
 /// The name of the case that this process is a rank of.
 const CASE: &str = "TEST_CASE";
@@ -65,6 +65,7 @@ fn supervise(case: &Case) -> Result<(), Failed> {
     command.env("TAGWIRE_TLS", case.link.transports()).env("TAGWIRE_NET_DEVICES", "lo");
     command.env(CASE, &case.name).env(RANK, "0").process_group(0);
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
+    case.adapter.inspect(|adapter| adapter.prepare(0, &mut command));
     (case.prepare)(0, &mut command);
     let mut leader = command.spawn()?;
 
@@ -102,6 +103,10 @@ fn play(case: Case) {
     // What a program that starts its own processes does, for direct copies under Yama.
     tagwire::allow_descendants_of(getpgrp().as_raw() as u32).unwrap();
 
+    if case.adapter == Some(Adapter::Double) {
+        Adapter::start_double();
+    }
+
     let follow = |index, socket| {
         let channels = vec![Channel(socket)];
         (case.body)(&Rank { case: case.clone(), index, channels, children: Default::default() });
@@ -114,11 +119,12 @@ fn play(case: Case) {
         for index in 1..case.ranks {
             let (ours, theirs) = UnixStream::pair().unwrap();
             channels.push(Channel(ours));
-            if case.link == Link::SameProcess {
+            if case.link == Link::SameProcess || case.adapter == Some(Adapter::Double) {
                 threads.spawn(move || follow(index, theirs));
             } else {
                 let mut command = Command::new(std::env::current_exe().unwrap());
                 command.env(RANK, index.to_string()).stdin(OwnedFd::from(theirs));
+                case.adapter.inspect(|adapter| adapter.prepare(index, &mut command));
                 (case.prepare)(index, &mut command);
                 children.push(Some(command.spawn().unwrap()));
             }

@@ -104,7 +104,7 @@ impl DoubleZeroCopy {
 }
 
 impl ZeroCopy for DoubleZeroCopy {
-    fn method(&self, memory: MemoryType, _: Role) -> Result<Path, &'static str> {
+    fn method(&self, memory: MemoryType, _: usize, _: Role) -> Result<Path, &'static str> {
         if memory.is_host() { Ok(PATH) } else { Err("the test double copies only host memory") }
     }
 

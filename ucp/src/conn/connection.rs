@@ -147,6 +147,11 @@ impl Connection {
     /// Notes that our call has been accepted, and what carries the link.
     pub(crate) fn on_accepted(&mut self, sockets: Sockets, transport: Transport, caps: Caps) {
         self.pair(sockets, false);
+        self.set_carrier(transport, caps);
+    }
+
+    /// Notes what carries a link on which nothing has been sent yet.
+    pub(crate) fn set_carrier(&mut self, transport: Transport, caps: Caps) {
         (self.transport, self.caps) = (transport, caps);
     }
 

@@ -26,6 +26,20 @@ impl Sink for Protocols {
         self.direct.insert(link, Direct::new(link, info.direct));
     }
 
+    fn upgraded(&mut self, link: LinkId, outcome: Result<LinkInfo, &'static str>) {
+        match outcome {
+            Ok(info) => {
+                self.conns[link].set_carrier(info.transport, info.caps);
+                self.rndv.set_paths(link, info.zero_copy, info.staging);
+            }
+            Err(reason) => self.rndv.set_paths(link, Err(reason), None),
+        }
+    }
+
+    fn copied(&mut self, link: LinkId) {
+        self.conns.mark_dirty(link);
+    }
+
     fn called(&mut self, listener: ListenerId) {
         self.end_waits(Awaited::Caller(listener), None);
         self.events.push_call(listener);

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 use tagwire_ucs::config::{Transport, Transports};
+use tagwire_ucs::memory::stable::Stable;
 use tagwire_ucs::memory::{self, Allocation, Region, Span};
 use tagwire_ucs::sys::exit;
 use tagwire_ucs::sys::fork::{Origin, PerProcess};
@@ -34,6 +35,8 @@ pub struct Registration {
     region: Region,
     lock: Arc<MapLock>,
     listing: Option<Listing>,
+    /// For the user's own memory. An allocation declares itself.
+    stable: Option<Stable>,
     allocation: Option<Allocation>,
     key: RemoteKey,
     origin: Origin,
@@ -77,6 +80,7 @@ impl Registration {
         }
         self.regions.table.lock().regions.remove(&self.key.id().secret);
         self.lock.unmap();
+        self.stable = None;
         if let Some(listing) = &self.listing {
             listing.close();
         }
@@ -154,6 +158,7 @@ impl Regions {
             region,
             lock,
             listing,
+            stable: if allocation.is_none() { Stable::new(region) } else { None },
             allocation,
             origin: Origin::here(),
             is_open: true,

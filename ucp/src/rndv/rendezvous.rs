@@ -108,8 +108,8 @@ impl Rendezvous {
     pub(crate) fn route(&self, conn: &Connection, buffer: &Buffer, target: MemoryType) -> Route {
         let memory = buffer.memory_type();
         let paths = self.channels[conn.link()].paths();
-        let sender = || {
-            let reach = paths.reach(memory, Role::Receiver);
+        let reach = paths.reach(memory, buffer.len(), Role::Receiver);
+        let sender = move || {
             let access = match buffer.contiguous() {
                 None if select::large_parts(reach, buffer, buffer.len()).is_some() => Access::Open,
                 None => Access::Scattered,
@@ -119,8 +119,7 @@ impl Rendezvous {
             End { memory, access }
         };
         let is_mapped = paths.is_mappable(buffer.contiguous());
-        let reach =
-            paths.reach(memory, Role::Receiver).with_mappings([is_mapped, false], buffer.len());
+        let reach = reach.with_mappings([is_mapped, false], buffer.len());
         let reach = reach.beside_kernels([memory, target], buffer.len(), self.gpu.longest_detour());
         let source = (buffer.len(), memory.is_host() && paths.has_memcpy(buffer));
         let (path, refusal) = select::predict(conn.caps(), reach, source, sender, (memory, target));

@@ -228,11 +228,11 @@ pub(super) fn is_one_frame(caps: &Caps, length: usize) -> bool {
 
 /// The parts that hold the first `length` bytes of a list, if they are worth a single copy and `reach`
 /// has one for them.
-pub(super) fn large_parts(reach: Reach, list: &Buffer, length: usize) -> Option<Box<[Region]>> {
+pub(super) fn large_parts(reach: Reach, list: &Buffer, length: usize) -> Option<Vec<Region>> {
     let is_possible =
         reach.zero_copy == Ok(Path::Cma) && list.memory_type().is_host() && !list.is_guarded();
     let most = MOST_PARTS.min(length / LARGE_PART);
-    let parts: Box<[Region]> =
+    let parts: Vec<Region> =
         (is_possible && most > 0).then(|| list.regions(0, length).take(most + 1).collect())?;
     (parts.len() <= most).then_some(parts)
 }

@@ -83,8 +83,10 @@ impl Paths {
 
     /// Whether the peer could take our host `buffer` by one plain copy.
     pub(super) fn has_memcpy(&self, buffer: &Buffer) -> bool {
-        let is_local =
-            || self.reach(MemoryType::Host, Role::Sender).zero_copy == Ok(Path::LocalCopy);
+        let is_local = || {
+            self.reach(MemoryType::Host, buffer.len(), Role::Sender).zero_copy
+                == Ok(Path::LocalCopy)
+        };
         buffer.contiguous().is_some_and(|whole| self.is_mappable(Some(whole)) || is_local())
     }
 
@@ -97,14 +99,14 @@ impl Paths {
         zero_copy.can_map(locator, rts.length)
     }
 
-    pub(super) fn reach(&self, memory: MemoryType, role: Role) -> Reach {
+    pub(super) fn reach(&self, memory: MemoryType, length: usize, role: Role) -> Reach {
         let staging = self.staging.as_ref();
         Reach {
             zero_copy: self
                 .zero_copy
                 .as_ref()
                 .map_err(|why| *why)
-                .and_then(|it| it.method(memory, role)),
+                .and_then(|it| it.method(memory, length, role)),
             has_host_area: staging.map(Staging::has_host_area),
             may_map_gpu_memory: staging.is_some_and(Staging::may_map_gpu_memory),
         }
@@ -127,14 +129,15 @@ impl Context<'_> {
     /// What the link offers the send of `length` bytes from `memories[0]` to `memories[1]`.
     #[inline]
     pub(super) fn senders_reach(&self, memories: [MemoryType; 2], length: usize) -> Reach {
-        let reach = self.paths.reach(memories[0], Role::Sender);
+        let reach = self.paths.reach(memories[0], length, Role::Sender);
         reach.beside_kernels(memories, length, self.gpu.longest_detour())
     }
 
     /// What it offers `receive`, for a message from `memory`.
     #[inline]
     pub(super) fn receivers_reach(&mut self, receive: &Transfer, memory: MemoryType) -> Reach {
-        let (reach, buffer) = (self.paths.reach(memory, Role::Receiver), receive.buffer());
+        let reach = self.paths.reach(memory, receive.length(), Role::Receiver);
+        let buffer = receive.buffer();
         if memory.is_host() {
             reach
         } else if buffer.contiguous().is_some_and(|it| self.cannot_map_peer(receive.id, it)) {

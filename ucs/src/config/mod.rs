@@ -1,11 +1,13 @@
 //! Settings: one typed [`Config`], and the `TAGWIRE_*` variables over it.
 
+mod rdma;
 mod transports;
 mod unknown;
 mod values;
 
 use std::time::Duration;
 
+pub use rdma::{Rdma, RdmaPorts};
 pub use transports::{Transport, Transports};
 pub use unknown::unknown_variables;
 pub(crate) use values::parse_name;
@@ -33,6 +35,8 @@ pub struct Config {
     pub hang_after: Option<Duration>,
     /// Whether transfers go on while the program is outside the library.
     pub progress: Progress,
+    /// Which adapter RDMA uses, and how.
+    pub rdma: Rdma,
 }
 
 /// Who moves a worker's transfers on.
@@ -88,7 +92,7 @@ pub struct Setting {
 pub static SETTINGS: &[Setting] = &[
     Setting {
         name: "TAGWIRE_TLS",
-        help: "Transports to use: all, or a list of self, shm, cma, tcp, gpu-ipc and mapped; a leading ^ excludes them",
+        help: "Transports to use: all, or a list of self, shm, cma, tcp, gpu-ipc and mapped; a leading ^ excludes them. rdma is off unless it is named, as in all,rdma",
         read: |config, text| text.parse().map(|value| config.transports = value),
         show: |config| config.transports.to_string(),
     },
@@ -114,7 +118,7 @@ pub static SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "TAGWIRE_LINK_TIMEOUT",
-        help: "Silence after which a TCP link counts as lost, from 2s to 24h",
+        help: "Silence after which a TCP or RDMA link counts as lost, from 2s to 24h",
         read: |config, text| parse_duration(text).map(|value| config.link_timeout = value),
         show: |config| format!("{:?}", config.link_timeout),
     },
@@ -153,6 +157,45 @@ pub static SETTINGS: &[Setting] = &[
         },
         show: |config| config.progress.name().into(),
     },
+    Setting {
+        name: "TAGWIRE_RDMA_DEVICES",
+        help: "RDMA ports among which a worker chooses one: all, or a list such as mlx5_0:1,mlx5_1; a leading ^ excludes them",
+        read: |config, text| {
+            config.rdma.ports = text.into();
+            Ok(())
+        },
+        show: |config| config.rdma.ports.to_string(),
+    },
+    Setting {
+        name: "TAGWIRE_RDMA_GID_INDEX",
+        help: "The entry of the RDMA port's GID table to send from, or auto",
+        read: |config, text| rdma::parse_byte(text, u8::MAX).map(|it| config.rdma.gid_index = it),
+        show: |config| config.rdma.gid_index.map_or("auto".into(), |index| index.to_string()),
+    },
+    Setting {
+        name: "TAGWIRE_RDMA_SERVICE_LEVEL",
+        help: "The service level of RDMA traffic, from 0 to 15",
+        read: |config, text| {
+            let level = rdma::parse_byte(text, Rdma::HIGHEST_SERVICE_LEVEL);
+            level.map(|level| config.rdma.service_level = level.unwrap_or(0))
+        },
+        show: |config| config.rdma.service_level.to_string(),
+    },
+    Setting {
+        name: "TAGWIRE_RDMA_TRAFFIC_CLASS",
+        help: "The traffic class of RDMA traffic, from 0 to 255: on RoCE, four times the DSCP",
+        read: |config, text| {
+            let class = rdma::parse_byte(text, u8::MAX);
+            class.map(|class| config.rdma.traffic_class = class.unwrap_or(0))
+        },
+        show: |config| config.rdma.traffic_class.to_string(),
+    },
+    Setting {
+        name: "TAGWIRE_RDMA_COPY_LIMIT",
+        help: "The longest message that RDMA copies; a longer one has its own buffers registered",
+        read: |config, text| parse_size(text).map(|value| config.rdma.copy_limit = value),
+        show: |config| format_size(config.rdma.copy_limit),
+    },
 ];
 
 impl Default for Config {
@@ -166,6 +209,7 @@ impl Default for Config {
             gpu_busy: GpuBusy::Auto,
             hang_after: Some(Duration::from_secs(10)),
             progress: Progress::Auto,
+            rdma: Rdma::default(),
         }
     }
 }
@@ -217,6 +261,10 @@ impl Config {
         if let Some(given) = self.hang_after.filter(|&time| time < Duration::from_millis(10)) {
             return Err(Error::invalid(format!("TAGWIRE_HANG_AFTER: {given:?} is less than 10ms")));
         }
+        if self.rdma.service_level > Rdma::HIGHEST_SERVICE_LEVEL {
+            let given = self.rdma.service_level;
+            return Err(Error::invalid(format!("TAGWIRE_RDMA_SERVICE_LEVEL: {given} is over 15")));
+        }
         Ok(())
     }
 }
@@ -255,10 +303,10 @@ mod tests {
     #[test]
     fn a_bad_value_names_the_setting_and_changes_nothing() {
         let mut config = Config::default();
-        let error = config.set("TAGWIRE_TLS", "shm,rdma").unwrap_err().to_string();
+        let error = config.set("TAGWIRE_TLS", "shm,udp").unwrap_err().to_string();
         assert_eq!(
             error,
-            "TAGWIRE_TLS: `rdma` is not a transport; use one of self, shm, cma, tcp, gpu-ipc, mapped"
+            "TAGWIRE_TLS: `udp` is not a transport; use one of self, shm, cma, tcp, gpu-ipc, mapped, rdma"
         );
         assert!(config.set("TAGWIRE_LINK_TIMEOUT", "1").is_err());
         assert_eq!(config, Config::default());

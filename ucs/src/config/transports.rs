@@ -41,6 +41,8 @@ transports! {
     GpuIpc = "gpu-ipc",
     /// Loads and stores in host memory that Tagwire allocated for a process that shares a ring.
     Mapped = "mapped",
+    /// InfiniBand or RoCE, for links that TCP has opened. It is off unless it is named.
+    Rdma = "rdma",
 }
 
 impl fmt::Display for Transport {
@@ -49,13 +51,15 @@ impl fmt::Display for Transport {
     }
 }
 
-/// A set of transports, parsed from text such as `all`, `shm,cma` or `^tcp`.
+/// A set of transports, parsed from text such as `all`, `shm,cma`, `^tcp` or `all,rdma`.
+///
+/// A set that has `rdma` has `tcp` too, over which its links open.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Transports(u8);
 
 impl Transports {
-    /// Every transport.
-    pub const ALL: Self = Self((1 << Transport::ALL.len()) - 1);
+    /// What `all` means: every transport but `rdma`.
+    pub const ALL: Self = Self(((1 << Transport::ALL.len()) - 1) & !(1 << Transport::Rdma as u8));
 
     /// Whether `transport` is in the set.
     pub fn contains(self, transport: Transport) -> bool {
@@ -67,15 +71,16 @@ impl Transports {
         Transport::ALL.into_iter().filter(move |&transport| self.contains(transport))
     }
 
-    /// The transports that are not in the set.
-    fn complement(self) -> Self {
-        Self(Self::ALL.0 & !self.0)
+    /// Whether one of them takes over links that TCP has opened.
+    pub fn upgrades_tcp(self) -> bool {
+        self.contains(Transport::Rdma)
     }
 }
 
 impl FromIterator<Transport> for Transports {
     fn from_iter<I: IntoIterator<Item = Transport>>(transports: I) -> Self {
-        Self(transports.into_iter().fold(0, |set, transport| set | (1 << transport as u8)))
+        let set = Self(transports.into_iter().fold(0, |set, it| set | (1 << it as u8)));
+        Self(set.0 | u8::from(set.upgrades_tcp()) << Transport::Tcp as u8)
     }
 }
 
@@ -84,17 +89,23 @@ impl FromStr for Transports {
 
     fn from_str(text: &str) -> Result<Self> {
         if let Some(excluded) = text.trim().strip_prefix('^') {
-            return named(excluded).map(Self::complement);
+            let excluded = named(excluded)?;
+            return Ok(Self::ALL.iter().filter(|it| !excluded.contains(it)).collect());
         }
-        named(text)
+        named(text).map(Self::from_iter)
     }
 }
 
-fn named(text: &str) -> Result<Transports> {
-    if text.trim().eq_ignore_ascii_case("all") {
-        return Ok(Transports::ALL);
+fn named(text: &str) -> Result<Vec<Transport>> {
+    let mut transports = Vec::new();
+    for name in list(text) {
+        if name.eq_ignore_ascii_case("all") {
+            transports.extend(Transports::ALL.iter());
+        } else {
+            transports.push(parse_name(name, "transport", &Transport::ALL, Transport::name)?);
+        }
     }
-    list(text).map(|name| parse_name(name, "transport", &Transport::ALL, Transport::name)).collect()
+    Ok(transports)
 }
 
 impl fmt::Display for Transports {

@@ -6,6 +6,7 @@ use std::num::NonZeroUsize;
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::heap::Pages;
+use super::stable::Stable;
 use super::{MemoryType, Region, copy};
 use crate::gpu::{Device, Memory, Pinned};
 use crate::sys::{Mapping, page_size};
@@ -19,6 +20,8 @@ const PAGE: usize = 4096;
 pub struct Allocation {
     region: Region,
     memory_type: MemoryType,
+    /// Before the backing, so that it goes first.
+    _stable: Option<Stable>,
     backing: Backing,
 }
 
@@ -51,7 +54,7 @@ impl Allocation {
         let pages = MmapRaw::from(pages?);
         // SAFETY: the pages stay for as long as the allocation.
         let region = unsafe { Region::new(pages.as_ptr(), bytes, memory_type) };
-        Ok(Self { region, memory_type, backing: Backing::Host { _pages: pages } })
+        Ok(Self::of(region, memory_type, Backing::Host { _pages: pages }))
     }
 
     /// Host memory that peers on this host can map, or where the system refuses that, ordinary memory.
@@ -86,7 +89,7 @@ impl Allocation {
             })?;
             let (memory_type, start) = (MemoryType::Host, pages.as_ptr());
             let region = Region::new(start, bytes, memory_type);
-            Ok(Self { region, memory_type, backing: Backing::Fixed { _pages: pages } })
+            Ok(Self::of(region, memory_type, Backing::Fixed { _pages: pages }))
         }
     }
 
@@ -118,7 +121,7 @@ impl Allocation {
         let pages = Box::new(Self::mappable(whole_pages)?);
         let (pin, region) = (Pinned::new(pages.region, near)?, pages.region.take(bytes));
         let backing = Backing::Pinned { _pin: pin, pages };
-        Ok(Self { region, memory_type: MemoryType::Host, backing })
+        Ok(Self::of(region, MemoryType::Host, backing))
     }
 
     /// Whether this is in the context that works on the GPU memory `near`. Ask before each use of
@@ -190,10 +193,14 @@ impl Allocation {
         self.read(0, &mut bytes).map(|()| bytes)
     }
 
+    fn of(region: Region, memory_type: MemoryType, backing: Backing) -> Self {
+        Self { region, memory_type, _stable: Stable::new(region), backing }
+    }
+
     fn in_heap(pages: Pages, bytes: usize) -> Self {
         // SAFETY: the pages stay for as long as the allocation.
         let region = unsafe { pages.region() }.take(bytes);
-        Self { region, memory_type: MemoryType::Host, backing: Backing::Heap(pages) }
+        Self::of(region, MemoryType::Host, Backing::Heap(pages))
     }
 
     fn on(
@@ -212,7 +219,7 @@ impl Allocation {
         // SAFETY: the spare page covers the alignment, and the memory stays as long as we do.
         let region =
             unsafe { Region::new(memory.start().next_multiple_of(PAGE) as _, bytes, memory_type) };
-        Ok(Self { region, memory_type, backing: Backing::Gpu(memory) })
+        Ok(Self::of(region, memory_type, Backing::Gpu(memory)))
     }
 
     fn check(&self) -> Result<()> {

@@ -13,6 +13,8 @@ mod racing;
 mod region;
 mod runs;
 mod span;
+#[doc(hidden)]
+pub mod stable;
 
 pub use allocation::Allocation;
 pub use atomic::{Word, with_word};

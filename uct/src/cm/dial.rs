@@ -132,7 +132,10 @@ impl Attempt {
         if let Stage::Proved(door) = &mut self.stage
             && let Some(byte) = self.exchange.receive::<u8>()?
         {
-            return judge(Verdict::decode(byte), door.take(), call.terms).map(Some);
+            let verdict = Verdict::decode(byte);
+            let wants_upgrade = call.terms.takes_tcp == Terms::UPGRADED_TCP;
+            self.exchange.note_wishes(wants_upgrade, verdict == Some(Verdict::UpgradedTcp));
+            return judge(verdict, door.take(), call.terms).map(Some);
         }
         if self.exchange.is_probed() && self.liveness.is_silent(&self.exchange.stream, call.timeout)
         {
@@ -149,7 +152,7 @@ impl Attempt {
 
 fn judge(verdict: Option<Verdict>, door: Option<Door>, terms: Terms) -> Result<Carrier, Failure> {
     match (verdict, door) {
-        (Some(Verdict::Tcp), _) if terms.takes_tcp != 0 => Ok(Carrier::Tcp),
+        (Some(Verdict::Tcp | Verdict::UpgradedTcp), _) if terms.takes_tcp != 0 => Ok(Carrier::Tcp),
         (Some(Verdict::Shm), Some(door)) => Ok(Carrier::Shm(door)),
         (Some(Verdict::Rejected), _) => {
             Err(Failure::Final(ErrorKind::Rejected { code: 0 }, "the listener rejected us".into()))

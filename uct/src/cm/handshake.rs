@@ -27,8 +27,13 @@ pub struct Terms {
     pub timeout_seconds: u32,
     /// Whether it takes shared memory, unless zero.
     pub takes_shm: u16,
-    /// Whether it takes TCP, unless zero.
+    /// Whether it takes TCP, unless zero. See also [`Terms::UPGRADED_TCP`].
     pub takes_tcp: u16,
+}
+
+impl Terms {
+    /// The `takes_tcp` of a caller that asks for an [upgrade](crate::transport::Transport::upgrade).
+    pub const UPGRADED_TCP: u16 = 2;
 }
 
 /// The caller's first message. It is signed, so that a listener signs nothing for a stranger, who
@@ -67,6 +72,8 @@ pub(super) enum Verdict {
     Shm,
     Rejected,
     NoTransport,
+    /// As `Tcp`, from a worker that asks for an upgrade.
+    UpgradedTcp,
 }
 
 /// Why a caller gives up at the challenge.
@@ -200,7 +207,8 @@ impl Transcript {
 
 impl Verdict {
     pub(super) fn decode(byte: u8) -> Option<Self> {
-        [Self::Tcp, Self::Shm, Self::Rejected, Self::NoTransport].get(usize::from(byte)).copied()
+        let all = [Self::Tcp, Self::Shm, Self::Rejected, Self::NoTransport, Self::UpgradedTcp];
+        all.get(usize::from(byte)).copied()
     }
 }
 

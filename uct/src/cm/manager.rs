@@ -26,6 +26,7 @@ const LISTENER_NUMBERS: u64 = 1 << 23;
 /// It is called as a [transport](crate::transport::Transport) is, but takes no address.
 pub(crate) struct ConnectionManager {
     takes_tcp: bool,
+    wants_upgrade: bool,
     timeout: Duration,
     listeners: BTreeMap<ListenerId, Callers>,
     latest_listener: u64,
@@ -39,6 +40,7 @@ impl ConnectionManager {
     pub(crate) fn new(config: &Config) -> Self {
         Self {
             takes_tcp: config.transports.contains(Transport::Tcp),
+            wants_upgrade: config.transports.upgrades_tcp(),
             timeout: config.link_timeout,
             listeners: BTreeMap::new(),
             latest_listener: 0,
@@ -102,18 +104,17 @@ impl ConnectionManager {
             request.decide(Verdict::Shm);
             return Ok((info, Box::new(link), sockets));
         }
-        let verdict = if terms.takes_tcp != 0 && self.takes_tcp {
-            Verdict::Tcp
-        } else {
-            Verdict::NoTransport
-        };
-        let Some(exchange) = request.decide(verdict).filter(|_| verdict == Verdict::Tcp) else {
+        let is_tcp = terms.takes_tcp != 0 && self.takes_tcp;
+        let tcp = if self.wants_upgrade { Verdict::UpgradedTcp } else { Verdict::Tcp };
+        let verdict = if is_tcp { tcp } else { Verdict::NoTransport };
+        let Some(mut exchange) = request.decide(verdict).filter(|_| is_tcp) else {
             let message = format!(
                 "cannot accept {}: no transport that both sides allow joins them; see TAGWIRE_TLS",
                 sockets.remote
             );
             return Err(Error::new(ErrorKind::Unreachable, message));
         };
+        exchange.note_wishes(self.wants_upgrade, terms.takes_tcp == Terms::UPGRADED_TCP);
         // Its events are ignored until the link takes it over.
         cx.watcher().watch(&exchange.stream, 0, Interest::READABLE)?;
         Ok((TcpLink::info(remote), Box::new(exchange.into_link(self.timeout)), sockets))
@@ -130,7 +131,9 @@ impl ConnectionManager {
         to: SocketAddr,
         (secret, client_id): (&[u8], u64),
     ) -> Result<(LinkInfo, Sockets)> {
-        let (takes_shm, takes_tcp) = (takes_shm(cx).into(), self.takes_tcp.into());
+        let takes_tcp =
+            if self.wants_upgrade { Terms::UPGRADED_TCP } else { self.takes_tcp.into() };
+        let takes_shm = takes_shm(cx).into();
         let terms = Terms { client_id, timeout_seconds: 0, takes_shm, takes_tcp };
         let event = FIRST_DIAL_KEY + id.index() as u64;
         let call = Call { to, key: Key::new(secret), terms, timeout: self.timeout, event };

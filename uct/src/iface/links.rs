@@ -414,7 +414,7 @@ impl Links {
     /// A link that has input is not silent, and is left to be read.
     pub(super) fn check_peer(&mut self, id: LinkId) {
         let entry = &mut self.entries[id.index()];
-        if !entry.may_read
+        if (!entry.may_read || entry.link.is_polled())
             && let Err(fault) = entry.link.check_peer()
         {
             self.fail(id, fault);

@@ -30,7 +30,7 @@ use self::reply_prefetch::ReplyPrefetch;
 use self::sleep::Sleep;
 use self::transports::Transports;
 use crate::cm::ConnectionManager;
-use crate::transport::{CHECKS_PER_TIMEOUT, Transport};
+use crate::transport::{CHECKS_PER_TIMEOUT, Link, Transport};
 use crate::{Address, Frame, LinkId, LinkInfo, Sent, WorkerId, registry};
 
 /// One worker's links, over every transport.
@@ -91,7 +91,7 @@ impl Interface {
         let (transport, info, link) = connected?;
         self.links.insert(transport, info.remote);
         if let Some(link) = link {
-            self.links.open(id, link, &self.poller);
+            self.open(id, link);
         }
         Ok((id, info))
     }
@@ -229,6 +229,12 @@ impl Interface {
     /// Makes the descriptor readable after `delay` at the latest.
     pub fn wake_within(&mut self, delay: Duration) {
         self.poller.wake_by(self.now() + delay);
+    }
+
+    /// Opens the link `id`, which a transport may first upgrade.
+    fn open(&mut self, id: LinkId, link: Box<dyn Link>) {
+        let link = self.transports.upgrade(&self.poller, self.links.remote(id), link);
+        self.links.open(id, link, &self.poller);
     }
 
     #[inline(never)]

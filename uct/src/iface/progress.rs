@@ -182,16 +182,16 @@ impl Interface {
                 Report::Accepted(transport, info, link) => {
                     self.drain_links_to(info.remote, sink);
                     let id = self.links.insert(transport, info.remote);
-                    self.links.open(id, link, &self.poller);
+                    self.open(id, link);
                     sink.opened(id, *info);
                     self.links.check_peer(id);
                 }
                 Report::Opened(id, link) => {
                     self.drain_links_to(self.links.remote(id), sink);
-                    self.links.open(id, link, &self.poller);
+                    self.open(id, link);
                 }
                 Report::Connected(id, details, link) => {
-                    self.links.open(id, link, &self.poller);
+                    self.open(id, link);
                     sink.connected(id, details.0, details.1);
                     self.links.check_peer(id);
                 }

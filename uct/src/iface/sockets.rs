@@ -35,7 +35,7 @@ impl Interface {
         let (info, link, sockets) =
             self.transports.with_cm(&self.poller, |cm, cx| cm.accept(cx, request, links))?;
         let id = self.links.insert(self.transports.cm_index(), info.remote);
-        self.links.open(id, link, &self.poller);
+        self.open(id, link);
         self.disarm();
         Ok((id, info, sockets))
     }

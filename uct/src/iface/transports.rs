@@ -9,7 +9,7 @@ use crate::cm::ConnectionManager;
 use crate::events::Source;
 use crate::listening::is_shortage;
 use crate::transport::{Connect, Context, Decline, Link, Report, Timers, Transport};
-use crate::{Address, LinkId, LinkInfo};
+use crate::{Address, LinkId, LinkInfo, WorkerId};
 
 pub(super) struct Transports {
     list: Vec<Box<dyn Transport>>,
@@ -110,6 +110,18 @@ impl Transports {
             true => self.with_cm(poller, |cm, cx| cm.on_event(cx, key)),
             false => self.call(poller, index, |transport, cx| transport.on_event(cx, key)),
         }
+    }
+
+    /// Offers each transport a link that has just opened.
+    pub(super) fn upgrade(
+        &mut self,
+        poller: &Poller,
+        remote: WorkerId,
+        link: Box<dyn Link>,
+    ) -> Box<dyn Link> {
+        self.indices().fold(link, |link, index| {
+            self.call(poller, index, |transport, cx| transport.upgrade(cx, remote, link))
+        })
     }
 
     /// Gives up the opening link `id`, and whatever has been reported of it.

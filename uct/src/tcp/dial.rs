@@ -8,7 +8,7 @@ use mio::net::TcpStream;
 use tagwire_ucs::sys::socket;
 use tagwire_ucs::{Error, Result};
 
-use super::handshake::{Challenge, Exchange, Hello, Proof, Prover, WELCOME};
+use super::handshake::{Challenge, Exchange, Hello, Proof, Prover, WELCOME, WELCOME_TO_UPGRADE};
 use super::link::TcpLink;
 use super::liveness::{self, Liveness};
 use crate::events::{Interest, Watcher};
@@ -22,6 +22,7 @@ pub(super) struct Dial {
     from: WorkerId,
     to: Address,
     timeout: Duration,
+    wants_upgrade: bool,
     key: u64,
     attempts: Vec<Attempt>,
     failures: Vec<String>,
@@ -46,12 +47,13 @@ impl Dial {
     pub(super) fn start(
         from: WorkerId,
         to: &Address,
-        timeout: Duration,
+        (timeout, wants_upgrade): (Duration, bool),
         watcher: Watcher<'_>,
         key: u64,
     ) -> Result<Self> {
+        let (attempts, failures) = (Vec::new(), Vec::new());
         let mut dial =
-            Self { from, to: to.clone(), timeout, key, attempts: Vec::new(), failures: Vec::new() };
+            Self { from, to: to.clone(), timeout, wants_upgrade, key, attempts, failures };
         for &socket in to.sockets() {
             dial.call(socket, REDIALS, watcher)?;
         }
@@ -122,7 +124,12 @@ impl Dial {
         });
         match watched {
             Ok(mut exchange) => self.attempts.push(Attempt {
-                hello: Hello::new(self.from, &self.to, exchange.keep_alive(self.timeout))?,
+                hello: Hello::new(
+                    self.from,
+                    &self.to,
+                    exchange.keep_alive(self.timeout),
+                    self.wants_upgrade,
+                )?,
                 socket,
                 exchange,
                 liveness: Liveness::new(),
@@ -181,8 +188,12 @@ impl Attempt {
         }
         let Stage::Proved = self.stage else { return Ok(false) };
         match self.exchange.receive::<u32>()? {
-            Some(reply) if reply != WELCOME => Err(ErrorKind::InvalidData.into()),
-            reply => Ok(reply.is_some()),
+            Some(reply @ (WELCOME | WELCOME_TO_UPGRADE)) => {
+                self.exchange.note_wishes(hello.wants_upgrade != 0, reply == WELCOME_TO_UPGRADE);
+                Ok(true)
+            }
+            Some(_) => Err(ErrorKind::InvalidData.into()),
+            None => Ok(false),
         }
     }
 }

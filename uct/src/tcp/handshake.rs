@@ -20,11 +20,14 @@ use tagwire_ucs::sys::socket;
 
 use super::link::TcpLink;
 use crate::address::Secret;
+use crate::transport::Wishes;
 use crate::{Address, WIRE_VERSION, WorkerId, random};
 
 pub(super) const MAGIC: u32 =
     u32::from_le_bytes([b'T', b'W', WIRE_VERSION as u8, (WIRE_VERSION >> 8) as u8]);
 pub(super) const WELCOME: u32 = MAGIC;
+/// The welcome of a listener that asks for an upgrade too.
+pub(super) const WELCOME_TO_UPGRADE: u32 = !MAGIC;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -33,17 +36,25 @@ pub(super) struct Hello {
     pub(super) timeout_seconds: u32,
     pub(super) from: u64,
     pub(super) to: u64,
+    /// Whether the caller asks for an upgrade, unless zero.
+    pub(super) wants_upgrade: u64,
     pub(super) nonce: [u8; 16],
     signature: [u8; 16],
 }
 
 impl Hello {
-    pub(super) fn new(from: WorkerId, to: &Address, timeout_seconds: u32) -> Result<Self> {
+    pub(super) fn new(
+        from: WorkerId,
+        to: &Address,
+        timeout_seconds: u32,
+        wants_upgrade: bool,
+    ) -> Result<Self> {
         let unsigned = Self {
             magic: MAGIC,
             timeout_seconds,
             from: from.to_bits(),
             to: to.id().to_bits(),
+            wants_upgrade: wants_upgrade.into(),
             nonce: random()?,
             signature: [0; 16],
         };
@@ -111,11 +122,12 @@ pub(crate) struct Exchange {
     filled: usize,
     /// Whether both kernels send keep-alive probes. If not, silence means nothing.
     is_probed: bool,
+    wishes: Wishes,
 }
 
 impl Exchange {
     pub(crate) fn new(stream: TcpStream) -> Self {
-        Self { stream, received: [0; 64], filled: 0, is_probed: false }
+        Self { stream, received: [0; 64], filled: 0, is_probed: false, wishes: Wishes::None }
     }
 
     /// The next message, once all of it is here. Nothing beyond it is read.
@@ -160,9 +172,14 @@ impl Exchange {
         self.is_probed
     }
 
+    /// Notes which ends have asked for an upgrade.
+    pub(crate) fn note_wishes(&mut self, ours: bool, theirs: bool) {
+        self.wishes = Wishes::of(ours, theirs);
+    }
+
     pub(crate) fn into_link(self, timeout: Duration) -> TcpLink {
         // Without this, small messages are only slower.
         let _ = self.stream.set_nodelay(true);
-        TcpLink::new(self.stream, self.is_probed, timeout)
+        TcpLink::new(self.stream, self.is_probed, timeout, self.wishes)
     }
 }

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use bytemuck::Zeroable;
 use mio::net::TcpStream;
 
-use super::handshake::{Challenge, Exchange, Hello, MAGIC, Proof, Prover, WELCOME};
+use super::handshake::{
+    Challenge, Exchange, Hello, MAGIC, Proof, Prover, WELCOME, WELCOME_TO_UPGRADE,
+};
 use super::link::TcpLink;
 use crate::{Address, WorkerId, random};
 
@@ -37,7 +39,7 @@ impl Incoming {
     pub(super) fn advance(
         &mut self,
         local: &Address,
-        timeout: Duration,
+        (timeout, wants_upgrade): (Duration, bool),
         may_welcome: impl Fn(WorkerId) -> bool,
     ) -> io::Result<Option<WorkerId>> {
         if self.expected.is_none()
@@ -55,6 +57,7 @@ impl Incoming {
             };
             challenge.proof = Proof::new(&local.secret, Prover::Listener, &hello, &challenge);
             self.signed_nonce = hello.is_signed_by(&local.secret).then_some(hello.nonce);
+            self.exchange.note_wishes(wants_upgrade, hello.wants_upgrade != 0);
             self.exchange.send(&challenge)?;
             self.expected =
                 Some((remote, Proof::new(&local.secret, Prover::Caller, &hello, &challenge)));
@@ -65,7 +68,8 @@ impl Incoming {
         };
         match self.exchange.receive::<Proof>()? {
             Some(proof) if proof.equals(&expected) => {
-                self.exchange.send(&WELCOME).map(|()| Some(remote))
+                let welcome = if wants_upgrade { WELCOME_TO_UPGRADE } else { WELCOME };
+                self.exchange.send(&welcome).map(|()| Some(remote))
             }
             Some(_) => Err(ErrorKind::PermissionDenied.into()),
             None => Ok(None),

@@ -9,11 +9,11 @@ use tagwire_ucs::config::Transport;
 use tagwire_ucs::memory::Span;
 use tagwire_ucs::sys::socket;
 
-use super::burst::Burst;
 use super::framing::{Deframer, HEADER, MAX_BODY, MAX_BULK, header};
 use super::liveness::{self, Liveness};
+use crate::burst::Burst;
 use crate::events::{Event, Interest, LinkWatcher};
-use crate::transport::{Fault, Link, Received};
+use crate::transport::{Fault, Link, Received, Wishes};
 use crate::{Caps, Frame, LinkId, LinkInfo, Sent, Sink, WorkerId};
 
 /// The size of the buffer, one for all of a worker's links, that frames are read into.
@@ -52,10 +52,16 @@ pub(crate) struct TcpLink {
     timeout: Duration,
     /// Why we cannot write, if that is not the peer's doing.
     write_error: Option<io::Error>,
+    wishes: Wishes,
 }
 
 impl TcpLink {
-    pub(super) fn new(stream: TcpStream, is_probed: bool, timeout: Duration) -> Self {
+    pub(super) fn new(
+        stream: TcpStream,
+        is_probed: bool,
+        timeout: Duration,
+        wishes: Wishes,
+    ) -> Self {
         Self {
             stream,
             deframer: Deframer::default(),
@@ -71,6 +77,7 @@ impl TcpLink {
             liveness: is_probed.then(Liveness::new),
             timeout,
             write_error: None,
+            wishes,
         }
     }
 
@@ -191,6 +198,10 @@ impl Link for TcpLink {
         self.peer_read >= mark
             || socket::unacknowledged(&self.stream)
                 .is_ok_and(|pending| self.written.saturating_sub(pending) >= mark)
+    }
+
+    fn upgrade_wishes(&self) -> Wishes {
+        self.wishes
     }
 
     fn needs_checks(&self) -> bool {

@@ -1,6 +1,5 @@
 //! Links over TCP. Traffic is authenticated when a link opens, and is not encrypted.
 
-mod burst;
 mod dial;
 pub mod framing;
 mod handshake;

@@ -29,6 +29,7 @@ const FIRST_DIAL_KEY: u64 = 1 << 32;
 
 pub(crate) struct TcpTransport {
     is_allowed: bool,
+    wants_upgrade: bool,
     devices: Vec<String>,
     timeout: Duration,
     listeners: Vec<TcpListener>,
@@ -69,7 +70,8 @@ impl Transport for TcpTransport {
             return Ok(Connect::Declined(Decline::because("TCP is off on one side")));
         }
         let key = FIRST_DIAL_KEY + id.index() as u64;
-        let dial = Dial::start(cx.address().id(), to, self.timeout, cx.watcher(), key)?;
+        let terms = (self.timeout, self.wants_upgrade);
+        let dial = Dial::start(cx.address().id(), to, terms, cx.watcher(), key)?;
         // Every attempt may have failed already, and then no event would come.
         if let Err(error) = dial.check() {
             cx.failed(id, Fault::Refused(error));
@@ -133,6 +135,7 @@ impl TcpTransport {
     pub(crate) fn new(config: &Config) -> Self {
         Self {
             is_allowed: config.transports.contains(config::Transport::Tcp),
+            wants_upgrade: config.transports.upgrades_tcp(),
             devices: config.net_devices.clone(),
             timeout: config.link_timeout,
             listeners: Vec::new(),
@@ -169,7 +172,7 @@ impl TcpTransport {
                 || (ours.next().is_none_or(|(_, dial)| !dial.has_proved()) && ours.next().is_none())
         };
         let was_stranger = incoming.is_stranger();
-        match incoming.advance(local, self.timeout, may_welcome) {
+        match incoming.advance(local, (self.timeout, self.wants_upgrade), may_welcome) {
             Ok(None) if !(was_stranger && self.is_replay(key)) => {}
             Ok(Some(remote)) => {
                 let incoming = self.incoming.remove(key);

@@ -35,8 +35,9 @@ use crate::gpu_copy::{Export, GpuCopies};
 /// then its buffer must stay valid, as this side, the peer or a device may be touching it. The
 /// caller's own number for it, `id`, comes back in [`Event`]s. Whatever the peer described is untrusted.
 pub trait ZeroCopy: Send {
-    /// The path of a single copy from the sender's `memory` to a like buffer, or why there is none.
-    fn method(&self, memory: MemoryType, role: Role) -> Result<Path, &'static str>;
+    /// The path of a single copy of `length` bytes from the sender's `memory` to a like buffer, or why
+    /// there is none.
+    fn method(&self, memory: MemoryType, length: usize, role: Role) -> Result<Path, &'static str>;
 
     /// Whether the peer could map our host memory `region`, for [`Path::Mapped`].
     fn is_mappable(&self, _region: Region) -> bool {
@@ -58,11 +59,11 @@ pub trait ZeroCopy: Send {
     ) -> Option<(Key, Exposure)>;
 
     /// The same for a list of at most [`MOST_PARTS`] parts of host memory, by [`Path::Cma`].
-    fn expose_list(&mut self, _id: u64, _source: Box<[Region]>) -> Option<(Key, Exposure)> {
+    fn expose_list(&mut self, _id: u64, _source: Vec<Region>) -> Option<(Key, Exposure)> {
         None
     }
 
-    /// Whether the peer has already taken back what it exposed under `grant`.
+    /// Whether the peer is known to have taken back what it exposed under `grant`.
     fn is_revoked(&self, grant: u64) -> bool;
 
     /// Starts filling `target` from the peer's buffer. If it wants the sender to help, it returns
@@ -81,7 +82,7 @@ pub trait ZeroCopy: Send {
         &mut self,
         _id: u64,
         _source: Exposure,
-        _target: Box<[Region]>,
+        _target: Vec<Region>,
     ) -> Option<(Key, Option<Locator>)> {
         None
     }
@@ -106,7 +107,8 @@ pub trait ZeroCopy: Send {
     /// anything moved.
     fn poll(&mut self, gpu: &mut GpuCopies, events: &mut Vec<Event>) -> bool;
 
-    /// Whether [`poll`](Self::poll) has something to do or to wait for. No descriptor reports it.
+    /// Whether [`poll`](Self::poll) has something to do, or to wait for that no descriptor reports.
+    /// Where one does, the link [says so](crate::Sink::copied).
     fn is_busy(&self) -> bool;
 
     /// Notes that the peer has [finished](Event::Finished) the transfer.

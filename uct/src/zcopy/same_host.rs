@@ -115,7 +115,7 @@ struct Transfer {
     grant: Grant,
     /// It is empty if our buffer is a list, which `parts` then has.
     ours: Region,
-    parts: Box<[Region]>,
+    parts: Vec<Region>,
     /// The bytes to move, which a short receive makes fewer than the sender's.
     length: usize,
     theirs: (MemoryType, Locator),
@@ -141,7 +141,7 @@ impl Transfer {
         path: Path,
         role: Role,
         grant: Grant,
-        (ours, parts): (Region, Box<[Region]>),
+        (ours, parts): (Region, Vec<Region>),
     ) -> Self {
         Self {
             id,
@@ -195,7 +195,7 @@ fn method(
 }
 
 impl ZeroCopy for SameHost {
-    fn method(&self, memory: MemoryType, role: Role) -> Result<Path, &'static str> {
+    fn method(&self, memory: MemoryType, _: usize, role: Role) -> Result<Path, &'static str> {
         // That we may not read the peer's memory says nothing of whether it may read ours.
         let is_cma_denied = role == Role::Receiver && self.cma.is_denied(role);
         let method = method(self.peer.locality(), self.allowed, memory, is_cma_denied);
@@ -235,11 +235,11 @@ impl ZeroCopy for SameHost {
             }
         };
         let exposure = Exposure { memory: source.memory_type(), locator, grant: grant.ticket() };
-        let transfer = Transfer::new(id, path, Role::Sender, grant, (source, Box::default()));
+        let transfer = Transfer::new(id, path, Role::Sender, grant, (source, Vec::new()));
         Some((Key(self.transfers.insert(Transfer { _shown: shown, ..transfer })), exposure))
     }
 
-    fn expose_list(&mut self, id: u64, source: Box<[Region]>) -> Option<(Key, Exposure)> {
+    fn expose_list(&mut self, id: u64, source: Vec<Region>) -> Option<(Key, Exposure)> {
         let (grant, locator) = (self.grants.open()?, Locator::Parts(lists::extents(&source)));
         let exposure = Exposure { memory: MemoryType::Host, locator, grant: grant.ticket() };
         let transfer = Transfer::new(id, Path::Cma, Role::Sender, grant, (Region::EMPTY, source));
@@ -283,8 +283,7 @@ impl ZeroCopy for SameHost {
         let is_in_reach = is_in_reach
             || (path == Path::Mapped
                 && self.cma_address(&source.locator, Role::Receiver).is_some());
-        let key =
-            self.add_receive(id, path, source, (target, Box::default()), for_sender.is_some());
+        let key = self.add_receive(id, path, source, (target, Vec::new()), for_sender.is_some());
         match (&for_sender, is_in_reach) {
             (Some(_), false) => {}
             (Some(_), true) if path == Path::GpuIpc => self.gpu_ipc.defer((key, id)),
@@ -297,7 +296,7 @@ impl ZeroCopy for SameHost {
         &mut self,
         id: u64,
         source: Exposure,
-        target: Box<[Region]>,
+        target: Vec<Region>,
     ) -> Option<(Key, Option<Locator>)> {
         let is_shared = lock(&self.traffic).begin_receive(length_of(&target));
         let for_sender = is_shared.then(|| Locator::Parts(lists::extents(&target)));
@@ -407,7 +406,7 @@ impl SameHost {
         id: u64,
         path: Path,
         source: Exposure,
-        ours: (Region, Box<[Region]>),
+        ours: (Region, Vec<Region>),
         is_shared: bool,
     ) -> usize {
         let share = match is_shared {

@@ -30,9 +30,12 @@ pub(crate) const BETWEEN_TWO: Cases = named![
     a_sleeper_is_woken_by_room,
 ];
 
+pub(crate) const OVER_RDMA: Cases = named![advisory_frames_outlast_a_close_and_come_once];
+
 fn frames_of_every_size_come_whole_and_in_order(mut pair: Pair) {
     let most = pair.info.caps.max_body;
     let lengths = (0..300).chain([4095, 4096, (32 << 10) - 1, 32 << 10, most - 1, most]);
+    let lengths = lengths.filter(|&length| length <= most);
     let frames: Vec<_> = (0..2000)
         .zip(lengths.cycle())
         .map(|(number, length)| (2 + (number % 2 * 200) as u8, !number, bytes(number, length)))
@@ -133,6 +136,7 @@ fn successive_links_keep_their_order(mut pair: Pair) {
 
 fn a_sleeper_is_woken_by_a_frame_and_by_the_end(mut pair: Pair) {
     pair.send(2, 0, &[], b"");
+    assert_last_is(&mut pair, 0);
     for number in 1..4 {
         pair.listener().fall_asleep();
         pair.caller().progress();
@@ -162,6 +166,20 @@ fn a_sleeper_is_woken_by_room(mut pair: Pair) {
     pair.caller().assert_woken();
     pair.send(2, count, &[], b"");
     assert_numbered(&mut pair, count + 1);
+}
+
+/// A socket delivers what it was given before its close, and the layer above counts on that.
+fn advisory_frames_outlast_a_close_and_come_once(mut pair: Pair) {
+    send_unread(&mut pair, 0..3);
+    // Some are posted, and may arrive either way. The last have not had their doorbell.
+    for number in 3..23 {
+        assert_ne!(pair.try_send(Frame::FIRST_ADVISORY, number, &[], b"last"), Sent::Full);
+    }
+    let link = pair.link;
+    pair.caller().io.end(link);
+    assert!(pair.caller().io.is_delivered(link));
+    pair.until(|pair| !pair.listener().log.ended.is_empty());
+    assert_numbered(&mut pair, 23);
 }
 
 /// Sends numbered frames until the link is full. Gives their count, and the last mark.

@@ -8,7 +8,8 @@ use tagwire_ucs::memory::{MemoryType, Region, Span};
 use tagwire_ucs::{Error, Result};
 use tagwire_uct::{Address, Frame, Interface, LinkId, LinkInfo, Sent, Sink};
 
-const WATCHDOG: Duration = Duration::from_secs(60);
+/// Long enough for an emulated guest on a busy machine.
+const WATCHDOG: Duration = Duration::from_secs(300);
 
 /// A frame that the sink refuses.
 pub(crate) const POISON: u8 = 99;
@@ -20,9 +21,15 @@ pub(crate) enum Carrier {
     Ipv4,
     Ipv6,
     Double,
+    VerbsDouble,
+    SoftRoce,
 }
 
 impl Carrier {
+    pub(crate) fn is_rdma(self) -> bool {
+        matches!(self, Self::VerbsDouble | Self::SoftRoce)
+    }
+
     pub(crate) fn has_zero_copy(self) -> bool {
         !matches!(self, Self::Ipv4 | Self::Ipv6)
     }
@@ -53,6 +60,10 @@ pub(crate) struct Log {
     pub(crate) bulk: (Vec<u8>, usize),
     /// Each cause, and how many frames had come before it.
     pub(crate) ended: Vec<(Error, usize)>,
+    /// What has become of the links that this end made.
+    upgraded: Vec<LinkInfo>,
+    /// Whether a link has said that its zero-copy is busy.
+    pub(crate) has_copied: bool,
 }
 
 impl Pair {
@@ -65,14 +76,27 @@ impl Pair {
             .unwrap();
         let count = if carrier == Carrier::Itself { 1 } else { 2 };
         let network = (carrier == Carrier::Double).then(|| Network::new(1));
-        let io =
-            || network.as_ref().map_or_else(|| Interface::new(&config), |it| it.interface(&config));
-        let end = |_| End { io: io().unwrap(), log: Log::default() };
+        if carrier.is_rdma() {
+            config.set("TAGWIRE_TLS", "rdma").unwrap();
+        }
+        if carrier == Carrier::VerbsDouble {
+            tagwire_verbs_double::load();
+        }
+        let end = |index| {
+            if carrier == Carrier::SoftRoce {
+                config.set("TAGWIRE_RDMA_DEVICES", &format!("rxe{index}")).unwrap();
+            }
+            let io = network
+                .as_ref()
+                .map_or_else(|| Interface::new(&config), |it| it.interface(&config));
+            End { io: io.unwrap(), log: Log::default() }
+        };
         let mut ends: Vec<_> = (0..count).map(end).collect();
         let whole = ends[count - 1].io.address().clone();
         let (transport, address) = match carrier {
             Carrier::Itself | Carrier::Double => (Transport::Loopback, whole),
             Carrier::Shm => (Transport::Shm, whole),
+            Carrier::VerbsDouble | Carrier::SoftRoce => (Transport::Rdma, whole),
             Carrier::Ipv4 | Carrier::Ipv6 => {
                 let socket =
                     whole.sockets().iter().find(|it| it.is_ipv6() == (carrier == Carrier::Ipv6));
@@ -80,8 +104,22 @@ impl Pair {
             }
         };
         let (link, info) = ends[0].io.connect(&address).unwrap();
-        assert_eq!(info.zero_copy.is_ok(), carrier.has_zero_copy());
-        Self { ends, carrier, started: Instant::now(), transport, address, link, info }
+        let mut pair =
+            Self { ends, carrier, started: Instant::now(), transport, address, link, info };
+        if carrier.is_rdma() {
+            assert_eq!(pair.try_send(2, 0, &[], b""), Sent::Full);
+            pair.until(|pair| {
+                let listeners = pair.listener().log.opened.first().map(|(_, info)| info.transport);
+                listeners == Some(transport) && !pair.caller().log.upgraded.is_empty()
+            });
+            pair.info = pair.caller().log.upgraded.remove(0);
+        }
+        assert_eq!(pair.info.zero_copy.is_ok(), carrier.has_zero_copy());
+        pair
+    }
+
+    pub(crate) fn is_rdma(&self) -> bool {
+        self.carrier.is_rdma()
     }
 
     pub(crate) fn caller(&mut self) -> &mut End {
@@ -123,11 +161,13 @@ impl Pair {
         assert!(self.started.elapsed() < WATCHDOG, "it hangs");
     }
 
-    /// A lone frame leaves at once, except on the double, where none ever does.
+    /// A lone frame leaves at once, except on the double and over RDMA, where none ever does.
     #[track_caller]
     pub(crate) fn assert_prompt(&self, sent: Sent) {
         match self.carrier {
-            Carrier::Double => assert!(matches!(sent, Sent::Gathered(_)), "{sent:?}"),
+            Carrier::Double | Carrier::VerbsDouble | Carrier::SoftRoce => {
+                assert!(matches!(sent, Sent::Gathered(_)), "{sent:?}")
+            }
             _ => assert_eq!(sent, Sent::Done),
         }
     }
@@ -162,6 +202,18 @@ impl End {
 impl Sink for Log {
     fn opened(&mut self, link: LinkId, info: LinkInfo) {
         self.opened.push((link, info));
+    }
+
+    fn upgraded(&mut self, link: LinkId, outcome: Result<LinkInfo, &'static str>) {
+        let info = outcome.expect("no link stays on TCP");
+        match self.opened.iter_mut().rfind(|(opened, _)| *opened == link) {
+            Some((_, known)) => *known = info,
+            None => self.upgraded.push(info),
+        }
+    }
+
+    fn copied(&mut self, _: LinkId) {
+        self.has_copied = true;
     }
 
     fn frame(&mut self, _: LinkId, Frame { kind, word, body }: Frame<'_>) -> Result<()> {

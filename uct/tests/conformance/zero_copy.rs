@@ -51,7 +51,7 @@ fn an_untouched_buffer_that_is_revoked_is_never_copied(pair: Pair) {
         let mut transfer = ends.expose(70_000, 70_000);
         assert!(!ends.side(Receiver).is_revoked(transfer.exposure.grant));
         assert!(ends.side(Sender).revoke_untouched(transfer.key(Sender)));
-        assert!(ends.side(Receiver).is_revoked(transfer.exposure.grant));
+        ends.assert_seen_revoked(&transfer);
         ends.start(&mut transfer);
         ends.assert_copies_nothing(transfer);
     }
@@ -82,7 +82,7 @@ fn a_grant_that_was_never_made_copies_nothing(pair: Pair) {
     for _ in 0..8 {
         let mut transfer = ends.expose(70_000, 70_000);
         transfer.exposure.grant ^= 1 << 50;
-        assert!(ends.side(Receiver).is_revoked(transfer.exposure.grant));
+        ends.assert_seen_revoked(&transfer);
         ends.start(&mut transfer);
         ends.assert_copies_nothing(transfer);
     }
@@ -118,8 +118,8 @@ impl Ends {
             pair.until(|pair| !pair.listener().log.opened.is_empty());
             sides.push(pair.listener().log.opened.remove(0).1.zero_copy.unwrap());
         }
-        let path = sides[0].method(MemoryType::Host, Sender).unwrap();
-        assert_eq!(sides.last().unwrap().method(MemoryType::Host, Receiver), Ok(path));
+        let path = sides[0].method(MemoryType::Host, LONG, Sender).unwrap();
+        assert_eq!(sides.last().unwrap().method(MemoryType::Host, LONG, Receiver), Ok(path));
         Self { sides, gpu: GpuCopies::new(&Default::default()), path, pair }
     }
 
@@ -183,7 +183,13 @@ impl Ends {
     /// Passes on each side's reports to the other. Returns whether the transfer finished.
     fn until_reported(&mut self, transfer: &Transfer) -> bool {
         loop {
-            assert!(self.sides.iter().any(|side| side.is_busy()), "a sleeper would never wake");
+            let is_busy = self.sides.iter().any(|side| side.is_busy());
+            if self.pair.is_rdma() {
+                let has_copied = std::mem::take(&mut self.pair.listener().log.has_copied);
+                assert!(has_copied || !is_busy, "nobody would poll it");
+            } else {
+                assert!(is_busy, "a sleeper would never wake");
+            }
             match self.poll()[..] {
                 [] => {}
                 [Event::Failed(SEND)] => self.side(Receiver).take_over(transfer.key(Receiver)),
@@ -209,6 +215,13 @@ impl Ends {
     fn revoke_both(&mut self, transfer: &mut Transfer) {
         self.revoke(transfer, Sender);
         self.revoke(transfer, Receiver);
+    }
+
+    /// Only a receiver on another host has to ask.
+    #[track_caller]
+    fn assert_seen_revoked(&mut self, transfer: &Transfer) {
+        let is_revoked = self.side(Receiver).is_revoked(transfer.exposure.grant);
+        assert_eq!(is_revoked, !self.pair.is_rdma());
     }
 
     #[track_caller]

@@ -126,7 +126,8 @@ pub unsafe extern "C" fn ucp_ep_query(ep: ucp_ep_h, attr: *mut ucp_ep_attr_t) ->
             let room = &mut (*attr).transports;
             room.num_entries = room.num_entries.min(transport.is_some().into());
             if let (1, Some(transport)) = (room.num_entries, transport) {
-                let device = if transport == Transport::Tcp { c"network" } else { c"memory" };
+                let is_remote = matches!(transport, Transport::Tcp | Transport::Rdma);
+                let device = if is_remote { c"network" } else { c"memory" };
                 // An older client's entry may end before its last fields.
                 let fields = [ucx_name(transport).as_ptr(), device.as_ptr()];
                 let count = fields.len().min(room.entry_size / size_of_val(&fields[0]));

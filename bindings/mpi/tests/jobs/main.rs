@@ -20,6 +20,7 @@ mod model;
 mod operations;
 mod output;
 mod overlap;
+mod rdma;
 #[path = "../../examples/sample_sort.rs"]
 mod sample_sort;
 mod slurm;
@@ -53,6 +54,7 @@ fn main() {
         operations::ROLES,
         output::ROLES,
         overlap::ROLES,
+        rdma::ROLES,
         slurm::ROLES,
         topology::ROLES,
         values::ROLES,
@@ -76,6 +78,7 @@ fn main() {
         operations::trials,
         output::trials,
         overlap::trials,
+        rdma::trials,
         slurm::trials,
         topology::trials,
         values::trials,

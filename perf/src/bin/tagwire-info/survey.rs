@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use comfy_table::{Table, presets};
 use serde::Serialize;
 use tagwire::config::SETTINGS;
-use tagwire::internals::uct::{WIRE_VERSION, tcp::local_addresses};
+use tagwire::internals::uct::{WIRE_VERSION, rdma, tcp::local_addresses};
 use tagwire::{Config, Context, MemoryType, Transport, memory};
 
 use crate::trial;
@@ -17,6 +17,7 @@ pub(crate) struct Survey {
     version: &'static str,
     wire_version: u64,
     transports: Vec<Verdict>,
+    rdma_ports: Vec<Verdict>,
     memory_types: Vec<Verdict>,
     settings: Vec<Setting>,
 }
@@ -54,6 +55,7 @@ impl Survey {
             transports: Transport::ALL
                 .map(|it| Verdict::new(it.name(), transport(it, config)))
                 .into(),
+            rdma_ports: rdma::ports().unwrap_or_default().iter().map(Verdict::of_port).collect(),
             memory_types: MemoryType::ALL.map(|it| Verdict::new(it.name(), devices(it))).into(),
             settings: settings.collect(),
         }
@@ -64,6 +66,9 @@ impl Display for Survey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "Tagwire {}, wire version {}", self.version, self.wire_version)?;
         writeln!(f, "\nTransports\n{}", table(&self.transports))?;
+        if !self.rdma_ports.is_empty() {
+            writeln!(f, "\nRDMA ports\n{}", table(&self.rdma_ports))?;
+        }
         writeln!(f, "\nMemory types\n{}", table(&self.memory_types))?;
         write!(f, "\nSettings")?;
         for Setting { name, value, default, help } in &self.settings {
@@ -85,6 +90,12 @@ impl Verdict {
             reason: outcome.err().map(|why| format!("{why:#}")),
         }
     }
+
+    fn of_port(port: &rdma::Port) -> Self {
+        let gids: Vec<_> = port.gids.iter().map(ToString::to_string).collect();
+        let gids = port.is_active.then(|| gids.join("\n"));
+        Self::new(&port.to_string(), gids.context("it is not active"))
+    }
 }
 
 fn table(verdicts: &[Verdict]) -> String {
@@ -102,7 +113,10 @@ fn devices(kind: MemoryType) -> Result<String> {
 
 /// What the transport is for, if it works here.
 fn transport(transport: Transport, config: &Config) -> Result<String> {
-    ensure!(config.transports.contains(transport), "TAGWIRE_TLS leaves it out");
+    if !config.transports.contains(transport) {
+        ensure!(transport != Transport::Rdma, "it is off unless TAGWIRE_TLS names it: all,rdma");
+        bail!("TAGWIRE_TLS leaves it out");
+    }
     let only = |transports: &[Transport]| {
         let mut config = config.clone();
         config.transports = transports.iter().copied().collect();
@@ -119,6 +133,11 @@ fn transport(transport: Transport, config: &Config) -> Result<String> {
             let sockets: Vec<String> = sockets.map(|(name, ip)| format!("{name} {ip}")).collect();
             ensure!(!sockets.is_empty(), "no network interface is up");
             Ok(sockets.join("\n"))
+        }
+        Transport::Rdma => {
+            let (port, gid) = rdma::chosen_port(config).map_err(anyhow::Error::msg)?;
+            let limit = trial::rdma(&only(&[transport])?)?;
+            Ok(format!("{port}, {gid}\n{}", limit.unwrap_or("large host messages are not copied")))
         }
         _ if !config.transports.contains(Transport::Shm) => {
             bail!("TAGWIRE_TLS leaves out shm, which it needs")

@@ -1,11 +1,11 @@
-//! Finding out whether a direct copy works, by trying one with a second process.
+//! Finding out whether a path works, by trying it with a second process or a second worker.
 
 use std::io::{self, Write};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use tagwire::{Address, Allocation, Context, Match, MemoryType, Path};
+use tagwire::{Address, Allocation, Context, Match, MemoryType, Path, Transport};
 
 /// Too long for one frame, and too short for its sender to help with the copy.
 const BYTES: usize = 24 << 10;
@@ -51,6 +51,26 @@ pub(crate) fn direct_copy(context: &Context, kind: MemoryType) -> Result<()> {
         "" => bail!("a trial with a second process ended with {}", output.status),
         why => bail!("{why}"),
     }
+}
+
+/// Sends a large message between two workers, and succeeds if their link is RDMA. Gives the reason if
+/// the message was copied all the same.
+pub(crate) fn rdma(context: &Context) -> Result<Option<&'static str>> {
+    let mut config = context.config().clone();
+    config.rdma.copy_limit = 0;
+    let context = Context::with_config(config)?;
+    let (sender, receiver) = (context.worker()?, context.worker()?);
+    let peer = sender.connect(&receiver.address())?;
+    let (mut send, _receive) =
+        (peer.isend(0, vec![0u8; BYTES]), receiver.irecv(0, vec![0u8; BYTES]));
+    // A link that cannot be made, or moved to RDMA, gives up within its time-out.
+    while !send.wait_timeout(Duration::from_millis(1)) {
+        while receiver.progress() {}
+    }
+    send.wait().map_err(tagwire::Error::from)?;
+    let route = peer.route(&vec![0u8; 1 << 20], MemoryType::Host)?;
+    ensure!(route.transport == Transport::Rdma, route.refusal.unwrap_or("the link stayed on TCP"));
+    Ok(receiver.statistics().last_refusal())
 }
 
 /// The second process's part.

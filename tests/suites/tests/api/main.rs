@@ -43,7 +43,7 @@ fn main() {
         absence::cases(),
         direct::cases(),
     ];
-    tagwire_tests::run(suites.concat());
+    tagwire_tests::run(OVER_RDMA.added_to(suites.concat()));
 }
 
 /// Each of `cases` on each link.
@@ -69,3 +69,48 @@ impl<T, B> Refusal for Result<T, Failed<B>> {
         self.map_err(Error::from).refusal()
     }
 }
+
+const OVER_RDMA: tagwire_tests::OverRdma = tagwire_tests::OverRdma {
+    both: &[
+        "a_short_receive_is_truncated",
+        "a_synchronous_send_waits_for_its_match",
+        "a_handler_replies_without_an_address",
+        "puts_and_gets_reach_any_memory",
+        "each_atomic_gives_the_old_value",
+        "an_unmatched_send_is_withdrawn_and_never_arrives",
+        "a_sleeping_thread_is_woken_by_another_threads_send",
+        "an_owner_whose_calls_make_no_progress_is_served",
+        "eight_small_sends_leave_at_once_without_the_helper",
+    ],
+    double: &[
+        "lists_are_cut_anywhere",
+        "values_pack_and_unpack_themselves",
+        "a_scope_exchanges_borrowed_buffers",
+        "a_failure_in_a_scope_cancels_what_is_unmatched",
+        "a_link_can_be_closed_and_made_again",
+        "claimed_messages_are_received_in_any_order",
+        "a_receive_can_name_its_sender",
+        "a_dropped_claim_discards_its_message",
+        "a_dropped_receive_keeps_its_buffer_until_it_is_filled",
+        "a_withdrawal_that_races_the_receive_has_one_outcome",
+        "a_receive_may_match_at_any_moment_of_a_handover",
+        "a_close_hands_over_no_more_than_the_budget",
+        "a_rejected_send_fails_with_the_code",
+        "payloads_are_fetched_later_into_any_memory",
+        "a_fence_or_a_flush_orders_accesses",
+        "unmapping_is_final_even_in_the_middle_of_a_transfer",
+        "a_prompt_message_meets_any_receive_at_any_moment",
+        "each_thread_holds_its_own_conversation",
+        "requests_can_be_awaited",
+        "a_burst_arrives_without_another_call",
+        "a_message_moves_while_its_sender_or_receiver_is_away",
+        "a_target_that_never_calls_is_written_and_read",
+    ],
+    soft_roce: &[
+        "what_was_flushed_or_closed_outlives_its_sender",
+        "a_close_hands_over_what_was_not_received",
+        "a_dropped_worker_does_not_wait_to_deliver_an_unfinished_send",
+        "a_fork_during_a_served_transfer_harms_neither_process",
+        "a_child_never_waits_for_a_lock_of_its_parent",
+    ],
+};

@@ -110,7 +110,8 @@ fn with_a_victim(
 /// Whatever has no name cannot be left behind.
 fn assert_no_named_files() {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-    let is_shared = |line: &&str| line.contains(" rw-s ");
+    // An adapter's queues are mapped from its device.
+    let is_shared = |line: &&str| line.contains(" rw-s ") && !line.contains("/dev/infiniband/");
     assert!(maps.lines().filter(is_shared).all(|line| line.contains("/memfd:")), "{maps}");
     for descriptor in std::fs::read_dir("/proc/self/fd").unwrap().map(Result::unwrap) {
         let number = descriptor.file_name().to_str().unwrap().parse().unwrap();

@@ -226,7 +226,7 @@ fn a_caller_that_computes_in_mid_handshake_gets_in(_: &Rank) {
 /// The first message of the TCP handshake, unsigned.
 fn hello(version: u16, to: &Worker) -> Vec<u8> {
     let (timeout, from, to) = (30u32.to_le_bytes(), [1; 8], to.id().to_bits().to_le_bytes());
-    [b"TW", &version.to_le_bytes()[..], &timeout, &from, &to, &[0; 32]].concat()
+    [b"TW", &version.to_le_bytes()[..], &timeout, &from, &to, &[0; 40]].concat()
 }
 
 /// Connects to `worker`'s own listener, and says `words`.

@@ -40,5 +40,11 @@ fn main() {
         busy::cases(),
         exportable::cases(),
     ];
-    tagwire_tests::run(suites.concat());
+    tagwire_tests::run(OVER_RDMA.added_to(suites.concat()));
 }
+
+const OVER_RDMA: tagwire_tests::OverRdma = tagwire_tests::OverRdma {
+    both: &["lists_mix_every_kind_of_memory"],
+    double: &["every_path_at_once"],
+    soft_roce: &[],
+};

@@ -16,7 +16,7 @@ const LARGE: usize = 1 << 20;
 
 fn main() {
     let suites = [connections::cases(), strangers::cases(), streams::cases(), services::cases()];
-    tagwire_tests::run(suites.concat());
+    tagwire_tests::run(OVER_RDMA.added_to(suites.concat()));
 }
 
 fn on_both_links(cases: impl IntoIterator<Item = Case>) -> Vec<Case> {
@@ -38,3 +38,16 @@ fn connection<M: Mode>(rank: &Rank, worker: &Worker<M>) -> Endpoint<M> {
         (None, address) => worker.connect_to(address, SECRET).unwrap(),
     }
 }
+
+const OVER_RDMA: tagwire_tests::OverRdma = tagwire_tests::OverRdma {
+    both: &[
+        "a_close_delivers_everything_and_is_then_heard",
+        "both_sides_may_write_before_either_reads",
+    ],
+    double: &[
+        "another_worker_can_take_the_connection",
+        "both_ends_can_put_and_get",
+        "writes_and_reads_of_any_lengths_agree",
+    ],
+    soft_roce: &["a_lost_writer_is_an_error_and_no_end"],
+};

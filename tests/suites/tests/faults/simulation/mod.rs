@@ -10,12 +10,13 @@ mod ledger;
 mod player;
 mod proxy;
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use tagwire::Path;
 use tagwire::engine::{Engine, Statistics};
-use tagwire_tests::{Case, Link, Rank, cases};
+use tagwire_tests::{Adapter, Case, Link, Rank, cases};
 use tagwire_transport_double::Network;
 
 use self::player::Player;
@@ -34,7 +35,15 @@ pub(crate) fn cases() -> Vec<Case> {
         on_the_double_with_a_close_by_force,
         on_the_double_a_seed_fixes_the_whole_schedule,
     ];
+    let over_rdma = cases![
+        over_rdma_with_endpoints_that_come_and_go,
+        over_rdma_with_a_close_by_force,
+        over_rdma_with_a_cut,
+    ];
+    // A cut in mid-handshake, and a refused registration, each bring a warning.
+    let over_rdma = over_rdma.map(|case| case.ranks(1).may_print().on_adapter(Adapter::Double));
     let all = proxied
+        .chain(over_rdma)
         .chain(alone(cases![with_endpoints_that_come_and_go, with_a_close_by_force]))
         .chain(simulated.into_iter().map(|case| case.ranks(1)));
     // Otherwise most of the time goes on page faults in buffers that were just given back.
@@ -107,6 +116,37 @@ fn on_the_double_a_seed_fixes_the_whole_schedule(_: &Rank) {
     }
 }
 
+fn over_rdma_with_endpoints_that_come_and_go(_: &Rank) {
+    play_over_rdma(|_| Trouble::Reconnecting);
+}
+
+fn over_rdma_with_a_close_by_force(_: &Rank) {
+    play_over_rdma(|random| Trouble::AbortAt(random.usize(..600)));
+}
+
+fn over_rdma_with_a_cut(_: &Rank) {
+    play_over_rdma(|random| Trouble::CutAt(random.usize(..1500)));
+}
+
+/// On adapters with and without shared queues, some of which have little room for registrations.
+fn play_over_rdma(trouble: fn(&mut Rng) -> Trouble) {
+    let uncopied = AtomicU64::new(0);
+    for_seeds(100, |random| {
+        tagwire_verbs_double::control(|controls| {
+            (controls.seed, controls.is_cut) = (Some(random.u64(..)), false);
+            (controls.is_basic, controls.longest_message) = (random.u8(..4) == 0, Some(16 << 10));
+            let pools = if controls.is_basic { 1950 << 10 } else { 4150 << 10 };
+            controls.lockable = (random.u8(..4) == 0).then(|| pools + random.usize(..100 << 10));
+        });
+        let trouble = trouble(random);
+        for statistics in play(random, None, trouble).statistics {
+            uncopied.fetch_add(statistics.received(Path::Dma), Relaxed);
+        }
+        assert_eq!(tagwire_verbs_double::counts().objects, 0, "something was left behind");
+    });
+    assert!(uncopied.into_inner() > 0);
+}
+
 /// What happened in one game.
 struct Trace {
     /// How each operation ended, and in which step, at which simulated time and for which player.
@@ -116,7 +156,7 @@ struct Trace {
 
 enum Trouble {
     None,
-    /// The test double's network is cut at this step.
+    /// The test double's network, or that of the verbs double, is cut at this step.
     CutAt(usize),
     Proxy(Proxy),
     Reconnecting,
@@ -136,7 +176,7 @@ fn play(random: &mut Rng, network: Option<&Network>, mut trouble: Trouble) -> Tr
         let transports = std::env::var("TAGWIRE_TLS").unwrap();
         let streams = transports.starts_with('^') && random.bool();
         let transports = ("TAGWIRE_TLS", if streams { "shm" } else { &transports });
-        let context = context_with(&[budget, transports]);
+        let context = context_with(&[budget, transports, ("TAGWIRE_RDMA_COPY_LIMIT", "10k")]);
         let engine = match network {
             Some(it) => Engine::with_interface(&context, it.interface(context.config()).unwrap()),
             None => Engine::new(&context).unwrap(),
@@ -163,7 +203,10 @@ fn play(random: &mut Rng, network: Option<&Network>, mut trouble: Trouble) -> Tr
                 is_cut = proxy.is_dead();
             }
             Trouble::CutAt(when) if step == *when => {
-                network.unwrap().cut();
+                match network {
+                    Some(network) => network.cut(),
+                    None => tagwire_verbs_double::control(|controls| controls.is_cut = true),
+                }
                 is_cut = true;
             }
             Trouble::Reconnecting if random.u8(..) < 32 => players[index].release(),

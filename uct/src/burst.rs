@@ -1,6 +1,6 @@
-//! Which small sends get a write of their own, and which are gathered into one.
+//! Which small sends leave at once, and which are gathered under one write or doorbell.
 //!
-//! A write takes microseconds, so gathering makes a stream of small messages many times faster. But
+//! Either costs more than a small message does, so gathering makes a stream of them faster. But
 //! what is gathered waits for the next progress, which is late if the sender goes off to compute.
 
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ const PROMPT_SENDS: u32 = 8;
 const PAUSE: Duration = Duration::from_micros(500);
 
 #[derive(Default)]
-pub(super) struct Burst {
+pub(crate) struct Burst {
     /// Sends since the last flush.
     sends: u32,
     /// When that flush was, if it followed more than [`PROMPT_SENDS`].
@@ -21,7 +21,7 @@ pub(super) struct Burst {
 impl Burst {
     /// Returns whether the send should leave at once. The first after a flush always does.
     #[inline]
-    pub(super) fn count_send(&mut self, now: impl FnOnce() -> Instant) -> bool {
+    pub(crate) fn count_send(&mut self, now: impl FnOnce() -> Instant) -> bool {
         self.sends = self.sends.saturating_add(1);
         if self.sends == 2 {
             self.long_until.take_if(|flushed| now() - *flushed > PAUSE);
@@ -30,7 +30,7 @@ impl Burst {
     }
 
     #[inline]
-    pub(super) fn count_flush(&mut self, now: impl FnOnce() -> Instant) {
+    pub(crate) fn count_flush(&mut self, now: impl FnOnce() -> Instant) {
         match std::mem::take(&mut self.sends) {
             0 => {}
             sends => self.long_until = (sends > PROMPT_SENDS).then(now),
