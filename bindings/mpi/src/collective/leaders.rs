@@ -46,8 +46,7 @@ impl Hosts {
             Kind::Allreduce => {
                 // Every host must decide alike, so each reckons with the most ranks that one can have.
                 let most = (self.host_of.len() + 1 - self.leaders.len()).min(board::MOST_RANKS);
-                (self.is_in_order || plan.reducer().built_in().is_some())
-                    && board::can_reduce(plan.reducer(), most)
+                self.is_in_order && board::can_reduce(plan.reducer(), most)
             }
             _ => false,
         }

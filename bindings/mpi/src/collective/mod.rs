@@ -28,6 +28,7 @@ mod team;
 
 pub(crate) use self::hosts::host_id;
 pub(crate) use self::ledger::{Ledger, Ledgers, Position};
+pub(crate) use self::request::AbandonOnDrop;
 pub use self::request::{Collective, PendingCollective};
 pub(crate) use self::signature::{Signature, name};
 pub(crate) use self::team::{Neighbours, Team};

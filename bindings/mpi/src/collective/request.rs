@@ -43,6 +43,9 @@ pub struct PendingCollective {
     job: Arc<Job>,
 }
 
+/// Dropping it stops a collective that is not over, which frees the buffers.
+pub(crate) struct AbandonOnDrop(Option<PendingCollective>);
+
 impl Communicator {
     #[inline(never)]
     pub(super) fn run(&self, task: Task<'_>) -> Result<()> {
@@ -53,16 +56,37 @@ impl Communicator {
 
     /// # Safety
     /// The task's operation must be `Send`. What it borrows must last until the result is over or
-    /// has been [abandoned](PendingCollective::abandon).
+    /// has been [abandoned](AbandonOnDrop).
     pub(super) unsafe fn start(&self, task: Task<'_>) -> PendingCollective {
         let (team, needs_caller, is_large) = (self.team(), task.needs_caller(), task.is_large());
         // SAFETY: the caller's promise. All else in the future is `Send`, or is reached only from it.
         let job =
             unsafe { Job::new(team.lane.clone(), needs_caller, call::next(team.clone(), task)) };
+        // Submitting runs wakers, which may panic before the caller has the result.
+        let mut guard =
+            AbandonOnDrop::new(PendingCollective { group: self.clone(), job: job.clone() });
         if team.peers.origin.is_here() {
             self.scheduler().submit(&job, is_large);
         }
-        PendingCollective { group: self.clone(), job }
+        guard.0.take().expect("it was put there")
+    }
+}
+
+impl AbandonOnDrop {
+    pub(crate) fn new(pending: PendingCollective) -> Self {
+        Self(Some(pending))
+    }
+
+    pub(crate) fn pending(&self) -> Option<&PendingCollective> {
+        self.0.as_ref()
+    }
+}
+
+impl Drop for AbandonOnDrop {
+    fn drop(&mut self) {
+        if let Some(PendingCollective { group, job }) = &self.0 {
+            group.scheduler().abandon(job);
+        }
     }
 }
 
@@ -70,7 +94,7 @@ impl PendingCollective {
     /// Waits until it is over. A failure fails the scope too.
     pub fn wait(&self) -> Result<()> {
         self.wait_at_most(None);
-        self.outcome().expect("a wait with no time-out ends only when it is over")
+        self.conclude().expect("a wait with no time-out ends only when it is over")
     }
 
     /// Waits for at most `timeout`. Returns whether it is over, so that [`wait`](Self::wait)
@@ -96,8 +120,13 @@ impl PendingCollective {
         }
     }
 
-    pub(crate) fn abandon(&self) {
-        self.group.scheduler().abandon(&self.job);
+    /// The same for the caller that waits for it, who also gets its operation's panic.
+    fn conclude(&self) -> Option<Result<()>> {
+        let outcome = self.outcome()?;
+        if self.group.peers().origin.is_here() {
+            self.job.resume_panic();
+        }
+        Some(outcome)
     }
 
     fn is_over(&self) -> bool {
@@ -123,7 +152,7 @@ impl Future for PendingCollective {
             self.job.set_waker(context.waker());
             self.group.scheduler().tend_for_task(context.waker());
         }
-        self.outcome().map_or(Poll::Pending, Poll::Ready)
+        self.conclude().map_or(Poll::Pending, Poll::Ready)
     }
 }
 

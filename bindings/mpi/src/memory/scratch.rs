@@ -4,6 +4,7 @@ use std::sync::Mutex;
 
 use tagwire::memory::{Allocation, Region};
 use tagwire::{MemoryType, Result};
+use tagwire_ucs::gpu::blocking;
 use tagwire_ucs::lock;
 
 use super::ViewMut;
@@ -79,7 +80,7 @@ impl ScratchPool {
 
     fn keep(&self, kept: Kept) {
         if kept.allocation.len() > LARGEST_KEPT {
-            return;
+            return kept.free();
         }
         let mut idle = lock(&self.0);
         // Never evict the buffer that just came back, or a small one would be allocated on every
@@ -87,9 +88,20 @@ impl ScratchPool {
         let evicted = (idle.len() == MOST_KEPT).then(|| idle.remove(0));
         let place = idle.partition_point(|it| it.allocation.len() < kept.allocation.len());
         idle.insert(place, kept);
-        // Freeing GPU memory can wait for kernels, so it comes after the unlock.
         drop(idle);
-        drop(evicted);
+        if let Some(evicted) = evicted {
+            evicted.free();
+        }
+    }
+}
+
+impl Kept {
+    /// Freeing GPU memory or unpinning waits for the program's kernels, so another thread does that.
+    fn free(self) {
+        let length = self.allocation.len();
+        if self.is_stage || !self.allocation.memory_type().is_host() {
+            blocking::discard_later(self.allocation, length);
+        }
     }
 }
 

@@ -84,7 +84,8 @@ impl Communicator {
 
     /// Receives a message of any length into a new vector.
     ///
-    /// If the message is not a whole number of `T`s, it stays queued.
+    /// If the message is not a whole number of `T`s, it stays queued, unless another thread receives
+    /// from the same rank with the same tag meanwhile.
     pub fn recv_vec<T: Pod>(
         &self,
         from: impl Into<Option<usize>>,

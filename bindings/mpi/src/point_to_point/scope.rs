@@ -8,6 +8,7 @@ use tagwire::report::Call;
 use tagwire::{RecvBuffer, Result, SendBuffer, Shared};
 
 use super::{Status, Transfer};
+use crate::collective::AbandonOnDrop;
 use crate::progress::{ReviewTimer, Waiter};
 use crate::{Communicator, PendingCollective};
 
@@ -21,7 +22,7 @@ pub struct Scope<'scope, 'env: 'scope> {
 
 /// Dropping it abandons those that are not over, which frees their buffers.
 #[derive(Default)]
-struct Collectives(RefCell<Vec<PendingCollective>>);
+struct Collectives(RefCell<Vec<AbandonOnDrop>>);
 
 /// One operation of a [`Scope`]. Dropping this changes nothing.
 pub struct Pending<'a, 'scope, 'env> {
@@ -43,7 +44,7 @@ impl Communicator {
     /// Runs `body`, which starts operations on borrowed buffers, and waits for them all.
     ///
     /// If one fails, or `body` does, the sends and receives that have not been matched are cancelled.
-    /// Collectives that are not over then fail, at every rank.
+    /// Collectives that are not over are given up. At every other rank they fail, or else the next does.
     ///
     /// ```
     /// # tagwire_mpi::run_ranks(3, |world| {
@@ -68,7 +69,7 @@ impl Communicator {
             let result = body(&scope)?;
             let count = scope.operations.borrow().len();
             (0..count).try_for_each(|index| scope.wait_for(index, None).map(drop))?;
-            scope.collectives.0.borrow().iter().try_for_each(PendingCollective::wait)?;
+            scope.collectives.try_for_each(PendingCollective::wait)?;
             Ok(result)
         })
     }
@@ -117,7 +118,7 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         start: impl FnOnce(&Communicator) -> PendingCollective,
     ) -> PendingCollective {
         let pending = start(self.group);
-        self.collectives.0.borrow_mut().push(pending.clone());
+        self.collectives.0.borrow_mut().push(AbandonOnDrop::new(pending.clone()));
         pending
     }
 
@@ -139,7 +140,7 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         let mut waiter = Waiter::with_timeout(self.group.scheduler(), timeout);
         while !waiter.wait(|| operations[index].is_over()) {
             operations.iter_mut().try_for_each(|it| it.review(self.group, timeout.is_none()))?;
-            self.collectives.0.borrow().iter().try_for_each(|it| it.outcome().unwrap_or(Ok(())))?;
+            self.collectives.try_for_each(|it| it.outcome().unwrap_or(Ok(())))?;
             let tokens = || operations.iter().filter_map(|it| it.inner.as_ref()?.token());
             if !waiter.check(&|| Call::Operations(tokens().collect())) {
                 return Ok(operations[index].outcome.is_some());
@@ -149,13 +150,19 @@ impl<'scope, 'env> Scope<'scope, 'env> {
     }
 }
 
+impl Collectives {
+    #[inline]
+    fn try_for_each(&self, visit: impl FnMut(&PendingCollective) -> Result<()>) -> Result<()> {
+        self.0.borrow().iter().filter_map(AbandonOnDrop::pending).try_for_each(visit)
+    }
+}
+
 impl Drop for Collectives {
     #[inline]
     fn drop(&mut self) {
-        // The latest first, so that none begins because an earlier one has gone.
-        for collective in self.0.get_mut().iter().rev() {
-            collective.abandon();
-        }
+        // The latest first, so that none begins because an earlier one has gone. The vector drops
+        // them all, even if one panics.
+        self.0.get_mut().reverse();
     }
 }
 

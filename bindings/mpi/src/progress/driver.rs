@@ -3,6 +3,7 @@
 //! It stands down while a thread of the program waits in a call, as the two may share a core. The
 //! deadlock detector knows it by its name.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -75,7 +76,6 @@ impl Driver {
         worker.wake();
         // The driver drops the buffers of dropped requests, and one may hold the last communicator.
         if handle.thread().id() != thread::current().id() {
-            // Its panic, which only such a drop or a waker can cause, has been printed.
             let _ = handle.join();
         }
     }
@@ -129,7 +129,10 @@ fn spawn(scheduler: Arc<Scheduler>) -> std::io::Result<JoinHandle<()>> {
     // The thread inherits the mask, so none of the program's signals is ever delivered to it.
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let builder = thread::Builder::new().name("tagwire-mpi".into());
-    let spawned = builder.spawn(move || scheduler.driver.run(&scheduler));
+    let spawned = builder.spawn(move || {
+        // A waker or a dropped buffer may panic here. The other jobs still need the driver.
+        while catch_unwind(AssertUnwindSafe(|| scheduler.driver.run(&scheduler))).is_err() {}
+    });
     mask.thread_set_mask()?;
     spawned
 }

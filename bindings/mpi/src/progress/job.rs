@@ -1,14 +1,14 @@
 //! A collective that goes on after the call which started it has returned.
 
 use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
-use tagwire::Result;
+use tagwire::{Error, ErrorKind, Result};
 use tagwire_ucs::lock;
 
 use super::{Lane, Step, Urge};
@@ -31,16 +31,19 @@ unsafe impl Send for Work {}
 #[derive(Default)]
 struct Ending {
     outcome: Option<Result<()>>,
-    waker: Option<Waker>,
+    /// What the program's operation panicked with, for whoever waits for this job.
+    panic: Option<Panic>,
+    wakers: Vec<Waker>,
     /// The buffers of a request that was dropped.
     orphan: Option<Box<dyn Send>>,
 }
 
-/// What came of polling a job. After any but the first, the poller must [end](Job::end) it.
+type Panic = Box<dyn Any + Send>;
+
+/// What came of polling a job. Once it is ready, the poller must [end](Job::end) it.
 pub(super) enum Polled {
     Pending(Step),
     Ready(Result<()>),
-    Panicked(Box<dyn Any + Send>),
 }
 
 impl Job {
@@ -73,8 +76,18 @@ impl Job {
     pub(crate) fn set_waker(&self, waker: &Waker) {
         // Cloning and dropping a waker run the program's code, so both happen outside the lock.
         let waker = waker.clone();
-        let replaced = lock(&self.ending).waker.replace(waker);
-        drop(replaced);
+        let mut ending = lock(&self.ending);
+        if !ending.wakers.iter().any(|it| it.will_wake(&waker)) {
+            ending.wakers.push(waker);
+        }
+    }
+
+    /// Panics as the program's operation did, if it did. That may have been in any thread's call.
+    pub(crate) fn resume_panic(&self) {
+        let panic = lock(&self.ending).panic.take();
+        if let Some(panic) = panic {
+            resume_unwind(panic);
+        }
     }
 
     /// Keeps `buffers` until the end.
@@ -93,7 +106,10 @@ impl Job {
         let polled = match catch_unwind(AssertUnwindSafe(|| turn.poll(future.as_mut(), urge))) {
             Ok(Err(step)) => return Polled::Pending(step),
             Ok(Ok(outcome)) => Polled::Ready(outcome),
-            Err(panic) => Polled::Panicked(panic),
+            Err(panic) => {
+                lock(&self.ending).panic = Some(panic);
+                Polled::Ready(Err(Error::new(ErrorKind::Cancelled, "the operation panicked")))
+            }
         };
         *work = None;
         polled
@@ -104,16 +120,19 @@ impl Job {
     pub(super) fn stop(&self) -> bool {
         // The lock is held meanwhile, so that no second caller returns too early.
         let mut work = lock(&self.work);
-        work.take().map(drop).is_some()
+        let Some(stopped) = work.take() else { return false };
+        // The job has to end even if the operation's own drop panics, which the hook has reported.
+        drop(catch_unwind(AssertUnwindSafe(|| drop(stopped))));
+        true
     }
 
     pub(super) fn end(&self, outcome: Result<()>) {
-        let ending = Ending { outcome: Some(outcome), ..Ending::default() };
-        let Ending { waker, orphan, .. } = std::mem::replace(&mut *lock(&self.ending), ending);
+        let mut ending = lock(&self.ending);
+        ending.outcome = Some(outcome);
+        let (wakers, orphan) = (std::mem::take(&mut ending.wakers), ending.orphan.take());
+        drop(ending);
         self.is_over.store(true, Release);
-        if let Some(waker) = waker {
-            waker.wake();
-        }
+        wakers.into_iter().for_each(Waker::wake);
         drop(orphan);
     }
 }

@@ -65,7 +65,7 @@ impl Session {
         self.jobs_for_callers.fetch_add(job.needs_caller.into(), Relaxed);
         let is_first = queues.iter().any(|queue| Arc::ptr_eq(&queue[0], job));
         drop(queues);
-        // The program's operation must not run before its caller has the request: it could panic.
+        // The program's operation runs only in a call that waits or tests.
         if is_first && !is_large && !job.needs_caller {
             self.poll(job, Urge::Spin);
         }
@@ -217,11 +217,6 @@ impl Scheduler {
             Polled::Pending(Step::Moved) => _ = self.moves.fetch_add(1, Relaxed),
             Polled::Pending(step) => return step,
             Polled::Ready(outcome) => self.end(job, outcome),
-            Polled::Panicked(panic) => {
-                self.end(job, Err(Error::new(ErrorKind::Cancelled, "the operation panicked")));
-                self.rouse(false);
-                std::panic::resume_unwind(panic);
-            }
         }
         Step::Moved
     }

@@ -114,7 +114,7 @@ impl<const N: usize> Cartesian<N> {
     /// Sends to the rank `by` steps along `axis`, and receives from the one as far the other way.
     ///
     /// Nothing is sent over an edge. If nothing can come, `recv` is left as it is and there is no status.
-    pub fn shift<S: SendBuffer + ?Sized, R: RecvBuffer + ?Sized>(
+    pub fn shift<S: SendBuffer + ?Sized, R: RecvBuffer<Element = S::Element> + ?Sized>(
         &self,
         axis: usize,
         by: isize,

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use libtest_mimic::Trial;
+use tagwire_mpi::op::Sum;
 use tagwire_mpi::tagwire::Transport;
-use tagwire_mpi::{MemoryType, Result, World};
+use tagwire_mpi::{Communicator, ErrorKind, MemoryType, Result, World};
 
 use crate::harness::{Job, case, lacks, roles, tagwire_run};
 
@@ -112,5 +113,15 @@ fn two_hosts(world: &World) -> Result<()> {
         crate::model::check_all(&three)?;
     }
     crate::topology::check_neighbours(&world.cartesian([2, 2], [true, false])?, 20_000)?;
+    a_mismatch_crosses_the_leaders(&in_runs)?;
     four_ranks(world)
+}
+
+/// The last rank, which is no leader, passes more than the others.
+fn a_mismatch_crosses_the_leaders(in_runs: &Communicator) -> Result<()> {
+    let group = in_runs.dup()?;
+    let mut values = vec![1f32; if group.rank() == 3 { 100 } else { 96 }];
+    let error = group.allreduce_in_place(&mut values, Sum).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidInput, "{error}");
+    in_runs.barrier()
 }

@@ -23,6 +23,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         ("cudarc_slices", Job::run(3, "cudarc_slices")),
         ("large_reductions_stay_on_the_gpu", Job::run(3, "large_reductions_stay_on_the_gpu")),
         ("model_of_the_largest", on(2, "model_of_the_largest", "cuda")),
+        ("model_of_the_largest_on_five", on(5, "model_of_the_largest", "cuda")),
         ("model_by_messages", on(3, "model", "cuda").env("TAGWIRE_TLS", "^mapped")),
         ("training", Job::run(2, "training").args(["cuda", "4", "3000000", "2"])),
         ("jacobi", jacobi(4, "cuda")),

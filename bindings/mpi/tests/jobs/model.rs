@@ -16,8 +16,6 @@ const COUNTS: [usize; 5] = [0, 1, 11, 700, 9001];
 const HUGE: usize = 80_021;
 /// Blocks that take a board several steps each.
 const SEVERAL_POSTS: usize = 35_001;
-/// Large enough for two ranks to reduce it where it is, in GPU memory.
-const LARGEST: usize = 600_001;
 
 pub(crate) fn trials() -> Vec<Trial> {
     let on_rocm = |ranks, role, memory| Job::run(ranks, role).args(["--memory", memory]);
@@ -33,7 +31,7 @@ pub(crate) fn trials() -> Vec<Trial> {
             "rocm_simulated_by_messages".into(),
             on_rocm(3, "model", "rocm").env("TAGWIRE_TLS", "^mapped"),
         ),
-        ("rocm_simulated_largest".into(), on_rocm(2, "model_of_the_largest", "rocm,host")),
+        ("rocm_simulated_largest".into(), on_rocm(3, "model_of_the_largest", "rocm,host")),
         ("rocm_simulated".into(), on_rocm(5, "model", "rocm")),
         ("rocm_simulated_with_host".into(), on_rocm(3, "model", "rocm,host")),
     ]);
@@ -55,8 +53,10 @@ pub(crate) fn model_in_every_size(world: &World) -> Result<()> {
     })
 }
 
+/// Just large enough to be reduced where it is, in GPU memory.
 fn model_of_the_largest(world: &World) -> Result<()> {
-    Check { group: world, count: LARGEST, memories: memories(world.rank()) }.reductions()
+    let count = world.size().min(4) * (2 << 20) / size_of::<u64>() + 1001;
+    Check { group: world, count, memories: memories(world.rank()) }.reductions()
 }
 
 /// The memory types of `--memory`, which ranks and their two buffers take in turn.

@@ -23,6 +23,9 @@ roles!(
     a_dropped_collective_goes_on,
     a_failed_scope_fails_its_collectives,
     a_panicking_operation_fails_every_rank,
+    a_panic_surfaces_at_its_own_collective,
+    a_scope_frees_every_buffer_though_a_drop_panics,
+    two_threads_await_one_collective,
     a_collective_waits_for_its_fence,
     threads_share_a_world,
     the_driver_needs_no_call,
@@ -192,6 +195,68 @@ fn a_panicking_operation_fails_every_rank(world: &World) -> Result<()> {
         assert!(group.barrier().is_err());
     }
     world.barrier()
+}
+
+fn a_panic_surfaces_at_its_own_collective(world: &World) -> Result<()> {
+    let group = world.dup()?;
+    let mut sum = group.iallreduce_in_place(vec![0u8; 9], |_: u8, _| resume_unwind(Box::new(())));
+    while !sum.test() {}
+    world.barrier()?;
+    // A rank may hear of another's failure before its own operation runs.
+    let outcome = catch_unwind(AssertUnwindSafe(|| sum.wait()));
+    assert!(!matches!(outcome, Ok(Ok(_))) && world.any(outcome.is_err())?);
+    Ok(())
+}
+
+fn a_scope_frees_every_buffer_though_a_drop_panics(world: &World) -> Result<()> {
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            resume_unwind(Box::new(()))
+        }
+    }
+    let (group, mut first, mut second) = (world.dup()?, vec![1u32; LARGE], [1u8]);
+    group.barrier()?;
+    if world.rank() == 0 {
+        let bomb = Bomb;
+        let failed = group.scope(|scope| {
+            scope.iallreduce_in_place(&mut first, Sum);
+            scope.iallreduce_in_place(&mut second, move |a: u8, _| (&bomb, a).1);
+            Err::<(), _>(Error::invalid("on purpose"))
+        });
+        assert!(failed.is_err());
+    }
+    world.barrier()?;
+    assert!(world.rank() == 0 || group.allreduce_in_place(&mut first, Sum).is_err());
+    world.barrier()?;
+    assert!(world.rank() > 0 || first == [1; LARGE]);
+    Ok(())
+}
+
+fn two_threads_await_one_collective(world: &World) -> Result<()> {
+    let (group, polled) = (world.dup()?, &std::sync::Barrier::new(3));
+    if world.rank() > 0 {
+        world.barrier()?;
+        return group.barrier();
+    }
+    group.scope(|scope| {
+        let pending = scope.ibarrier();
+        thread::scope(|threads| {
+            for mut pending in [pending.clone(), pending] {
+                let mut is_first = true;
+                let poll = move |context: &mut Context<'_>| {
+                    let polled_once = std::pin::Pin::new(&mut pending).poll(context);
+                    if std::mem::take(&mut is_first) {
+                        polled.wait();
+                    }
+                    polled_once
+                };
+                threads.spawn(move || pollster::block_on(std::future::poll_fn(poll)).unwrap());
+            }
+            polled.wait();
+            world.barrier()
+        })
+    })
 }
 
 fn a_collective_waits_for_its_fence(world: &World) -> Result<()> {

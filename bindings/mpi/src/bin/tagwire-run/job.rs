@@ -36,6 +36,7 @@ struct Job<'a> {
     options: &'a Options,
     roster: Roster,
     detector: Detector,
+    has_started_ranks: bool,
     /// Why we are ending the ranks, once we are.
     cause: Option<Cause>,
     next_signal: Option<(Instant, Signal)>,
@@ -63,6 +64,9 @@ pub(crate) fn run(options: &Options, front: Pid) -> io::Result<u8> {
     let is_watched = started.is_ok() && job.supervise(&events, front);
     processes::end_descendants(&[]);
     if let Err(error) = started {
+        if job.has_started_ranks {
+            return Err(io::Error::other(format!("cannot serve {} ranks: {error}", options.ranks)));
+        }
         output::report(format_args!("cannot start {}: {error}", options.program.display()));
         return Ok(match error.kind() {
             ErrorKind::NotFound => 127,
@@ -84,6 +88,7 @@ impl<'a> Job<'a> {
             options,
             roster: Roster::default(),
             detector: Detector::new(options.ranks),
+            has_started_ranks: false,
             cause: None,
             next_signal: None,
             received: SigSet::empty(),
@@ -102,6 +107,7 @@ impl<'a> Job<'a> {
             started.push((socket, forwarders));
         }
         starter.finish()?;
+        self.has_started_ranks = true;
         // No thread may come before the last fork.
         for (index, (socket, forwarders)) in started.into_iter().enumerate() {
             let (server, events) = (self.server.clone(), events.clone());
