@@ -44,8 +44,8 @@ pub struct Controls {
     pub lacks_devices: bool,
     /// Whether there are no shared receive queues, and nothing goes inline.
     pub is_basic: bool,
-    /// Whether the kernel does not copy registered pages on fork.
-    pub is_fork_unsafe: bool,
+    /// For a kernel that does not copy registered pages on fork: whether `RDMAV_FORK_SAFE` is set.
+    pub is_fork_guarded: Option<bool>,
     /// The most that may be pinned.
     pub lockable: Option<usize>,
     /// The longest message, if that is not 1 GiB.

@@ -58,14 +58,20 @@ impl Keeper {
         part: Region,
         register: impl FnOnce(Region) -> Option<T>,
     ) -> Option<Arc<T>> {
-        let (mut ranges, address) = (RANGES.lock(), part.as_ptr().addr());
-        let (&(start, _), range) = ranges.range_mut(..=(address, u64::MAX)).next_back()?;
+        let (ranges, address) = (RANGES.lock(), part.as_ptr().addr());
+        let (&key, range) = ranges.range(..=(address, u64::MAX)).next_back()?;
         let (index, offset) =
-            ((address - start) / SECTION_BYTES, (address - start) % SECTION_BYTES);
+            ((address - key.0) / SECTION_BYTES, (address - key.0) % SECTION_BYTES);
         let section = range.region.skip(index * SECTION_BYTES).take(SECTION_BYTES + LONGEST_PART);
         section.part(offset, part.len())?;
-        let make = || register(section).map(|made| Arc::new(made) as _);
-        range.kept.entry((self.0, index)).or_insert_with(make).clone()?.downcast().ok()
+        if let Some(kept) = range.kept.get(&(self.0, index)) {
+            return kept.clone()?.downcast().ok();
+        }
+        // Registering takes milliseconds, for which other threads must not wait.
+        drop(ranges);
+        let made = register(section).map(Arc::new);
+        RANGES.lock().get_mut(&key)?.kept.insert((self.0, index), made.clone().map(|it| it as _));
+        made
     }
 }
 

@@ -11,13 +11,13 @@ use tagwire_ucs::memory::stable::LONGEST_PART;
 use tagwire_ucs::{debug, warn};
 
 use super::alarms::Alarms;
-use super::inbox::Inbox;
 use super::obstacle::Obstacle;
-use super::outbox::{Outbox, SendPool};
 use super::ports::{self, Gid, Port};
+use super::receive_pool::ReceivePool;
 use super::registrar::Registrar;
+use super::send_queue::{SendPool, SendQueue};
 use super::slots::SLOT_BYTES;
-use super::verbs::{Device, Failure, Route, sys};
+use super::verbs::{Device, Failure, ForkSafety, Route, sys};
 use super::wire::{Offer, PIECES};
 
 /// The fewest and the most slots for sending. Twice as many receive.
@@ -36,7 +36,7 @@ pub(super) struct Adapter {
     piece_bytes: usize,
     send_pool: Arc<SendPool>,
     /// Absent if the device has no shared receive queue.
-    inbox: Option<Arc<Inbox>>,
+    receive_pool: Option<Arc<ReceivePool>>,
     registrar: Registrar,
     alarms: Alarms,
     has_warned: AtomicBool,
@@ -53,13 +53,17 @@ impl Adapter {
         let piece = (lockable / 4 / PIECES).clamp(SHORTEST_PIECE, LONGEST_PART);
         let limits = device.limits()?;
         let is_shared = limits.max_srq > 0 && limits.max_srq_wr as usize >= 2 * slots;
-        let is_fork_safe = device.verbs().is_fork_safe();
+        let piece_bytes = match device.verbs().fork_safety() {
+            ForkSafety::Copied => piece.min(port.longest_message),
+            ForkSafety::Withheld => 0,
+            ForkSafety::Unsafe => return Err(Obstacle::Fork),
+        };
         Ok(Arc::new(Self {
             settings: config.rdma.clone(),
             timeout: timeout_within(config.link_timeout),
-            piece_bytes: if is_fork_safe { piece.min(port.longest_message) } else { 0 },
+            piece_bytes,
             send_pool: SendPool::new(&device, slots)?,
-            inbox: is_shared.then(|| Inbox::shared(&device, 2 * slots)).transpose()?,
+            receive_pool: is_shared.then(|| ReceivePool::shared(&device, 2 * slots)).transpose()?,
             registrar: Registrar::new(device.clone(), lockable),
             alarms: Alarms::new()?,
             has_warned: AtomicBool::new(false),
@@ -90,12 +94,12 @@ impl Adapter {
     }
 
     /// Where a new link's frames are to arrive.
-    pub(super) fn inbox(&self) -> Result<Arc<Inbox>, Failure> {
-        self.inbox.clone().map_or_else(|| Inbox::own(&self.device), Ok)
+    pub(super) fn receive_pool(&self) -> Result<Arc<ReceivePool>, Failure> {
+        self.receive_pool.clone().map_or_else(|| ReceivePool::own(&self.device), Ok)
     }
 
-    pub(super) fn outbox(&self) -> Result<Outbox, Failure> {
-        Outbox::new(&self.device, self.send_pool.clone())
+    pub(super) fn send_queue(&self) -> Result<SendQueue, Failure> {
+        SendQueue::new(&self.device, self.send_pool.clone())
     }
 
     /// What a peer needs in order to reach the link with `stamp`.

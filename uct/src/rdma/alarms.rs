@@ -14,14 +14,14 @@ use crate::LinkId;
 pub(super) struct Alarms {
     /// The links that are on RDMA, by their stamps, and why each must end, if it must.
     links: Mutex<FxHashMap<u64, (LinkId, Option<String>)>>,
-    bell: EventFd,
+    doorbell: EventFd,
 }
 
 impl Alarms {
     pub(super) fn new() -> Result<Self, Failure> {
-        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
-        let bell = bell.map_err(|errno| Failure { call: "eventfd", errno })?;
-        Ok(Self { links: Mutex::default(), bell })
+        let doorbell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
+        let doorbell = doorbell.map_err(|errno| Failure { call: "eventfd", errno })?;
+        Ok(Self { links: Mutex::default(), doorbell })
     }
 
     pub(super) fn enrol(&self, stamp: u64, link: LinkId) {
@@ -41,7 +41,7 @@ impl Alarms {
             }
         }
         // The count would take centuries to fill.
-        let _ = self.bell.write(1);
+        let _ = self.doorbell.write(1);
     }
 
     pub(super) fn take(&self) -> Vec<(LinkId, String)> {
@@ -52,6 +52,6 @@ impl Alarms {
 
 impl AsFd for Alarms {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+        self.doorbell.as_fd()
     }
 }

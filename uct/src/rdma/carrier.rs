@@ -12,11 +12,11 @@ use tagwire_ucs::sys::fork::Origin;
 use tagwire_ucs::{Error, Result, lock};
 
 use super::connection::Connection;
-use super::inbox::{Arrival, Inbox};
-use super::outbox::Outbox;
+use super::receive_pool::{Arrival, ReceivePool};
+use super::send_queue::SendQueue;
 use super::slots::SLOT_BYTES;
 use super::verbs::QueuePair;
-use super::wire::socket::{FAREWELL, LAST_FRAME, VERDICT};
+use super::wire::socket::{CLOSE, LAST_FRAME, VERDICT};
 use super::wire::{GRANT, Header};
 use super::zcopy::RdmaZeroCopy;
 use crate::burst::Burst;
@@ -35,7 +35,7 @@ const CAPS: Caps = Caps {
 
 pub(super) struct Carrier {
     connection: Arc<Mutex<Connection>>,
-    inbox: Arc<Inbox>,
+    receive_pool: Arc<ReceivePool>,
     stamp: u64,
     batch: Vec<Arrival>,
     burst: Burst,
@@ -50,11 +50,11 @@ pub(super) struct Carrier {
 
 impl Carrier {
     pub(super) fn new(connection: Connection, id: LinkId) -> Self {
-        let (inbox, stamp) = (connection.inbox().clone(), connection.offer().stamp);
+        let (receive_pool, stamp) = (connection.receive_pool().clone(), connection.offer().stamp);
         connection.adapter().alarms().enrol(stamp, id);
         Self {
             connection: Arc::new(Mutex::new(connection)),
-            inbox,
+            receive_pool,
             stamp,
             batch: Vec::new(),
             burst: Burst::default(),
@@ -81,7 +81,7 @@ impl Carrier {
             self.mark = number;
         }
         if (is_vital && self.burst.count_send(Instant::now))
-            || connection.outbox().gathered() >= QueuePair::LONGEST_CHAIN
+            || connection.send_queue().gathered() >= QueuePair::LONGEST_CHAIN
         {
             connection.post();
         }
@@ -92,15 +92,16 @@ impl Carrier {
         self.burst.count_flush(Instant::now);
         let mut connection = lock(&self.connection);
         connection.post();
-        // Nothing else polls it until its event, which comes in any case, but later.
+        // Progress does not poll an armed link, and its event takes longer than this look.
         if connection.is_armed() {
             connection.poll();
         }
-        connection.is_shut() || connection.outbox().acknowledged() == connection.outbox().last()
+        connection.is_shut()
+            || connection.send_queue().acknowledged() == connection.send_queue().last()
     }
 
     pub(super) fn written(&self) -> u64 {
-        lock(&self.connection).outbox().acknowledged()
+        lock(&self.connection).send_queue().acknowledged()
     }
 
     pub(super) fn mark(&self) -> u64 {
@@ -121,11 +122,11 @@ impl Carrier {
             // The peer's first frames have overtaken it.
             VERDICT if frame.word == 0 => {}
             LAST_FRAME
-                if self.last_frames.len() < Outbox::DEPTH && frame.body.len() <= SLOT_BYTES =>
+                if self.last_frames.len() < SendQueue::DEPTH && frame.body.len() <= SLOT_BYTES =>
             {
                 self.last_frames.push((frame.word, frame.body.to_vec()));
             }
-            FAREWELL => lock(&self.connection).on_farewell(frame.word),
+            CLOSE => lock(&self.connection).on_peer_closed(frame.word),
             _ => return Err(Error::protocol("a frame by TCP on an RDMA link")),
         }
         Ok(())
@@ -145,14 +146,14 @@ impl Carrier {
             drop(connection);
             let delivered = self.batch.iter().try_for_each(|&arrival| {
                 self.read += 1;
-                let frame = Header::open(self.inbox.read(arrival), self.stamp)?;
+                let frame = Header::open(self.receive_pool.read(arrival), self.stamp)?;
                 match frame.kind {
                     GRANT => lock(&self.connection).on_grant(frame),
                     _ => sink.frame(id, frame),
                 }
             });
             connection = lock(&self.connection);
-            self.batch.drain(..).for_each(|arrival| connection.recycle(arrival.slot));
+            self.batch.drain(..).for_each(|arrival| connection.recycle(arrival));
             delivered.map_err(Fault::Refused)?;
         }
         let may_have_more = is_any || !connection.is_armed();
@@ -176,13 +177,13 @@ impl Carrier {
         let mut connection = lock(&self.connection);
         watcher.forget(connection.completions());
         connection.shut();
-        for (word, body) in connection.outbox().unacknowledged_after(self.mark) {
+        for (word, body) in connection.send_queue().unacknowledged_after(self.mark) {
             socket.send(&[], Frame { kind: LAST_FRAME, word, body });
         }
-        socket.send(&[], Frame { kind: FAREWELL, word: self.read, body: Span::EMPTY });
+        socket.send(&[], Frame { kind: CLOSE, word: self.read, body: Span::EMPTY });
         socket.flush();
         connection.close();
-        connection.outbox().acknowledged() >= self.mark
+        connection.send_queue().acknowledged() >= self.mark
     }
 
     /// Hands over those that follow, with no gap, on what came by RDMA.

@@ -12,9 +12,9 @@ use tagwire_ucs::sys::fork::Origin;
 use tagwire_ucs::{Error, Result};
 
 use super::adapter::Adapter;
-use super::inbox::{Arrival, Inbox};
 use super::obstacle::Obstacle;
-use super::outbox::Outbox;
+use super::receive_pool::{Arrival, ReceivePool};
+use super::send_queue::SendQueue;
 use super::sources::Sources;
 use super::targets::Targets;
 use super::verbs::sys::{self, ibv_wc};
@@ -34,12 +34,12 @@ pub(super) struct Connection {
     ours: Offer,
     /// Like our own until the peer's has come.
     theirs: Offer,
-    outbox: Outbox,
-    inbox: Arc<Inbox>,
+    send_queue: SendQueue,
+    receive_pool: Arc<ReceivePool>,
     arrivals: Vec<Arrival>,
     sources: Sources,
     targets: Targets,
-    /// The ticket and length of each posted piece that the outbox had no room to grant.
+    /// The ticket and length of each posted piece that the send queue had no room to grant.
     grants: VecDeque<(u64, usize)>,
     /// How many of the two test messages, ours and the peer's, have got through.
     probes: u8,
@@ -59,22 +59,23 @@ struct Pairs {
 impl Connection {
     pub(super) fn new(adapter: &Arc<Adapter>) -> Result<Self, Obstacle> {
         let stamp = u64::from_ne_bytes(random().map_err(|_| Obstacle::Refused)?) >> 8 | 1;
-        let (inbox, outbox, port) = (adapter.inbox()?, adapter.outbox()?, adapter.port().number);
+        let (receive_pool, send_queue, port) =
+            (adapter.receive_pool()?, adapter.send_queue()?, adapter.port().number);
         // When a queue pair fails, every request has a completion.
-        let entries = inbox.count() + Outbox::DEPTH + 2 * PIECES;
+        let entries = receive_pool.count() + SendQueue::DEPTH + 2 * PIECES;
         let completions = CompletionQueue::new(adapter.device(), entries, stamp)?;
-        let frames = QueuePair::new(&completions, port, Outbox::DEPTH, inbox.receives())?;
+        let frames = QueuePair::new(&completions, port, SendQueue::DEPTH, receive_pool.receives())?;
         let pieces = QueuePair::new(&completions, port, PIECES, Receives::Own(PIECES))?;
-        inbox.attach(&frames)?;
-        pieces.receive(Work::Probe.id(), outbox.probe_entries()[1])?;
+        receive_pool.attach(&frames)?;
+        pieces.receive(Work::Probe.id(), send_queue.probe_entries()[1])?;
         let offer = adapter.offer(stamp, [frames.number(), pieces.number()]);
         Ok(Self {
             pairs: Some(Pairs { frames, pieces }),
             completions,
             ours: offer,
             theirs: offer,
-            outbox,
-            inbox,
+            send_queue,
+            receive_pool,
             arrivals: Vec::new(),
             sources: Sources::default(),
             targets: Targets::default(),
@@ -105,8 +106,8 @@ impl Connection {
 
     /// Sends the test message. It is a whole slot, so it also finds a path that drops long packets.
     pub(super) fn probe(&mut self) {
-        self.with_pairs(|pairs, outbox| {
-            pairs.pieces.send(Work::Probe.id(), &mut outbox.probe_entries()[..1], None)
+        self.with_pairs(|pairs, send_queue| {
+            pairs.pieces.send(Work::Probe.id(), &mut send_queue.probe_entries()[..1], None)
         });
     }
 
@@ -122,29 +123,33 @@ impl Connection {
         &self.completions
     }
 
-    pub(super) fn inbox(&self) -> &Arc<Inbox> {
-        &self.inbox
+    pub(super) fn receive_pool(&self) -> &Arc<ReceivePool> {
+        &self.receive_pool
     }
 }
 
 /// Frames.
 impl Connection {
     #[inline]
-    pub(super) fn outbox(&self) -> &Outbox {
-        &self.outbox
+    pub(super) fn send_queue(&self) -> &SendQueue {
+        &self.send_queue
     }
 
     /// Copies a frame in, and gives its number, if there is room. It has yet to be [posted](Self::post).
     #[inline]
     pub(super) fn push(&mut self, head: &[u8], frame: Frame<'_>) -> Option<u64> {
         self.pairs.as_ref()?;
-        self.outbox.push(Header::new(self.theirs.stamp, frame.kind, frame.word), head, frame.body)
+        self.send_queue.push(
+            Header::new(self.theirs.stamp, frame.kind, frame.word),
+            head,
+            frame.body,
+        )
     }
 
     /// Rings the doorbell for the frames that wait for it.
     #[inline]
     pub(super) fn post(&mut self) {
-        self.with_pairs(|pairs, outbox| outbox.post(&pairs.frames));
+        self.with_pairs(|pairs, send_queue| send_queue.post(&pairs.frames));
     }
 
     #[inline]
@@ -159,8 +164,10 @@ impl Connection {
     }
 
     #[inline]
-    pub(super) fn recycle(&mut self, slot: usize) {
-        let recycled = self.inbox.recycle(slot, self.pairs.as_ref().map(|pairs| &pairs.frames));
+    pub(super) fn recycle(&mut self, arrival: Arrival) {
+        let recycled = self
+            .receive_pool
+            .recycle(arrival.posting, self.pairs.as_ref().map(|pairs| &pairs.frames));
         self.check(recycled);
     }
 }
@@ -207,8 +214,8 @@ impl Connection {
             while let Some(&(ticket, length)) = self.grants.front() {
                 let header = Header::new(self.theirs.stamp, GRANT, ticket);
                 let body = (length as u32).to_ne_bytes();
-                let is_taken = self.outbox.push(header, &body, Span::EMPTY).is_some();
-                self.outbox.post(frames)?;
+                let is_taken = self.send_queue.push(header, &body, Span::EMPTY).is_some();
+                self.send_queue.post(frames)?;
                 if !is_taken {
                     return Ok(());
                 }
@@ -264,7 +271,8 @@ impl Connection {
         is_ours
     }
 
-    /// It posts nothing, so it comes to an end.
+    /// Empties the completion queue. It starts no sends and frees no slot that arrived whole, so a busy
+    /// peer cannot keep it going.
     #[inline]
     fn reap(&mut self) -> bool {
         let (mut room, mut is_any) = ([ibv_wc::default(); 8], false);
@@ -289,8 +297,8 @@ impl Connection {
             return self.on_error(work, completion.status);
         }
         match work {
-            Work::FramesOut(number) => self.outbox.acknowledge(number),
-            Work::FrameIn(slot) => self.arrivals.push(Arrival { slot, length }),
+            Work::FramesOut(number) => self.send_queue.acknowledge(number),
+            Work::FrameIn(posting) => self.arrivals.push(Arrival { posting, length }),
             Work::PieceOut => self.sources.on_sent(),
             Work::PieceIn => {
                 let has_immediate = completion.wc_flags & sys::IBV_WC_WITH_IMM != 0;
@@ -305,9 +313,9 @@ impl Connection {
 
     #[cold]
     fn on_error(&mut self, work: Work, status: u32) {
-        if let Work::FrameIn(slot) = work {
+        if let Work::FrameIn(posting) = work {
             // If this fails too, the adapter is past use.
-            let _ = self.inbox.recycle(slot, None);
+            let _ = self.receive_pool.recycle(posting, None);
         }
         if status == sys::IBV_WC_LOC_LEN_ERR {
             self.note_fault(Fault::Refused(Error::protocol("more than its receive holds")));
@@ -346,9 +354,9 @@ impl Connection {
     }
 
     /// Shuts it, given that the peer has read `count` frames. Their acknowledgements may be lost.
-    pub(super) fn on_farewell(&mut self, count: u64) {
+    pub(super) fn on_peer_closed(&mut self, count: u64) {
         self.shut();
-        self.outbox.acknowledge(count);
+        self.send_queue.acknowledge(count);
     }
 
     /// Shuts it, and gives back all that it has of the worker's pools.
@@ -358,16 +366,16 @@ impl Connection {
         }
         self.adapter.alarms().leave(self.ours.stamp);
         self.shut();
-        self.outbox.abandon();
+        self.send_queue.abandon();
         for arrival in std::mem::take(&mut self.arrivals) {
-            self.recycle(arrival.slot);
+            self.recycle(arrival);
         }
-        self.check(self.inbox.recover(self.ours.stamp));
+        self.check(self.receive_pool.recover(self.ours.stamp));
     }
 
     #[inline]
-    fn with_pairs(&mut self, act: impl FnOnce(&Pairs, &mut Outbox) -> Result<(), Failure>) {
-        let outcome = self.pairs.as_ref().map_or(Ok(()), |pairs| act(pairs, &mut self.outbox));
+    fn with_pairs(&mut self, act: impl FnOnce(&Pairs, &mut SendQueue) -> Result<(), Failure>) {
+        let outcome = self.pairs.as_ref().map_or(Ok(()), |pairs| act(pairs, &mut self.send_queue));
         self.check(outcome);
     }
 

@@ -95,7 +95,7 @@ impl Handshake {
             }
             self.decide(Err(Obstacle::NoRoute));
         } else if connection.is_proven() {
-            // Frames may overtake the verdict, which only then is certain to be good.
+            // A frame by RDMA may overtake the peer's verdict, and shows that it is good.
             if connection.has_arrivals() {
                 self.theirs.get_or_insert(Ok(()));
             }

@@ -254,7 +254,7 @@ impl Sink for Reader<'_> {
         Ok(())
     }
 
-    /// It serves no read that begins after the link's first frame.
+    /// Only the handshake's last read can bring bulk bytes here, and those are copied.
     fn window(&mut self, _: LinkId, _: u64) -> Option<Region> {
         None
     }

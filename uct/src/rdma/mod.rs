@@ -14,7 +14,7 @@
 //! | `zcopy` | The rendezvous' view of a connection |
 //! | `connection` | One link's queues: completions, failure and the end |
 //! | `adapter` | What a worker's links share: the port, its settings and the pools |
-//! | `outbox`, `inbox`, `sources`, `targets` | Frames out and in; pieces out and in |
+//! | `send_queue`, `receive_pool`, `sources`, `targets` | Frames out and in; pieces out and in |
 //! | `ports`, `slots`, `registrar`, `alarms` | Choosing a port; our own registered memory; the user's; ending a quiet link |
 //! | `wire`, `obstacle` | Formats; reasons for staying on TCP |
 //! | `verbs` | The library's objects |
@@ -24,12 +24,12 @@ mod alarms;
 mod carrier;
 mod connection;
 mod handshake;
-mod inbox;
 mod link;
 mod obstacle;
-mod outbox;
 mod ports;
+mod receive_pool;
 mod registrar;
+mod send_queue;
 mod slots;
 mod sources;
 mod targets;

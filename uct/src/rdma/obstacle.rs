@@ -37,6 +37,7 @@ obstacles! {
     PortDown: "no allowed port is active; check the cable, and on InfiniBand the subnet manager",
     NoGid: "the port lacks that GID; set TAGWIRE_RDMA_GID_INDEX to one that tagwire-info lists",
     LockedMemory: "too little memory may be locked; raise `ulimit -l`",
+    Fork: "before Linux 5.13, a fork can break the adapter's queues; set RDMAV_FORK_SAFE=1",
     Descriptors: "there are too few descriptors; raise `ulimit -n`",
     Refused: "the adapter has failed, or refused a call; TAGWIRE_LOG=debug says which",
     Unlike: "one port is InfiniBand and the other RoCE; set TAGWIRE_RDMA_DEVICES",

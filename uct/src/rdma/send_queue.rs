@@ -24,7 +24,7 @@ pub(super) struct SendPool {
 
 /// Frames are numbered from 1. Those up to `acknowledged` have left, those up to `posted` are with the
 /// adapter, and the rest wait for a doorbell.
-pub(super) struct Outbox {
+pub(super) struct SendQueue {
     own: Slots,
     own_free: Vec<usize>,
     pool: Arc<SendPool>,
@@ -47,7 +47,7 @@ impl SendPool {
     }
 }
 
-impl Outbox {
+impl SendQueue {
     /// The most frames that it holds.
     pub(super) const DEPTH: usize = OWN_SLOTS + BORROWED_SLOTS;
 

@@ -19,7 +19,7 @@ pub(super) mod socket {
     /// I am closing, and my frame of this number may not have reached you. The body is all of it.
     pub(crate) const LAST_FRAME: u8 = OFFER + 3;
     /// I am closing, and have read this many of your frames.
-    pub(crate) const FAREWELL: u8 = OFFER + 4;
+    pub(crate) const CLOSE: u8 = OFFER + 4;
 }
 
 /// The kind of the one frame of our own on a queue pair: a receive is posted for the next piece of the
@@ -81,11 +81,18 @@ pub(super) enum Work {
     /// The frames up to this number, counting from 1.
     FramesOut(u64),
     /// A frame into this slot.
-    FrameIn(usize),
+    FrameIn(Posting),
     PieceOut,
     PieceIn,
     /// The test message, either way.
     Probe,
+}
+
+/// One use of a slot for receiving.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Posting {
+    pub(super) slot: u16,
+    pub(super) round: u32,
 }
 
 impl Work {
@@ -93,7 +100,9 @@ impl Work {
     pub(super) fn id(self) -> u64 {
         match self {
             Self::FramesOut(number) => number << 3,
-            Self::FrameIn(slot) => (slot as u64) << 3 | 1,
+            Self::FrameIn(Posting { slot, round }) => {
+                u64::from(round) << 32 | u64::from(slot) << 3 | 1
+            }
             Self::PieceOut => 2,
             Self::PieceIn => 3,
             Self::Probe => 4,
@@ -104,7 +113,7 @@ impl Work {
     pub(super) fn of(id: u64) -> Self {
         match id & 7 {
             0 => Self::FramesOut(id >> 3),
-            1 => Self::FrameIn((id >> 3) as usize),
+            1 => Self::FrameIn(Posting { slot: (id >> 3) as u16, round: (id >> 32) as u32 }),
             2 => Self::PieceOut,
             3 => Self::PieceIn,
             _ => Self::Probe,

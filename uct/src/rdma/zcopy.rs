@@ -27,7 +27,7 @@ impl RdmaZeroCopy {
         let connection = lock(shared);
         if connection.piece_bytes() == 0 {
             return Err(
-                "one host's kernel does not copy registered pages on fork, as Linux does from 5.12",
+                "one host's kernel does not copy registered pages on fork, as Linux does from 5.13",
             );
         }
         let copy_limit = connection.adapter().copy_limit();

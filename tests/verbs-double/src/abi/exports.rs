@@ -62,7 +62,11 @@ unsafe extern "C" fn ibv_free_device_list(list: *mut *mut ibv_device) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_is_fork_initialized() -> u32 {
-    with(|it| if it.controls.is_fork_unsafe { IBV_FORK_DISABLED } else { IBV_FORK_UNNEEDED })
+    match with(|fabric| fabric.controls.is_fork_guarded) {
+        None => IBV_FORK_UNNEEDED,
+        Some(true) => IBV_FORK_ENABLED,
+        Some(false) => IBV_FORK_DISABLED,
+    }
 }
 
 #[unsafe(no_mangle)]

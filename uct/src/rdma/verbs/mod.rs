@@ -32,6 +32,17 @@ pub(crate) struct Failure {
     pub(crate) errno: Errno,
 }
 
+/// What `fork` does with the pages that an adapter uses, which include its driver's queues.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ForkSafety {
+    /// The child gets copies.
+    Copied,
+    /// The child does not get them at all, as the program has asked the library for that.
+    Withheld,
+    /// The parent may be the one to get new pages, while the adapter goes on with the old.
+    Unsafe,
+}
+
 impl Verbs {
     pub(crate) fn load() -> Option<Self> {
         static API: OnceLock<Option<Api>> = OnceLock::new();
@@ -46,11 +57,13 @@ impl Verbs {
         API.get_or_init(load).as_ref().map(Self)
     }
 
-    /// Whether `fork` gives the child copies of registered pages. Otherwise the parent may be the one
-    /// to get new pages, and the adapter would go on with the old.
-    pub(crate) fn is_fork_safe(self) -> bool {
+    pub(crate) fn fork_safety(self) -> ForkSafety {
         // SAFETY: it takes nothing.
-        unsafe { (self.0.ibv_is_fork_initialized)() == sys::IBV_FORK_UNNEEDED }
+        match unsafe { (self.0.ibv_is_fork_initialized)() } {
+            sys::IBV_FORK_UNNEEDED => ForkSafety::Copied,
+            sys::IBV_FORK_ENABLED => ForkSafety::Withheld,
+            _ => ForkSafety::Unsafe,
+        }
     }
 
     /// The library's words for the status of a completion.

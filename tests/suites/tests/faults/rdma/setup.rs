@@ -13,7 +13,7 @@ pub(super) fn cases() -> Vec<Case> {
         a_wrong_gid_is_found_by_the_test_message,
         settings_reach_the_queue_pairs,
         infiniband_and_an_adapter_without_shared_queues_work,
-        a_kernel_that_is_unsafe_to_fork_has_large_messages_copied,
+        an_old_kernel_with_a_fork_guard_has_large_messages_copied,
         a_connection_through_a_listener_moves_only_if_both_ends_ask,
     ];
     let [absent] = cases![without_libibverbs_a_link_stays_on_tcp];
@@ -41,7 +41,8 @@ fn reasons(ends: &Ends) -> [&'static str; 2] {
 fn each_obstacle_leaves_the_link_on_tcp_and_is_named_at_both_ends(_: &Rank) {
     type Hindrance = fn(&mut Controls);
     let devices = |names| ("TAGWIRE_RDMA_DEVICES", names);
-    let table: [(Settings<'_>, Hindrance, _); 5] = [
+    let table: [(Settings<'_>, Hindrance, _); 6] = [
+        (&[], |it| it.is_fork_guarded = Some(false), "RDMAV_FORK_SAFE"),
         (&[], |it| it.lacks_devices = true, "/dev/infiniband"),
         (&[], |it| it.lockable = Some(it.counts.pinned + (64 << 10)), "ulimit -l"),
         (&[devices("mlx5_0:1")], |_| (), "TAGWIRE_RDMA_DEVICES"),
@@ -52,7 +53,7 @@ fn each_obstacle_leaves_the_link_on_tcp_and_is_named_at_both_ends(_: &Rank) {
         let receiver = worker_with(&[]);
         control(hinder);
         let sender = worker_with(settings);
-        control(|controls| (controls.lacks_devices, controls.lockable) = (false, None));
+        control(|it| (it.lacks_devices, it.lockable, it.is_fork_guarded) = (false, None, None));
         let [here, there] = reasons(&Ends::from(&sender, receiver));
         assert!(here.starts_with("no RDMA here") && here.contains(words), "{here}");
         assert!(there.starts_with("no RDMA at the peer") && there.contains(words), "{there}");
@@ -102,9 +103,9 @@ fn infiniband_and_an_adapter_without_shared_queues_work(_: &Rank) {
     assert_eq!(ends.receiver.statistics().received(Path::Dma), 4);
 }
 
-fn a_kernel_that_is_unsafe_to_fork_has_large_messages_copied(_: &Rank) {
+fn an_old_kernel_with_a_fork_guard_has_large_messages_copied(_: &Rank) {
     let sender = worker_with(&[]);
-    control(|controls| controls.is_fork_unsafe = true);
+    control(|controls| controls.is_fork_guarded = Some(true));
     let ends = Ends::from(&sender, worker_with(&[]));
     let (before, route) = (counts().registrations, ends.route());
     ends.pass(LARGE);
