@@ -35,7 +35,8 @@ pub(crate) struct Whole {
 
 pub(crate) struct Piped {
     pipe: Pipe,
-    state: State,
+    /// Absent while the client's code runs, and once a source has been packed to its end.
+    state: Cell<Option<State>>,
     is_source: bool,
     /// The first failure of the client's `unpack`.
     unpacked: Cell<Result<()>>,
@@ -182,19 +183,34 @@ impl Staged {
 
 impl Piped {
     fn new(pipe: Pipe, state: State, is_source: bool) -> Rc<Self> {
-        Rc::new(Self { pipe, state, is_source, unpacked: Cell::new(Ok(())) })
+        Rc::new(Self {
+            pipe,
+            state: Cell::new(Some(state)),
+            is_source,
+            unpacked: Cell::new(Ok(())),
+        })
     }
 
     /// Has the client pack or unpack what it can. Gives the pipe, which must then be resumed unless the
     /// operation `is_over`.
     pub(crate) fn serve(&self, is_over: bool) -> &Pipe {
+        let Some(state) = self.state.take() else { return &self.pipe };
         match self.is_source {
             true if is_over => {}
-            true => self.pipe.fill(|offset, room| Ok(self.state.pack(offset, room))),
+            true => self.pipe.fill(|offset, room| Ok(state.pack(offset, room))),
             false => self.pipe.drain(is_over, |offset, piece| {
-                let unpack = |()| self.state.unpack(offset, piece.as_ptr(), piece.len());
+                let unpack = |()| state.unpack(offset, piece.as_ptr(), piece.len());
                 self.unpacked.set(self.unpacked.get().and_then(unpack));
             }),
+        }
+        self.state.set(Some(state));
+        &self.pipe
+    }
+
+    /// For a source, has the client pack all that is left, and finish. Gives the pipe, to be resumed.
+    pub(crate) fn pack_rest(&self) -> &Pipe {
+        if let Some(state) = self.is_source.then(|| self.state.take()).flatten() {
+            self.pipe.fill_to_end(|offset, room| Ok(state.pack(offset, room)));
         }
         &self.pipe
     }

@@ -95,7 +95,7 @@ TEST(generic_types_meet_plain_buffers) {
 }
 
 // Another: `count` records, which like MPICH's are never packed or unpacked in part.
-enum { RECORD = 13 };
+static size_t record = 13;
 
 static size_t record_count, most_allocated, packing_stops_at = -1;
 // Whether the type is given as one element that has all the records.
@@ -103,7 +103,7 @@ static bool is_one_element;
 
 static void *start_records(void *unused, void *buffer, size_t count) { return buffer; }
 static void *start_packing_records(void *unused, const void *buffer, size_t count) { return (void *)buffer; }
-static size_t records_size(void *buffer) { return record_count * RECORD; }
+static size_t records_size(void *buffer) { return record_count * record; }
 static void finish_records(void *buffer) { finished++; }
 
 static void weigh_heap(void) {
@@ -112,7 +112,7 @@ static void weigh_heap(void) {
 }
 
 static size_t pack_records(void *buffer, size_t offset, void *packed, size_t room) {
-    size_t rest = records_size(buffer) - offset, length = (room < rest ? room : rest) / RECORD * RECORD;
+    size_t rest = records_size(buffer) - offset, length = (room < rest ? room : rest) / record * record;
     weigh_heap();
     if (offset >= packing_stops_at) return 0;
     memcpy(packed, (char *)buffer + offset, length);
@@ -120,7 +120,7 @@ static size_t pack_records(void *buffer, size_t offset, void *packed, size_t roo
 }
 
 static ucs_status_t unpack_records(void *buffer, size_t offset, const void *packed, size_t length) {
-    CHECK(offset % RECORD == 0 && length % RECORD == 0 && offset + length <= records_size(buffer));
+    CHECK(offset % record == 0 && length % record == 0 && offset + length <= records_size(buffer));
     weigh_heap();
     memcpy((char *)buffer + offset, packed, length);
     return unpack_status;
@@ -145,7 +145,7 @@ static void *receive_records(void *bytes, ucp_datatype_t type) {
 
 TEST(no_record_is_cut_in_two) {
     start();
-    size_t counts[] = {5000, (128 << 10) / RECORD, (128 << 10) / RECORD + 1, 19000, 250000};
+    size_t counts[] = {5000, (128 << 10) / record, (128 << 10) / record + 1, 19000, 250000};
     for (int round = 0; round < 5 * 8; round++) {
         ucp_datatype_t type = records(counts[round / 8]);
         size_t size = records_size(NULL);
@@ -163,6 +163,34 @@ TEST(no_record_is_cut_in_two) {
         ucp_dt_destroy(type);
     }
     EQUAL(finished, 5 * 12);
+}
+
+TEST(a_record_may_be_longer_than_a_frame) {
+    start();
+    record = 300001, is_one_element = true;
+    ucp_datatype_t type = records(7);
+    size_t size = records_size(NULL);
+    char *sent = pattern(size), *received = zeros(size);
+    void *receive = receive_records(received, type);
+    OK(finish(send_records(sent, type, 0)));
+    OK(finish(receive));
+    CHECK(!memcmp(sent, received, size));
+    ucp_dt_destroy(type);
+}
+
+TEST(a_send_that_a_disconnect_leaves_needs_its_datatype_no_more) {
+    setenv("TAGWIRE_UNMATCHED_BUDGET", "0", 1);
+    start();
+    ucp_datatype_t type = records(LARGE / 4);
+    size_t size = records_size(NULL);
+    char *sent = pattern(size), *received = zeros(size);
+    void *send = send_records(sent, type, 0);
+    OK(finish(ucp_disconnect_nb(ep)));
+    EQUAL(finished, 1);
+    OK(finish(ucp_tag_recv_nbx(receiver, received, size, 9, EXACT, PLAIN)));
+    OK(finish(send));
+    CHECK(!memcmp(sent, received, size) && finished == 1);
+    ucp_dt_destroy(type);
 }
 
 TEST(a_long_generic_message_is_never_whole_in_memory) {

@@ -54,16 +54,47 @@ static void *destroy_sender(void *unused) {
     return NULL;
 }
 
-// It leaves a send that the receiver has no room for, and another thread destroying its worker.
+// It leaves a send that the receiver has no room for.
+static void leave_a_send(size_t length, uint32_t flags) {
+    void *send = ucp_tag_send_nbx(ep, pattern(length), length, 9, PARAM(flags));
+    await_message(9), pass_marker();
+    OK(finish(ucp_disconnect_nb(ep)));
+    EQUAL(ucp_request_check_status(send), UCS_INPROGRESS);
+}
+
+// The same, and another thread destroying its worker.
 static pthread_t disconnect_past_the_budget(void) {
     pthread_t thread;
     setenv("TAGWIRE_UNMATCHED_BUDGET", "0", 1);
     start();
-    void *send = ucp_tag_send_nbx(ep, pattern(LARGE), LARGE, 9, PLAIN);
-    OK(finish(ucp_disconnect_nb(ep)));
-    EQUAL(ucp_request_check_status(send), UCS_INPROGRESS);
+    leave_a_send(LARGE, 0);
     OK(pthread_create(&thread, NULL, destroy_sender, NULL));
     return thread;
+}
+
+TEST(a_disconnect_ends_though_the_peer_had_no_room_before_it) {
+    setenv("TAGWIRE_UNMATCHED_BUDGET", "0", 1);
+    setenv("TAGWIRE_HANG_AFTER", "100ms", 1);
+    start();
+    leave_a_send(256 << 10, UCP_OP_ATTR_FLAG_FAST_CMPL);
+    // One thread has both workers, so nothing can receive it now.
+    capture_warnings();
+    ucp_worker_destroy(sender);
+    sender = NULL;
+    CHECK(warned("they are cancelled"));
+}
+
+TEST(a_disconnect_that_leaves_a_send_waits_for_a_get) {
+    setenv("TAGWIRE_UNMATCHED_BUDGET", "0", 1);
+    start();
+    char *exposed = pattern(16 * LARGE), *fetched = zeros(16 * LARGE);
+    window_t window = register_memory(exposed, 16 * LARGE);
+    void *send = ucp_tag_send_nbx(ep, exposed, LARGE, 9, PLAIN);
+    CHECK(ucp_get_nbi(ep, fetched, 16 * LARGE, window.base, window.key) >= 0);
+    OK(finish(ucp_disconnect_nb(ep)));
+    CHECK(!memcmp(exposed, fetched, 16 * LARGE));
+    OK(finish(ucp_tag_recv_nbx(receiver, fetched, LARGE, 9, EXACT, PLAIN)));
+    OK(finish(send));
 }
 
 TEST(what_a_disconnect_leaves_can_still_be_received) {

@@ -227,9 +227,10 @@ impl ClaimId {
 pub enum Event {
     /// An operation is over, and its buffer is the caller's again.
     Done(Token, Outcome),
-    /// An operation needs its owner. Either its [pipe](crate::engine::Pipe) is due, or it is a close
-    /// that has to wait for receives, as the peer has no room for what we hand over. It may be stale.
+    /// This operation's [pipe](crate::engine::Pipe) is due. It may be stale.
     Stalled(Token),
+    /// This close has to wait for receives, as the peer has no room for what we hand over.
+    HeldUp(Token),
     /// An active message has come.
     Arrived(Arrival),
     /// This endpoint's peer has failed. What it had sent came before this.

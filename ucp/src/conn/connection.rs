@@ -283,6 +283,12 @@ impl Connection {
         }
     }
 
+    /// Asks the peer to store the message `id`, for which it may have no receive.
+    pub(crate) fn hand_over(&mut self, id: u64, wants_receipt: bool) {
+        self.flushes.set_peer_full(false);
+        self.send_control(Control::HandOver(id, wants_receipt));
+    }
+
     /// How many frames the peer's own frames have made us queue.
     #[inline]
     pub(crate) fn queued_answers(&self) -> usize {
@@ -543,7 +549,11 @@ impl Connection {
             return is_any;
         }
         let due = self.due_flushes(io);
-        let is_any = is_any || !due.is_empty();
+        let mut is_any = is_any || !due.is_empty();
+        for close in self.flushes.take_held_up() {
+            events.push(Event::HeldUp(close));
+            is_any = true;
+        }
         for waiter in due {
             let (token, error) = (waiter.token, self.end_flush(waiter));
             events.complete(Completion { token, outcome: Outcome::without_message(local, error) });
@@ -621,7 +631,7 @@ impl Connection {
         self.account.spend(cost)
     }
 
-    /// Whether the peer has ever had credit. If not, none of its messages' bytes are here.
+    /// Whether the peer has ever had credit. If not, only the bytes that it has handed over are here.
     pub(crate) fn has_allowance(&self) -> bool {
         self.account.has_allowance()
     }
@@ -662,9 +672,7 @@ impl Connection {
         match *control {
             Control::Credit(bytes) => self.credit.update(Some(bytes)),
             Control::NoCredit => self.credit.update(None),
-            Control::NoRoom => {
-                self.flushes.take_unstalled_closes().for_each(|it| self.queue.push_stalled(it))
-            }
+            Control::NoRoom => self.flushes.set_peer_full(true),
             Control::Ping => self.send_control(Control::Pong),
             Control::Pong => self.pings.on_pong(),
             Control::CloseRequest => self.closing.on_request(),

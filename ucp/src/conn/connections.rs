@@ -57,11 +57,10 @@ impl Entry {
     /// Returns whether it was clean.
     #[inline]
     fn mark_dirty(&mut self) -> bool {
-        let was_clean = !std::mem::replace(&mut self.is_dirty, true);
-        if let Some(gate) = self.gate.as_ref().filter(|_| was_clean) {
+        if let Some(gate) = &self.gate {
             gate.close();
         }
-        was_clean
+        !std::mem::replace(&mut self.is_dirty, true)
     }
 }
 
@@ -129,6 +128,12 @@ impl Connections {
             gate.add_to(&mut statistics);
         }
         statistics
+    }
+
+    /// The same without the accesses that have passed gates, so without a visit to every link.
+    #[inline]
+    pub(crate) fn counts(&self) -> &Statistics {
+        &self.statistics
     }
 
     #[inline]

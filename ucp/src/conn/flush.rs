@@ -24,13 +24,13 @@ pub(super) struct Waiter {
     pub(super) endpoint: Option<u32>,
     /// Why the target refused an access that had already completed here.
     pub(super) refusal: Option<Error>,
-    /// Whether it has been reported as stalled.
-    is_stalled: bool,
+    /// Whether it has been reported to wait for receives.
+    is_reported: bool,
 }
 
 impl Waiter {
     fn new(token: Token, endpoint: Option<u32>) -> Self {
-        Self { token, endpoint, refusal: None, is_stalled: false }
+        Self { token, endpoint, refusal: None, is_reported: false }
     }
 }
 
@@ -55,6 +55,8 @@ pub(super) struct Flushes {
     closing: Vec<Option<u32>>,
     /// Whether one has begun since [`take_new_close`](Self::take_new_close).
     has_new_close: bool,
+    /// Whether the peer has said, since we last asked it to store a message, that it has no room.
+    is_peer_full: bool,
 }
 
 impl Flushes {
@@ -82,11 +84,14 @@ impl Flushes {
         self.has_new_close = false;
     }
 
-    /// The tokens of the closes that wait for their sends, each given only once.
-    pub(super) fn take_unstalled_closes(&mut self) -> impl Iterator<Item = Token> {
-        let accessing = self.accessing.iter_mut().filter(|it| it.1 == Flush::Completed);
-        let closes = accessing.map(|it| &mut it.0).chain(&mut self.closes);
-        closes.filter_map(|it| (!std::mem::replace(&mut it.is_stalled, true)).then_some(it.token))
+    pub(super) fn set_peer_full(&mut self, is_full: bool) {
+        self.is_peer_full = is_full;
+    }
+
+    /// The closes whose accesses are over, and whose sends have to wait for receives. Each is given once.
+    pub(super) fn take_held_up(&mut self) -> impl Iterator<Item = Token> {
+        let closes = self.closes.iter_mut().filter(|_| self.is_peer_full);
+        closes.filter_map(|it| (!std::mem::replace(&mut it.is_reported, true)).then_some(it.token))
     }
 
     pub(super) fn push(&mut self, token: Token, endpoint: Option<u32>, flush: Flush) {

@@ -10,7 +10,7 @@ use super::Statistics;
 /// Far below any budget that has merely run out.
 const CLOSED: isize = isize::MIN / 2;
 
-/// It closes whenever its connection becomes dirty, as it does when anything is queued.
+/// It closes whenever its connection is marked dirty, as it is when anything is queued.
 ///
 /// Only the worker's owner passes it, so plain loads and stores serve. The helper thread may close it
 /// meanwhile and go unnoticed, but never for something that the owner's accesses could overtake.

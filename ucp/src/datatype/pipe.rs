@@ -30,10 +30,11 @@ pub struct Pipe(Arc<Shared>);
 /// Where the bytes that arrive are cut into pieces.
 #[derive(Clone, Copy)]
 pub(crate) enum Cut {
-    /// After them: they are a piece of the sender's, or a whole message.
+    /// After them: they end a piece of the sender's, or a whole message.
     After,
     /// At each multiple of the pipe's own piece.
     Evenly,
+    /// They are part of a piece.
     Nowhere,
 }
 
@@ -65,39 +66,28 @@ impl Pipe {
     /// A message of up to this length is not worth a pipe, and arrives in one as a single piece.
     pub const WHOLE_BYTES: usize = 128 << 10;
 
-    /// For sending `length` bytes, over [`Self::WHOLE_BYTES`], in pieces of at most `piece_bytes`.
+    /// For sending `length` bytes, over [`Self::WHOLE_BYTES`], in pieces of about `piece_bytes`.
     pub fn for_sending(length: usize, piece_bytes: usize) -> Self {
-        Self(Arc::new(Shared { length, piece_bytes, state: Mutex::default() }))
+        Self::new(length, piece_bytes)
     }
 
     /// For receiving up to `capacity` bytes. If the sender makes no pieces, they hold whole elements of
     /// `element_bytes`, unless those are larger than a piece.
     pub fn for_receiving(capacity: usize, element_bytes: usize) -> Self {
         let spare = USUAL_PIECE.checked_rem(element_bytes).filter(|&it| it < USUAL_PIECE);
-        Self::for_sending(capacity, USUAL_PIECE - spare.unwrap_or(0))
+        Self::new(capacity, USUAL_PIECE - spare.unwrap_or(0))
     }
 
     /// Packs as many pieces as there is room for. `pack` is given an offset and the room for the bytes
-    /// from there, and says how many it wrote. If it fails, so does the send.
-    pub fn fill(&self, mut pack: impl FnMut(usize, &mut [u8]) -> Result<usize>) {
-        while let Some((offset, mut piece)) = self.next_room() {
-            let rest = self.0.length - offset;
-            piece.resize(self.0.piece_bytes.min(rest), 0);
-            let least_room = if piece.len() == rest { 0 } else { LEAST_ROOM };
-            let mut packed = 0;
-            while piece.len() - packed > least_room {
-                match pack(offset + packed, &mut piece[packed..]) {
-                    Ok(0) if packed > 0 => break,
-                    Ok(length @ 1..) if length <= piece.len() - packed => packed += length,
-                    Ok(length) => {
-                        return self.close(misfit(length, offset + packed, self.0.length));
-                    }
-                    Err(error) => return self.close(error),
-                }
-            }
-            piece.truncate(packed);
-            lock(&self.0.state).push(piece);
-        }
+    /// from there, and says how many it wrote. If that is none, it gets more room. If it fails, so does
+    /// the send.
+    pub fn fill(&self, pack: impl FnMut(usize, &mut [u8]) -> Result<usize>) {
+        self.fill_ahead(PACKED_AHEAD, pack);
+    }
+
+    /// The same for all the rest of the message.
+    pub fn fill_to_end(&self, pack: impl FnMut(usize, &mut [u8]) -> Result<usize>) {
+        self.fill_ahead(usize::MAX, pack);
     }
 
     /// Gives `unpack` each piece that has arrived, after its offset. If the receive `is_over`, that
@@ -125,10 +115,36 @@ impl Pipe {
         state.failure.get_or_insert(cause);
     }
 
-    fn next_room(&self) -> Option<(usize, Vec<u8>)> {
+    fn new(length: usize, piece_bytes: usize) -> Self {
+        Self(Arc::new(Shared { length, piece_bytes, state: Mutex::default() }))
+    }
+
+    fn fill_ahead(&self, ahead: usize, mut pack: impl FnMut(usize, &mut [u8]) -> Result<usize>) {
+        while let Some((offset, mut piece)) = self.next_room(ahead) {
+            let rest = self.0.length - offset;
+            piece.resize(self.0.piece_bytes.min(rest), 0);
+            let least_room = if piece.len() == rest { 0 } else { LEAST_ROOM };
+            let mut packed = 0;
+            while piece.len() - packed > least_room {
+                match pack(offset + packed, &mut piece[packed..]) {
+                    Ok(0) if packed > 0 => break,
+                    Ok(0) if piece.len() < rest => piece.resize(rest.min(2 * piece.len()), 0),
+                    Ok(length @ 1..) if length <= piece.len() - packed => packed += length,
+                    Ok(length) => {
+                        return self.close(misfit(length, offset + packed, self.0.length));
+                    }
+                    Err(error) => return self.close(error),
+                }
+            }
+            piece.truncate(packed);
+            lock(&self.0.state).push(piece);
+        }
+    }
+
+    fn next_room(&self, ahead: usize) -> Option<(usize, Vec<u8>)> {
         let mut state = lock(&self.0.state);
         state.is_due = false;
-        let has_room = state.put < self.0.length && state.put - state.taken < PACKED_AHEAD;
+        let has_room = state.put < self.0.length && state.put - state.taken < ahead;
         (has_room && state.failure.is_none())
             .then(|| (state.put, state.spares.pop().unwrap_or_default()))
     }

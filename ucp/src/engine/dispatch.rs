@@ -11,6 +11,7 @@ use crate::conn::{self, Connections, HEADER_LIMIT, Kind};
 use crate::inbox::{Held, Incoming};
 use crate::matcher::Stamp;
 use crate::rma::{Direct, target};
+use crate::rndv::Fragment;
 use crate::stream::Below;
 use crate::wire::{self, Addressee, Body, Control, Label, Packet, Position};
 
@@ -108,8 +109,8 @@ impl Protocols {
     /// It takes the frame's parts, so that the fast path need not put the whole on the stack.
     #[inline(never)]
     fn on_other(&mut self, link: LinkId, kind: u8, word: u64, body: Span<'_>) -> Result<()> {
-        if matches!(kind, Frame::BULK | wire::PIECE) {
-            return self.rndv.on_fragment(&mut self.conns, link, word, (body, kind == wire::PIECE));
+        if let Some(fragment) = Fragment::of(kind, body) {
+            return self.rndv.on_fragment(&mut self.conns, link, word, fragment);
         }
         if kind == wire::STREAM {
             return self.on_small_piece(link, Position::from_word(word), body);

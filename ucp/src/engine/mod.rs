@@ -164,7 +164,7 @@ impl Engine {
     }
 
     /// How long a blocking call waits before it counts as a possible hang, if it ever does.
-    pub(crate) fn hang_after(&self) -> Option<Duration> {
+    pub fn hang_after(&self) -> Option<Duration> {
         self.hang_after
     }
 

@@ -84,9 +84,9 @@ impl Protocols {
         }
     }
 
-    /// Forgets the unmatched messages of an ended link, none of which had its bytes or completed.
+    /// Forgets the unmatched messages of an ended link whose bytes never came, so whose sends failed.
     fn drop_headers(&mut self, link: LinkId) {
-        for place in self.rndv.waiting_places(link) {
+        for place in self.rndv.unfinished_places(link) {
             if let Some(message) = self.tags.remove(place) {
                 self.inbox.drop_message((&mut self.rndv, &mut self.conns), message, None);
             }
@@ -241,7 +241,7 @@ impl Protocols {
     /// A number that grows with each operation that begins, and each message that leaves or comes.
     pub(super) fn activity(&self) -> u64 {
         let (Counters { posted, unexpected, operations }, counts) =
-            (self.counters(), self.conns.statistics());
+            (self.counters(), self.conns.counts());
         let messages: u64 = Path::ALL.iter().map(|&it| counts.sent(it) + counts.received(it)).sum();
         posted + unexpected + operations + messages
     }

@@ -40,7 +40,7 @@ pub(crate) struct Sleepers {
     tasks: Option<Arc<Mutex<Tasks>>>,
     /// Whether a task has armed the engine, and none has been woken since.
     is_watched: bool,
-    /// That of the tasks together, since one of them last found work.
+    /// The tasks share it. It starts again when one of them finds work.
     backoff: Backoff,
     /// How many tasks have a waker here.
     task_count: usize,

@@ -16,8 +16,13 @@ const GPU_LIST_BYTES: usize = 256 << 10;
 /// Parts of a list that are smaller than this are gathered into one fragment.
 const SMALL_PART: usize = 16 << 10;
 
-/// The bytes of a fragment, and whether they are one piece of the sender's pipe.
-pub(super) type Fragment<'a> = (Span<'a>, bool);
+/// Some of a message's bytes, as they arrive.
+#[derive(Clone, Copy)]
+pub(crate) struct Fragment<'a> {
+    pub(super) bytes: Span<'a>,
+    /// Where a pipe that receives them ends its pieces.
+    cut: Cut,
+}
 
 /// The sender's side.
 pub(super) struct Fragmenter {
@@ -41,6 +46,24 @@ struct Cursor {
     bounce: Vec<u8>,
     /// Where that copy lies in the message.
     bounce_at: usize,
+}
+
+impl<'a> Fragment<'a> {
+    /// The body of a frame, if its `kind` is that of a fragment.
+    #[inline]
+    pub(crate) fn of(kind: u8, bytes: Span<'a>) -> Option<Self> {
+        let cut = match kind {
+            Frame::BULK => Cut::Evenly,
+            wire::PIECE => Cut::After,
+            wire::PART_OF_PIECE => Cut::Nowhere,
+            _ => return None,
+        };
+        Some(Self { bytes, cut })
+    }
+
+    pub(super) fn bulk(bytes: Span<'a>) -> Self {
+        Self { bytes, cut: Cut::Evenly }
+    }
 }
 
 impl Fragmenter {
@@ -111,8 +134,12 @@ impl Fragmenter {
         }
         let (cursor, id, buffer) = (&mut self.cursor, transfer.id(), transfer.buffer());
         let (link, caps) = (cx.link, cx.conns[cx.link].caps());
+        let rest = cursor.length - cursor.moved;
         let (kind, most) = match buffer.pipe() {
-            Some(_) => (wire::PIECE, caps.max_body.min(cursor.length - cursor.moved)),
+            Some(_) if cursor.bounce_left() > caps.max_body => {
+                (wire::PART_OF_PIECE, caps.max_body.min(rest))
+            }
+            Some(_) => (wire::PIECE, rest),
             None => (Frame::BULK, select::fragment_bytes(caps, cursor.length)),
         };
         let pinned = buffer.pin_briefly();
@@ -165,17 +192,14 @@ impl Reassembler {
         &mut self,
         cx: &mut Context<'_>,
         transfer: &mut Transfer,
-        (fragment, is_piece): Fragment<'_>,
+        Fragment { bytes: fragment, cut }: Fragment<'_>,
     ) -> Result<Step> {
         if fragment.len() > self.0.length - self.0.moved {
             return Err(Error::protocol("more bytes than were asked for"));
         }
         if let Some(pipe) = transfer.buffer().pipe() {
-            match self.0.length > Pipe::WHOLE_BYTES {
-                true => pipe.put(fragment, if is_piece { Cut::After } else { Cut::Evenly }),
-                // Its sender may have packed it whole.
-                false => pipe.put(fragment, Cut::Nowhere),
-            }
+            // The sender of a short one may have packed it whole.
+            pipe.put(fragment, if self.0.length > Pipe::WHOLE_BYTES { cut } else { Cut::Nowhere });
             if pipe.falls_due_for_unpacking() {
                 transfer.stall(cx);
             }
@@ -217,7 +241,11 @@ impl Cursor {
     }
 
     fn is_bounce_spent(&self) -> bool {
-        self.moved >= self.bounce_at + self.bounce.len()
+        self.bounce_left() == 0
+    }
+
+    fn bounce_left(&self) -> usize {
+        (self.bounce_at + self.bounce.len()).saturating_sub(self.moved)
     }
 
     fn next_fragment(&mut self, buffer: &Buffer, most: usize) -> Result<Span<'_>> {

@@ -78,11 +78,12 @@ impl Inbound {
         self.entries.get(&id).map(|entry| entry.holder)
     }
 
-    /// Where they are in the unexpected queue.
-    pub(super) fn places(&self) -> impl Iterator<Item = Place> {
-        self.entries.values().filter_map(|entry| match entry.holder {
-            Holder::Inbox(place) => place,
-            Holder::Receive(_) => None,
+    /// Where those whose bytes are not all here are in the unexpected queue.
+    pub(super) fn unfinished_places(&self) -> impl Iterator<Item = Place> {
+        self.entries.values().filter_map(|entry| match (entry.holder, &entry.bytes) {
+            (_, Some(Bytes::Stored(stored))) if stored.is_whole() => None,
+            (Holder::Inbox(place), _) => place,
+            (Holder::Receive(_), _) => None,
         })
     }
 
@@ -167,9 +168,10 @@ impl Inbound {
     pub(super) fn on_hand_over(&mut self, cx: &mut Context<'_>, id: u64, wants_receipt: bool) {
         if let Some(Entry { bytes: Some(Bytes::WithSender(_)), .. }) = self.entries.get(&id) {
             self.handovers.push_back((id, wants_receipt));
-            self.has_said_no_room = false;
-            cx.conns.mark_dirty(cx.link);
         }
+        // The peer has forgotten our last answer, which may hold for its earlier messages still.
+        self.has_said_no_room = false;
+        cx.conns.mark_dirty(cx.link);
     }
 
     #[inline]

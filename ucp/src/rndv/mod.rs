@@ -20,6 +20,7 @@ mod send;
 mod staged;
 mod transfer;
 
+pub(crate) use self::fragments::Fragment;
 pub(crate) use self::receive::Target;
 pub(crate) use self::rendezvous::Rendezvous;
 pub use self::select::{Route, SendMode};

@@ -210,7 +210,7 @@ impl Receives {
             && let Some(bytes) = self.inbound.divert(cx, message, transfer.buffer().len())
         {
             let mut reassembler = Reassembler::new(transfer.length());
-            let step = reassembler.take(cx, transfer, (Span::new(&bytes), false));
+            let step = reassembler.take(cx, transfer, Fragment::bulk(Span::new(&bytes)));
             *state = State::Fragments(reassembler);
             self.act(cx, id, step.unwrap_or_else(Step::Failed));
         }
@@ -342,7 +342,7 @@ impl Receives {
                 cx.conn().send_control(Control::Pause(message));
             }
             self.act(cx, id, step);
-        } else if let Some(id) = self.inbound.store(cx, message, fragment.0)? {
+        } else if let Some(id) = self.inbound.store(cx, message, fragment.bytes)? {
             self.take(cx, id, message, Span::EMPTY);
         }
         Ok(())

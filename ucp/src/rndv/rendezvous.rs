@@ -126,9 +126,9 @@ impl Rendezvous {
         Route { transport: conn.transport(), path, refusal }
     }
 
-    /// The longest piece of a pipe that `conn` carries whole, whatever it may yet turn out to be.
+    /// See [`select::piece_bytes`].
     pub(crate) fn piece_bytes(conn: &Connection) -> usize {
-        select::piece_bytes(Some(conn.caps()).filter(|_| !conn.awaits_accept()))
+        select::piece_bytes(conn.caps())
     }
 
     pub(crate) fn survey(&self, conns: &Connections, link: LinkId, survey: &mut Survey<'_>) {
@@ -325,9 +325,9 @@ impl Rendezvous {
         self.channels[link].receives().inbound().stored(message)
     }
 
-    /// The places in the unexpected queue of the messages with which the peer had not finished.
-    pub(crate) fn waiting_places(&self, link: LinkId) -> Vec<Place> {
-        self.channels[link].receives().inbound().places().collect()
+    /// The places in the unexpected queue of the messages whose bytes are not all here.
+    pub(crate) fn unfinished_places(&self, link: LinkId) -> Vec<Place> {
+        self.channels[link].receives().inbound().unfinished_places().collect()
     }
 
     /// Forgets a message that was held, and if there is a `reason`, declines it with that.

@@ -368,9 +368,9 @@ pub(super) fn fragment_bytes(caps: &Caps, length: usize) -> usize {
     wanted.min(caps.max_bulk)
 }
 
-/// The longest piece of a pipe, which is one frame, on a link with `caps` or else on any.
-pub(super) fn piece_bytes(caps: Option<&Caps>) -> usize {
-    caps.map_or(15 << 10, |caps| caps.max_body.min(caps.max_bulk))
+/// How much a pipe packs at a time: what fills one frame.
+pub(super) fn piece_bytes(caps: &Caps) -> usize {
+    caps.max_body.min(caps.max_bulk)
 }
 
 /// The best path between two buffers that needs no access to the other end's.

@@ -463,7 +463,7 @@ impl Sends {
             self.all.get_mut(id)
             && std::mem::take(may_hand_over)
         {
-            cx.conn().send_control(Control::HandOver(id, receipt.is_some()));
+            cx.conn().hand_over(id, receipt.is_some());
         }
     }
 }
@@ -644,7 +644,7 @@ fn is_pushed(
 ) -> bool {
     let (conn, length) = (&cx.conns[cx.link], buffer.len() + label.header_length());
     let backlog = || {
-        let statistics = cx.conns.statistics();
+        let statistics = cx.conns.counts();
         let received = statistics.received(Path::Stream) + statistics.received(Path::Cma);
         match std::mem::replace(received_before, received) == received {
             true => conn.outgoing_bytes() - buffer.len() + io.unread(cx.link).unwrap_or(0),
@@ -660,7 +660,7 @@ fn is_pushed(
         )
 }
 
-/// Whether `message` is such a one, and goes in one frame.
+/// Whether `message` [is pushed](is_pushed), and fits one frame.
 pub(super) fn is_one_frame(conn: &Connection, paths: &Paths, message: &Outgoing) -> bool {
     let Outgoing { label, buffer, .. } = message;
     let length = buffer.len() + label.header_length();

@@ -14,7 +14,7 @@ pub(crate) const MAX_FOLLOWING: usize = 256 << 10;
 const INLINE: u8 = 0;
 const SCATTERED: u8 = 1;
 const FOLLOWING: u8 = 6;
-/// That of [`Locator::Parts`].
+/// The code of [`Locator::Parts`].
 const PARTS: u8 = 16;
 
 /// What the receiver is to do with a message.

@@ -34,8 +34,10 @@ pub(crate) const STREAM: u8 = 5;
 pub(crate) const ACTIVE: u8 = 6;
 /// A small synchronous message: the word is its tag, and the body its id and its bytes.
 pub(crate) const SYNCHRONOUS: u8 = 7;
-/// A fragment that is one piece of a [`Pipe`](crate::engine::Pipe). Unlike a bulk frame, it arrives whole.
+/// A fragment that ends a piece of a [`Pipe`](crate::engine::Pipe). Unlike a bulk frame, it arrives whole.
 pub(crate) const PIECE: u8 = 31;
+/// An earlier fragment of a piece that is longer than a frame.
+pub(crate) const PART_OF_PIECE: u8 = 35;
 /// [`Control::Received`].
 pub(crate) const RECEIVED: u8 = 9;
 /// [`Control::EndOfStream`].

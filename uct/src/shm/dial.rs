@@ -12,7 +12,7 @@ use super::ShmLink;
 use super::handshake::{self, Dialled, Greeting};
 use super::obstacle::Obstacle;
 use super::processes::Processes;
-use super::shared_socket::SharedSockets;
+use super::shared_socket::{SharedSocket, SharedSockets};
 use crate::events::Watcher;
 use crate::transport::{Context, Fault};
 use crate::{Address, Segment, WorkerId};
@@ -37,6 +37,7 @@ impl Dial {
         to: &Address,
         ring_bytes: usize,
     ) -> Result<Option<Self>, Obstacle> {
+        let known = SharedSocket::known(to.id());
         let call = match handshake::dial(to.id()).map_err(Obstacle::socket)? {
             Dialled::Connected(call) => Some(call),
             Dialled::Busy => None,
@@ -46,7 +47,7 @@ impl Dial {
         let greeting = Greeting::new(cx.address().id(), to, &segment, memory);
         let mut dial = Self { remote: to.id(), link: ShmLink::new(segment), greeting, call: None };
         if let Some(call) = call {
-            dial.attach(cx.watcher(), common, call).map_err(Obstacle::socket)?;
+            dial.attach(cx.watcher(), common, call, known).map_err(Obstacle::socket)?;
         }
         Ok(Some(dial))
     }
@@ -59,9 +60,10 @@ impl Dial {
         common: Common<'_>,
     ) -> Result<bool, Fault> {
         if self.call.is_none() {
+            let known = SharedSocket::known(self.remote);
             match handshake::dial(self.remote).map_err(Fault::Refused)? {
                 Dialled::Connected(call) => {
-                    self.attach(watcher, common, call).map_err(Fault::Refused)?
+                    self.attach(watcher, common, call, known).map_err(Fault::Refused)?
                 }
                 Dialled::Busy => {}
                 Dialled::Absent => return Err(Fault::Closed),
@@ -102,6 +104,7 @@ impl Dial {
         watcher: Watcher<'_>,
         (processes, sockets): Common<'_>,
         call: UnixStream,
+        known: Option<Arc<SharedSocket>>,
     ) -> Result<()> {
         let (process, call) = (processes.behind(watcher, &call)?, Arc::new(call));
         // A forked child may hold a dead worker's listener, and older kernels then give no pidfd.
@@ -109,7 +112,7 @@ impl Dial {
         if process.is_none() && handshake::peer_pid(&call).is_some_and(is_gone) {
             return Err(Fault::Closed.into_error(self.remote));
         }
-        match sockets.map(|it| it.for_call(watcher, self.remote, &call)).transpose()?.flatten() {
+        match sockets.map(|it| it.for_call(watcher, &call, known)).transpose()?.flatten() {
             Some(socket) => {
                 self.greeting.name_socket(socket.key());
                 self.link.share_socket(socket, process);

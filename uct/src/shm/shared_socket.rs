@@ -59,6 +59,12 @@ pub(super) struct SharedSockets {
 }
 
 impl SharedSocket {
+    /// The one that this process has to `remote`. Ask before connecting: the peer takes the first
+    /// connection that names a socket to be that socket, so ours must be behind it in the backlog.
+    pub(super) fn known(remote: WorkerId) -> Option<Arc<Self>> {
+        DIALLED.lock().get(&remote).and_then(Weak::upgrade)
+    }
+
     /// Its events' key. The caller's is also its name in a hello.
     pub(super) fn key(&self) -> u64 {
         self.key
@@ -114,19 +120,18 @@ impl SharedSocket {
 }
 
 impl SharedSockets {
-    /// The socket for a new link to `remote`, if it should share one. `call` has just reached that worker.
+    /// The socket for a new link whose `call` has just connected, if it should share one.
     pub(super) fn for_call(
         &mut self,
         watcher: Watcher<'_>,
-        remote: WorkerId,
         call: &Arc<UnixStream>,
+        known: Option<Arc<SharedSocket>>,
     ) -> Result<Option<Arc<SharedSocket>>> {
         // A new descriptor gets the lowest free number, which shows how many are in use.
         let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
         if (call.as_raw_fd() as u64) < limit / 4 {
             return Ok(None);
         }
-        let known = DIALLED.lock().get(&remote).and_then(Weak::upgrade);
         let socket = match known.filter(|socket| socket.check().is_ok()) {
             Some(socket) => socket,
             None => SharedSocket::new(key_of(u64::from_le_bytes(random()?)), call.clone()),

@@ -97,6 +97,7 @@ impl State {
                 self.conclude(unsafe { Request::from_token(token) }, status, info);
             }
             Some(Event::Stalled(token)) => operations.on_stalled(token),
+            Some(Event::HeldUp(token)) => operations.on_held_up(token),
             Some(Event::Arrived(arrival)) => am.on_arrival(operations, endpoints, arrival),
             Some(Event::Called(listener)) => listeners.on_call(operations, endpoints, listener),
             Some(Event::PeerLost(peer, cause)) => {

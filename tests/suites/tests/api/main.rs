@@ -85,6 +85,8 @@ const OVER_RDMA: tagwire_tests::OverRdma = tagwire_tests::OverRdma {
     double: &[
         "lists_are_cut_anywhere",
         "values_pack_and_unpack_themselves",
+        "pieces_meet_pieces_and_plain_buffers",
+        "a_failure_midway_ends_both_sides_and_spares_the_link",
         "a_scope_exchanges_borrowed_buffers",
         "a_failure_in_a_scope_cancels_what_is_unmatched",
         "a_link_can_be_closed_and_made_again",

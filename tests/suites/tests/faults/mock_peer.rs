@@ -144,7 +144,7 @@ impl Mock {
             23 => (body.payload().kind(ACTIVE), body.random.u64(..1 << 13) << 24),
             24 => (body.word(ours).payload().kind(SYNCHRONOUS), ours),
             25 => (body.payload().kind(PIECE), ours),
-            26 => (body.random.u8(32..=34), theirs),
+            26 => (body.random.u8(32..=35), theirs),
             21 => (Frame::FIRST_ADVISORY, body.random.u64(..)),
             _ => (Frame::FIRST_ADVISORY + body.random.u8(1..4), body.random.u64(..6)),
         };

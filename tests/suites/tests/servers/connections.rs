@@ -1,6 +1,8 @@
 //! Making, refusing and ending connections.
 
-use tagwire::{Config, Context, ErrorKind, Match, MemoryType, Path, RemoteKey, Transport, Window};
+use tagwire::{
+    Config, Context, ErrorKind, Match, MemoryType, Path, RemoteKey, Transport, Window, Worker,
+};
 use tagwire_tests::{Case, Link, Memory, Rank, assert_same, cases, pattern};
 
 use crate::{LARGE, SECRET, connection, listen, on_both_links};
@@ -14,6 +16,7 @@ pub(crate) fn cases() -> Vec<Case> {
         another_worker_can_take_the_connection,
         both_ends_can_put_and_get,
         what_departed_clients_leave_stays_within_the_budget,
+        what_a_client_without_credit_hands_over_is_kept,
     ]);
     let [paths, other_user] = cases![one_host_takes_its_fastest_path, another_user_gets_tcp];
     all.extend(paths.across(&[Link::ShmCma, Link::Tcp], &Memory::ALL));
@@ -160,9 +163,7 @@ fn what_departed_clients_leave_stays_within_the_budget(rank: &Rank) {
     const BUDGET: usize = 1 << 20;
     const LENGTH: usize = 4000;
     const SENDS: usize = 50;
-    let mut config = Config::from_env().unwrap();
-    config.set("TAGWIRE_UNMATCHED_BUDGET", &BUDGET.to_string()).unwrap();
-    let worker = Context::with_config(config).unwrap().worker().unwrap();
+    let worker = worker_with_budget(BUDGET);
     let (listener, address) = listen(rank, &worker);
     if let Some(listener) = listener {
         for _ in 0..CLIENTS {
@@ -194,4 +195,35 @@ fn what_departed_clients_leave_stays_within_the_budget(rank: &Rank) {
     let server = worker.connect_to(address, SECRET).unwrap();
     server.send(1, "").unwrap();
     rank.barrier_with(&worker);
+}
+
+/// The first client overdraws the budget. The second's close waits until the server has worked that off.
+fn what_a_client_without_credit_hands_over_is_kept(rank: &Rank) {
+    const SENDS: usize = 40;
+    let (worker, bytes) = (worker_with_budget(64 << 10), pattern(1, 4000));
+    let (listener, address) = listen(rank, &worker);
+    if let Some(listener) = listener {
+        let first = listener.accept().unwrap();
+        worker.wait_until(None, || first.status().is_err());
+        drop(first);
+        worker.progress();
+        let second = listener.accept().unwrap();
+        worker.probe(2).unwrap();
+        (0..SENDS).for_each(|_| assert_same(&worker.recv_vec(1).unwrap().0, &bytes, "the backlog"));
+        worker.wait_until(None, || second.status().is_err());
+        return assert_same(&worker.recv_vec(2).unwrap().0, &bytes, "the late message");
+    }
+    let server = worker.connect_to(address, SECRET).unwrap();
+    (0..SENDS).for_each(|_| server.send(1, &bytes).unwrap());
+    server.close().unwrap();
+    let server = worker.connect_to(address, SECRET).unwrap();
+    let send = server.isend(2, bytes);
+    server.close().unwrap();
+    send.wait().unwrap();
+}
+
+fn worker_with_budget(bytes: usize) -> Worker {
+    let mut config = Config::from_env().unwrap();
+    config.set("TAGWIRE_UNMATCHED_BUDGET", &bytes.to_string()).unwrap();
+    Context::with_config(config).unwrap().worker().unwrap()
 }

@@ -218,7 +218,7 @@ impl<M: Mode> State<'_, M> {
     }
 
     /// Decides the next step of a task that awaits `token`, and takes its waker unless that is
-    /// [`TaskStep::Finish`]. It gives the back-off back, with whether that says to sleep.
+    /// [`TaskStep::Finish`]. The task returns the shared `backoff`, and `is_idle` if that has run out.
     pub(super) fn poll_task(
         &mut self,
         token: Token,
@@ -320,7 +320,8 @@ impl<M: Mode> State<'_, M> {
                 self.finish(token, envelope, error)
             }
             Some(Event::Arrived(arrival)) => self.own.handlers.push(arrival),
-            Some(Event::PeerLost(..) | Event::Called(_) | Event::Stalled(_)) | None => {}
+            Some(Event::PeerLost(..) | Event::Called(_) | Event::Stalled(_) | Event::HeldUp(_))
+            | None => {}
         }
     }
 

@@ -1468,10 +1468,11 @@ ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
 // As `ucp_ep_close_nbx`, in a `UCP_EP_CLOSE_MODE_*`.
 ucs_status_ptr_t ucp_ep_close_nb(ucp_ep_h ep, unsigned int mode);
 
-// As `ucp_ep_close_nbx` without force.
+// As `ucp_ep_close_nbx` without force, but it does not wait for the receives of messages that the peer
+// has no room for. Their sends go on, and `ucp_worker_destroy` waits for them.
 ucs_status_ptr_t ucp_disconnect_nb(ucp_ep_h ep);
 
-// As `ucp_disconnect_nb`, and waits for it.
+// As `ucp_ep_close_nbx` without force, and waits for it.
 void ucp_ep_destroy(ucp_ep_h ep);
 
 // Answers questions about an endpoint.

@@ -58,12 +58,9 @@ impl Operations {
 
     /// Acts on an [`Event::Stalled`](tagwire::engine::Event::Stalled).
     pub(crate) fn on_stalled(&self, token: Token) {
-        match self.completions.piped(token) {
-            Some(piped) => {
-                let pipe = piped.serve(false);
-                self.engine().resume(pipe);
-            }
-            None => self.answer_disconnect(token, UCS_OK),
+        if let Some(piped) = self.completions.piped(token) {
+            let pipe = piped.serve(false);
+            self.engine().resume(pipe);
         }
     }
 

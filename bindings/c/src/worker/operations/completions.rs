@@ -26,6 +26,12 @@ pub(crate) enum OnComplete {
     Deliver(WorkerId),
 }
 
+impl OnComplete {
+    fn piped(&self) -> Option<Rc<Piped>> {
+        if let Self::Unpack(Staged::Piped(piped)) = self { Some(piped.clone()) } else { None }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Completions {
     /// Operations that were done at once, but whose callbacks must wait for the call to return.
@@ -60,10 +66,11 @@ impl Completions {
 
     /// The generic datatype of the operation `token`, if that is unfinished and goes in pieces.
     pub(super) fn piped(&self, token: Token) -> Option<Rc<Piped>> {
-        match self.actions.borrow().get(&token)? {
-            OnComplete::Unpack(Staged::Piped(piped)) => Some(piped.clone()),
-            _ => None,
-        }
+        self.actions.borrow().get(&token)?.piped()
+    }
+
+    pub(super) fn all_piped(&self) -> Vec<Rc<Piped>> {
+        self.actions.borrow().values().filter_map(OnComplete::piped).collect()
     }
 
     pub(super) fn drop_actions(&self) {

@@ -3,9 +3,10 @@
 //! An MPI library disconnects as it finalizes, and only then lets its peers finalize. If they have no
 //! room for messages that they will never receive, a close would wait for ever. So the client's request
 //! completes once the peer says so. The close goes on under a request of our own, and destroying the
-//! worker waits for it.
+//! worker waits for it, unless nothing moves for `TAGWIRE_HANG_AFTER`.
 
 use std::cell::RefCell;
+use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use tagwire::Match;
@@ -39,8 +40,20 @@ impl Operations {
         Ok(returned)
     }
 
-    /// Completes the client's request for the close `token`, if it is one and that is yet to be done.
-    pub(super) fn answer_disconnect(&self, token: Token, status: ucs_status_t) {
+    /// Acts on an [`Event::HeldUp`].
+    pub(crate) fn on_held_up(&self, token: Token) {
+        if self.disconnects.0.borrow().contains_key(&token) {
+            // Open MPI frees its datatypes' state before it destroys the worker.
+            for piped in self.completions.all_piped() {
+                let pipe = piped.pack_rest();
+                self.engine().resume(pipe);
+            }
+            self.answer_disconnect(token, UCS_OK);
+        }
+    }
+
+    /// Completes the client's request for the close `token`, unless that has been done.
+    fn answer_disconnect(&self, token: Token, status: ucs_status_t) {
         let request = self.disconnects.0.borrow_mut().get_mut(&token).and_then(Option::take);
         if let Some(request) = request {
             self.conclude(request, status, ucp_tag_recv_info_t { sender_tag: 0, length: 0 });
@@ -62,10 +75,18 @@ impl Operations {
     pub(super) fn finish_disconnects(&self) {
         let mut unfinished = self.disconnects.0.take();
         unfinished.retain(|_, request| request.is_none());
-        let mut backoff = Backoff::default();
+        let hang_after = self.engine().hang_after();
+        let (mut backoff, mut last_moved) = (Backoff::default(), Instant::now());
         while !unfinished.is_empty() {
             if self.engine().progress() {
-                backoff = Backoff::default();
+                (backoff, last_moved) = (Backoff::default(), Instant::now());
+            } else if hang_after.is_some_and(|limit| last_moved.elapsed() > limit) {
+                // The receiver may be a worker that this thread is to destroy next.
+                return tagwire_ucs::warn(format_args!(
+                    "worker {} is destroyed with sends that its peers have not received within \
+                     TAGWIRE_HANG_AFTER, and have no room for; they are cancelled",
+                    self.id
+                ));
             } else if !backoff.snooze() {
                 std::thread::sleep(NAP);
             }
@@ -77,8 +98,10 @@ impl Operations {
                 match event {
                     Event::Done(token, _) => _ = unfinished.remove(&token),
                     Event::Arrived(arrival) => refuse(arrival.claim),
-                    Event::Stalled(token) => self.on_stalled(token),
-                    Event::PeerLost(..) | Event::Called(_) => {}
+                    Event::Stalled(_)
+                    | Event::HeldUp(_)
+                    | Event::PeerLost(..)
+                    | Event::Called(_) => {}
                 }
             }
         }

@@ -302,7 +302,7 @@ impl Player {
                     assert_eq!(arrival.header, header(arrival.id.into()));
                     self.receive_claimed(arrival.claim, ACTIVE, arrival.envelope.length);
                 }
-                Event::PeerLost(..) | Event::Stalled(_) => {}
+                Event::PeerLost(..) | Event::Stalled(_) | Event::HeldUp(_) => {}
             }
         }
     }
