@@ -113,6 +113,5 @@ const OVER_RDMA: tagwire_tests::OverRdma = tagwire_tests::OverRdma {
         "a_close_hands_over_what_was_not_received",
         "a_dropped_worker_does_not_wait_to_deliver_an_unfinished_send",
         "a_fork_during_a_served_transfer_harms_neither_process",
-        "a_child_never_waits_for_a_lock_of_its_parent",
     ],
 };
