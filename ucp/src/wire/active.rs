@@ -2,7 +2,7 @@
 
 use super::MAX_ACTIVE_HEADER;
 
-/// An active message's [label](super::Label), but for its header.
+/// What names an active message's handler and its sender's endpoint, with its flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Addressee {
     /// Which handler it is for.
