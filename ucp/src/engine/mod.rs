@@ -176,6 +176,13 @@ impl Engine {
         self.dialect.clone()
     }
 
+    /// Shows the dialect an active message that is leaving the engine, whose handler may not run soon.
+    pub(crate) fn overhear(&self, Arrival { envelope, id, header, .. }: &Arrival) {
+        if let Some(dialect) = &self.dialect {
+            dialect.overhear(envelope.sender, *id, header);
+        }
+    }
+
     /// How many tagged messages have ever come before their receives.
     pub(crate) fn unexpected_so_far(&self) -> u64 {
         self.protocols.counters().unexpected

@@ -319,7 +319,10 @@ impl<M: Mode> State<'_, M> {
             Some(Event::Done(token, Outcome { envelope, error })) => {
                 self.finish(token, envelope, error)
             }
-            Some(Event::Arrived(arrival)) => self.own.handlers.push(arrival),
+            Some(Event::Arrived(arrival)) => {
+                self.engine.overhear(&arrival);
+                self.own.handlers.push(arrival);
+            }
             Some(Event::PeerLost(..) | Event::Called(_) | Event::Stalled(_) | Event::HeldUp(_))
             | None => {}
         }
