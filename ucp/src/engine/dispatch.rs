@@ -52,6 +52,7 @@ impl Sink for Protocols {
         match kind {
             wire::EAGER => {}
             wire::ACTIVE => return self.on_small_active(link, tag, body),
+            wire::STREAM => return self.on_small_piece(link, Position::from_word(tag), body),
             _ => return self.on_other(link, kind, tag, body),
         }
         let Self { tags, inbox, conns, events, .. } = self;
@@ -112,9 +113,6 @@ impl Protocols {
         if let Some(fragment) = Fragment::of(kind, body) {
             return self.rndv.on_fragment(&mut self.conns, link, word, fragment);
         }
-        if kind == wire::STREAM {
-            return self.on_small_piece(link, Position::from_word(word), body);
-        }
         // An honest peer stays under the limit for each sort of thing that these count.
         if self.rndv.inbound_count(link) + self.conns[link].queued_answers() > 8 * HEADER_LIMIT {
             return Err(Error::protocol("more requests than it may have outstanding"));
@@ -124,6 +122,9 @@ impl Protocols {
             wire::RECEIVED if body.is_empty() => {
                 self.rndv.on_received(&mut self.conns, link, word);
                 Ok(())
+            }
+            wire::FETCHED if let Some(old) = wire::read_word(body) => {
+                self.initiators[link].on_fetched(&mut self.conns, word, old)
             }
             _ => self.on_packet(link, Frame { kind, word, body }),
         }
@@ -148,6 +149,7 @@ impl Protocols {
         }
     }
 
+    #[inline(never)]
     fn on_small_piece(&mut self, link: LinkId, position: Position, bytes: Span<'_>) -> Result<()> {
         let cost = conn::cost(bytes.len());
         let (_, is_low) = self.conns.admit_eager(link, cost)?;

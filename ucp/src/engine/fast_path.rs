@@ -5,7 +5,7 @@
 //! destructor goes through the stack, and reading it back waits for the store to the ring before it.
 
 use tagwire_ucs::memory::{Region, Span};
-use tagwire_uct::{Frame, LinkId, Path, Sent};
+use tagwire_uct::{Frame, Interface, LinkId, Path, Sent};
 
 use super::protocols::Protocols;
 use super::{
@@ -13,7 +13,7 @@ use super::{
     Token, order_direct_accesses,
 };
 use crate::completion::Completion;
-use crate::conn::Connection;
+use crate::conn::{Connection, Connections};
 use crate::matcher::Match;
 use crate::rma::Direct;
 use crate::rma::shortcut::{DIRECT_BUDGET, Shortcut};
@@ -77,8 +77,52 @@ impl Engine {
         let word = Addressee { id, flags, origin: peer.number }.to_word(header.len())?;
         let frame = Frame { kind: wire::ACTIVE, word, body: Span::of(payload)? };
         self.eager_way(peer, header.len() + payload.len())?;
-        let sent = self.send_frame(peer.link, header, frame, (0, token));
+        let sent = send_frame(
+            (&mut self.io, &mut self.protocols.conns),
+            peer.link,
+            header,
+            frame,
+            (0, token),
+        );
         self.quick_send(sent, 0, payload.len())
+    }
+
+    /// As [`try_send`](Self::try_send), for [`write_stream`](Self::write_stream).
+    #[inline(always)]
+    pub fn try_write_stream(
+        &mut self,
+        peer: EndpointId,
+        region: Region,
+        token: Token,
+    ) -> Option<Quick> {
+        let body = Span::of(region).filter(|body| !body.is_empty())?;
+        let id = (self.eager_way(peer, body.len())?.remote(), peer.number);
+        let (Protocols { streams, conns, .. }, io) = (&mut self.protocols, &mut self.io);
+        let mut sent = Sent::Full;
+        streams.try_write(
+            id,
+            #[inline(always)]
+            |position| {
+                let frame = Frame { kind: wire::STREAM, word: position.to_word(), body };
+                sent = match conns.send_tiny(io, peer.link, frame) {
+                    Some(true) => Sent::Done,
+                    _ => send_frame((io, conns), peer.link, &[], frame, (0, token)),
+                };
+                sent != Sent::Full
+            },
+        );
+        self.quick_send(sent, 0, body.len())
+    }
+
+    /// A [`read_stream`](Self::read_stream), if one plain copy fills `room`. Otherwise nothing happens.
+    #[inline(always)]
+    pub fn try_read_stream(&mut self, peer: EndpointId, room: Region) -> Option<Quick> {
+        let is_plain = room.memory_type().is_host() && !room.is_empty() && self.origin.is_here();
+        let sender = self.protocols.conns.get(peer.link).filter(|_| is_plain)?.remote();
+        let (streams, below) = &mut self.protocols.streams();
+        streams.try_fill(below, (sender, peer.number), room).then_some(())?;
+        self.after_reading(peer.link);
+        Some(Quick::Done(Envelope { tag: 0, length: room.len(), sender }))
     }
 
     /// Whether a [`try_send`](Self::try_send) to `peer` is never left pending.
@@ -251,28 +295,8 @@ impl Engine {
 
     #[inline(never)]
     fn send_small(&mut self, link: LinkId, tag: u64, body: Span<'_>, token: Token) -> Sent {
-        self.send_frame(link, &[], Frame { kind: wire::EAGER, word: tag, body }, (tag, token))
-    }
-
-    /// Sends an eager message. If the link only gathers it, its completion is reported later.
-    #[inline(always)]
-    fn send_frame(
-        &mut self,
-        link: LinkId,
-        head: &[u8],
-        frame: Frame<'_>,
-        (tag, token): (u64, Token),
-    ) -> Sent {
-        let (conns, length) = (&mut self.protocols.conns, frame.body.len());
-        let sent =
-            conns.send_paid(&mut self.io, link, head, frame, conn::cost(head.len() + length));
-        if let Sent::Gathered(mark) = sent {
-            let envelope = Envelope { tag, length, sender: conns.local() };
-            let outcome = Outcome { envelope, error: None };
-            conns[link].complete_at(mark, Completion { token, outcome });
-            self.io.disarm();
-        }
-        sent
+        let frame = Frame { kind: wire::EAGER, word: tag, body };
+        send_frame((&mut self.io, &mut self.protocols.conns), link, &[], frame, (tag, token))
     }
 
     #[inline(always)]
@@ -284,4 +308,24 @@ impl Engine {
             Sent::Full => None,
         }
     }
+}
+
+/// Sends an eager message. If the link only gathers it, its completion is reported later.
+#[inline(always)]
+fn send_frame(
+    (io, conns): (&mut Interface, &mut Connections),
+    link: LinkId,
+    head: &[u8],
+    frame: Frame<'_>,
+    (tag, token): (u64, Token),
+) -> Sent {
+    let length = frame.body.len();
+    let sent = conns.send_paid(io, link, head, frame, conn::cost(head.len() + length));
+    if let Sent::Gathered(mark) = sent {
+        let envelope = Envelope { tag, length, sender: conns.local() };
+        let outcome = Outcome { envelope, error: None };
+        conns[link].complete_at(mark, Completion { token, outcome });
+        io.disarm();
+    }
+    sent
 }

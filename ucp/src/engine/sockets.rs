@@ -5,14 +5,14 @@ use std::net::SocketAddr;
 use tagwire_ucs::Result;
 use tagwire_ucs::memory::Span;
 use tagwire_uct::cm::{ListenerId, Request, Sockets};
-use tagwire_uct::{Frame, LinkId, LinkInfo, WorkerId};
+use tagwire_uct::{LinkId, LinkInfo, WorkerId};
 
 use super::{
     Buffer, EndpointId, Engine, Envelope, Handle, Outcome, SendMode, Started, Token, Until,
 };
 use crate::completion::{Awaited, Completion};
 use crate::stream::StreamId;
-use crate::wire::{self, Control, Label, MAX_PIECE, Position};
+use crate::wire::{Control, Label, MAX_PIECE, Position};
 
 /// Listeners and connections. A connection is a pair of endpoints on a link of their own, which
 /// ends when either is released.
@@ -82,6 +82,11 @@ impl Engine {
 impl Engine {
     /// Starts a write. It cannot be cancelled, as that would leave a gap.
     pub fn write_stream(&mut self, peer: EndpointId, buffer: Buffer, token: Token) -> Started {
+        if let Some(quick) =
+            buffer.as_region().and_then(|it| self.try_write_stream(peer, it, token))
+        {
+            return quick.into();
+        }
         let count = buffer.len().div_ceil(MAX_PIECE);
         let id = self.status(peer).and_then(|()| self.stream_of(peer));
         let first = match id.and_then(|id| self.protocols.streams.reserve(id, count)) {
@@ -90,7 +95,7 @@ impl Engine {
         };
         let envelope =
             Envelope { tag: 0, length: buffer.len(), sender: self.protocols.conns.local() };
-        if count == 0 || self.write_tiny(peer.link, first, &buffer) {
+        if count == 0 {
             return Started::Done(Outcome { envelope, error: None });
         }
         if count == 1 {
@@ -126,6 +131,10 @@ impl Engine {
         until: Until,
         token: Token,
     ) -> Started {
+        let room = buffer.as_region().filter(|_| until != Until::Readable);
+        if let Some(quick) = room.and_then(|room| self.try_read_stream(peer, room)) {
+            return quick.into();
+        }
         let id = match self.stream_of(peer) {
             Ok(id) => id,
             Err(error) => return self.refuse(error),
@@ -174,13 +183,6 @@ impl Engine {
         Ok((self.connection(peer.link)?.remote(), peer.number))
     }
 
-    #[inline]
-    fn write_tiny(&mut self, link: LinkId, position: Position, buffer: &Buffer) -> bool {
-        let Some(body) = buffer.as_region().and_then(Span::of) else { return false };
-        let frame = Frame { kind: wire::STREAM, word: position.to_word(), body };
-        self.protocols.conns.send_tiny(&mut self.io, link, frame) == Some(true)
-    }
-
     fn write_piece(
         &mut self,
         peer: EndpointId,
@@ -203,8 +205,8 @@ impl Engine {
     }
 
     /// Sends the credit and the requests that a read has led to.
-    #[inline]
-    fn after_reading(&mut self, link: LinkId) {
+    #[inline(always)]
+    pub(super) fn after_reading(&mut self, link: LinkId) {
         if self.protocols.conns.is_dirty(link) {
             self.send_now(link);
         } else if !self.protocols.conns.dirty().is_empty() {

@@ -48,6 +48,7 @@ impl Inbox {
     }
 
     /// Keeps whatever came with the header of any message.
+    #[inline(always)]
     pub(crate) fn hold(&mut self, conns: &mut Connections, incoming: &Incoming<'_>) -> Held {
         // Bytes that follow their header are stored apart, and hold their credit there.
         let (bytes, cost) = match incoming.body {
@@ -108,6 +109,7 @@ impl Inbox {
     }
 
     /// Forgets a message, and if there is a `reason`, declines it with that.
+    #[inline(always)]
     pub(crate) fn drop_message(
         &mut self,
         (rndv, conns): (&mut Rendezvous, &mut Connections),
@@ -129,6 +131,12 @@ impl Inbox {
 
 /// Reading a message where it lies, for a receiver that takes it bit by bit.
 impl Inbox {
+    /// The bytes of one that is [settled](Held::is_settled).
+    #[inline(always)]
+    pub(crate) fn settled_bytes<'a>(&'a self, message: &'a Held) -> Span<'a> {
+        self.payloads.bytes_of(message)
+    }
+
     /// Its bytes, if they are all here. It fails if they never will be.
     #[inline]
     pub(crate) fn bytes_of<'a>(
@@ -137,7 +145,7 @@ impl Inbox {
         message: &'a Held,
     ) -> Result<Option<Span<'a>>> {
         if message.is_settled() {
-            return Ok(Some(self.payloads.bytes_of(message)));
+            return Ok(Some(self.settled_bytes(message)));
         }
         match rndv.stored(message.link(), message.id())? {
             Some(bytes) => Ok(Some(Span::new(bytes))),

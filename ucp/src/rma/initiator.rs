@@ -1,7 +1,8 @@
 //! The initiator's side on one link: requests that await their answers, and puts that have none.
 
+use tagwire_ucs::memory::Span;
 use tagwire_ucs::{Error, Result};
-use tagwire_uct::{Interface, LinkId};
+use tagwire_uct::{Interface, LinkId, Path};
 
 use super::direct::write_word;
 use crate::completion::{Completion, EndpointId, Envelope, Outcome, Token, cancelled};
@@ -10,7 +11,7 @@ use crate::datatype::Buffer;
 use crate::inbox::Incoming;
 use crate::report::{Direction, Finding, List, Stage, Subject, Survey};
 use crate::rndv::{Rendezvous, Target};
-use crate::wire::{self, Control, Reason, Request};
+use crate::wire::{self, Body, Control, Reason, Request};
 
 pub(crate) struct Initiator {
     link: LinkId,
@@ -130,12 +131,16 @@ impl Initiator {
 
 /// Ending. An answer to a request that has ended here is normal, and is ignored.
 impl Initiator {
-    /// Takes the answer to an atomic or an echo. An error is the peer's fault.
+    /// Takes the answer to an atomic, a short get or an echo. An error is the peer's fault.
     pub(crate) fn on_fetched(&mut self, conns: &mut Connections, id: u64, old: u64) -> Result<()> {
         let Some(pending) = self.requests.get_mut(id).filter(|it| it.is_asked) else {
             return Ok(());
         };
         let written = match pending.request {
+            Request::Get(..) if pending.request.is_short_get() => {
+                conns.statistics_mut().count_received(Path::Eager);
+                pending.buffer.write(0, Span::new(&old.to_ne_bytes()))
+            }
             Request::Get(..) => return Err(Error::protocol("a value that we did not ask for")),
             Request::Atomic(word, _) => write_word(&pending.buffer, word.length, old),
             Request::Echo => {
@@ -167,7 +172,13 @@ impl Initiator {
         {
             return Err(Error::protocol("an answer to a get that we did not make"));
         }
-        if let Some(Pending { buffer, token: Some(token), booking, .. }) = self.requests.remove(id)
+        if let (Body::Inline(bytes), 0) = (&incoming.body, incoming.id)
+            && pending.buffer.is_immediate()
+        {
+            let written = pending.buffer.write(0, *bytes);
+            self.end(conns, id, written.err());
+        } else if let Some(Pending { buffer, token: Some(token), booking, .. }) =
+            self.requests.remove(id)
         {
             let envelope = Envelope { tag: 0, length: buffer.len(), sender: conns.local() };
             let target = Target::get(buffer, envelope, token, booking);

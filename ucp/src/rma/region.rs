@@ -237,6 +237,17 @@ impl Served {
         lock.while_mapped(|| bytes.copy_to(region))
     }
 
+    /// Up to 8 bytes, at the start of a word, if they are host memory that is open.
+    pub(super) fn read_word(&mut self, access: Access) -> Option<u64> {
+        let ((region, lock), mut word) = (self.find(access).ok()?, [0; 8]);
+        let bytes = Span::of(region)?;
+        let copy = || {
+            bytes.copy_to_slice(&mut word);
+            Ok(())
+        };
+        lock.while_mapped(copy).ok().map(|()| u64::from_ne_bytes(word))
+    }
+
     /// Returns the old value.
     pub(super) fn atomic(&mut self, access: Access, operation: AtomicOp) -> Result<u64> {
         let (word, lock) = self.find(access)?;

@@ -1,7 +1,7 @@
 //! The target's side: applying the peer's puts, and answering its requests.
 
 use tagwire_ucs::memory::MemoryType;
-use tagwire_uct::LinkId;
+use tagwire_uct::{LinkId, Path};
 
 use super::Served;
 use crate::completion::Envelope;
@@ -45,6 +45,13 @@ pub(crate) fn on_request(
     let old = match request {
         Request::Echo => Ok(0),
         Request::Atomic(access, operation) => regions.atomic(access, operation),
+        Request::Get(access, _)
+            if request.is_short_get()
+                && let Some(word) = regions.read_word(access) =>
+        {
+            conns.statistics_mut().count_sent(Path::Eager);
+            Ok(word)
+        }
         Request::Get(access, memory) => {
             match regions.open(access, memory, rndv.has_staging(link)) {
                 Ok(buffer) => {

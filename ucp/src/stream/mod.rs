@@ -9,7 +9,7 @@ mod reader;
 use std::collections::{BTreeMap, BTreeSet};
 
 use slab::Slab;
-use tagwire_ucs::memory::Span;
+use tagwire_ucs::memory::{Region, Span};
 use tagwire_ucs::{Error, Result};
 use tagwire_uct::{LinkId, WorkerId};
 
@@ -31,6 +31,8 @@ pub(crate) type StreamId = (WorkerId, u32);
 #[derive(Default)]
 pub(crate) struct Streams {
     keys: BTreeMap<StreamId, usize>,
+    /// The last of those that was looked up, which spares a burst the search.
+    recent: Option<(StreamId, usize)>,
     all: Slab<Stream>,
     /// Those that [`attend`](Self::attend) has to look at.
     watched: Vec<usize>,
@@ -61,6 +63,16 @@ impl Streams {
         let first = stream.position();
         stream.written += count as u64;
         Ok(first)
+    }
+
+    /// Offers `send` the position of the next piece, and takes that if it returns true.
+    #[inline(always)]
+    pub(crate) fn try_write(&mut self, id: StreamId, send: impl FnOnce(Position) -> bool) {
+        let key = self.key(id);
+        let stream = &mut self.all[key];
+        if !stream.is_shut_down && send(stream.position()) {
+            stream.written += 1;
+        }
     }
 
     /// Ends our half. Gives the position that the peer must be told, unless it has been.
@@ -107,6 +119,7 @@ impl Streams {
 
     /// Forgets the streams to a worker to which no link is left.
     pub(crate) fn forget(&mut self, remote: WorkerId) {
+        self.recent = None;
         for key in self.keys_to(remote) {
             let Stream { id, is_watched, .. } = self.all.remove(key);
             self.keys.remove(&id);
@@ -121,7 +134,7 @@ impl Streams {
 /// Reading.
 impl Streams {
     /// Takes a piece that has arrived. An error is the peer's fault.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn on_piece(
         &mut self,
         below: &mut Below<'_>,
@@ -164,6 +177,17 @@ impl Streams {
         let outcome = self.all[key].reader.start(below, Read::new(read_id, token, buffer, until));
         self.watch(below, key);
         outcome.map_or(Started::Pending(Handle::reading(key, read_id)), Started::Done)
+    }
+
+    /// See [`Reader::try_fill`].
+    #[inline(always)]
+    pub(crate) fn try_fill(&mut self, below: &mut Below<'_>, id: StreamId, room: Region) -> bool {
+        let key = self.key(id);
+        let is_full = self.all[key].reader.try_fill(below, room);
+        if is_full {
+            self.watch(below, key);
+        }
+        is_full
     }
 
     /// See [`Reader::take`].
@@ -230,7 +254,7 @@ impl Streams {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn after_arrival(&mut self, below: &mut Below<'_>, key: usize) {
         self.advance(below, key);
         let stream = &mut self.all[key];
@@ -239,14 +263,17 @@ impl Streams {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, below: &mut Below<'_>, key: usize) {
-        self.all[key].reader.advance(below);
+        let reader = &mut self.all[key].reader;
+        if reader.has_reads() {
+            reader.advance(below);
+        }
         self.watch(below, key);
     }
 
     /// Lists a stream for [`attend`](Self::attend), which runs whenever any link is dirty.
-    #[inline]
+    #[inline(always)]
     fn watch(&mut self, below: &mut Below<'_>, key: usize) {
         let stream = &mut self.all[key];
         match stream.reader.need() {
@@ -260,7 +287,7 @@ impl Streams {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn key_of_arrival(
         &mut self,
         conns: &Connections,
@@ -273,9 +300,17 @@ impl Streams {
         Ok(self.key((conns[link].remote(), position.stream)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn key(&mut self, id: StreamId) -> usize {
-        *self.keys.entry(id).or_insert_with(|| {
+        match self.recent {
+            Some((recent, key)) if recent == id => key,
+            _ => self.find_or_add(id),
+        }
+    }
+
+    #[inline(never)]
+    fn find_or_add(&mut self, id: StreamId) -> usize {
+        let key = *self.keys.entry(id).or_insert_with(|| {
             let reader = Reader::new(id.0, self.all.vacant_key());
             let (is_shut_down, is_watched, is_readable) = Default::default();
             self.all.insert(Stream {
@@ -286,7 +321,9 @@ impl Streams {
                 is_watched,
                 is_readable,
             })
-        })
+        });
+        self.recent = Some((id, key));
+        key
     }
 
     fn keys_to(&self, remote: WorkerId) -> Vec<usize> {

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use tagwire_ucs::memory::Span;
+use tagwire_ucs::memory::{Region, Span};
 use tagwire_ucs::{Error, ErrorKind, Result};
 use tagwire_uct::{LinkId, WorkerId};
 
@@ -71,7 +71,7 @@ impl Reader {
         Self { reads: VecDeque::new(), arrived, was_read: false }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn on_piece(
         &mut self,
         below: &mut Below<'_>,
@@ -108,6 +108,28 @@ impl Reader {
         }
         self.reads.push_back(read);
         None
+    }
+
+    /// Fills the host memory `room` from the first piece, if that is here and has enough, and no read
+    /// comes first. Returns whether it did.
+    #[inline(always)]
+    pub(super) fn try_fill(&mut self, below: &mut Below<'_>, room: Region) -> bool {
+        let arrived = &mut self.arrived;
+        let Some(&Piece::Bytes(first)) = arrived.pieces.front() else { return false };
+        let is_possible = self.reads.is_empty()
+            && first.is_settled()
+            && room.len() <= first.len() - arrived.offset;
+        if is_possible {
+            below.inbox.settled_bytes(&first).skip(arrived.offset).copy_to_host(room);
+            arrived.consume(below, first, room.len());
+            self.was_read = true;
+        }
+        is_possible
+    }
+
+    #[inline(always)]
+    pub(super) fn has_reads(&self) -> bool {
+        !self.reads.is_empty()
     }
 
     /// Fills and completes as many reads as it can. Returns whether it completed any.
@@ -238,6 +260,7 @@ impl Arrived {
         }
     }
 
+    #[inline(always)]
     fn push(&mut self, below: &mut Below<'_>, incoming: Incoming<'_>) {
         let held = below.inbox.hold(below.conns, &incoming);
         if !held.is_settled() {
@@ -330,7 +353,7 @@ impl Arrived {
         !self.pieces.is_empty() || below.conns.check_any(self.remote).is_err()
     }
 
-    #[inline]
+    #[inline(always)]
     fn consume(&mut self, below: &mut Below<'_>, first: Held, length: usize) {
         self.offset += length;
         if self.offset == first.len() {

@@ -7,7 +7,7 @@ use tagwire_uct::zcopy::Locator;
 use tagwire_uct::{Frame, Path};
 
 use super::message::{put_locator, read_locator};
-use super::{END_OF_STREAM, Position, RECEIVED, put, read_choice, read_length};
+use super::{END_OF_STREAM, FETCHED, Position, RECEIVED, put, read_choice, read_length};
 
 /// Each that concerns a message or a request has the id that its sender gave it.
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ pub(crate) enum Control {
     DeviceArea(Box<Export>),
     /// Receiver: I will never be able to map it, so free it.
     NoDeviceArea,
-    /// Target: the old value of an atomic's word, or the answer to an echo.
+    /// Target: the old value of an atomic's word, the bytes of a get that fit one, or the answer to an echo.
     Fetched(u64, u64),
     /// You may send this many more bytes unasked.
     Credit(u64),
@@ -164,7 +164,7 @@ impl Control {
             Self::Staged(id, _) => (14, id),
             Self::Unstaged(_, offset) => (15, offset as u64),
             Self::DeviceArea(_) => (16, 0),
-            Self::Fetched(id, _) => (17, id),
+            Self::Fetched(id, _) => (FETCHED, id),
             Self::HandOver(id, _) => (18, id),
             Self::Store(id) => (19, id),
             Self::NoDeviceArea => (30, 0),
@@ -211,7 +211,7 @@ impl Control {
             }
             15 => Self::Unstaged(read_choice(body, &areas)?, word.try_into().ok()?),
             16 => Self::DeviceArea(Box::new(body.read()?)),
-            17 => Self::Fetched(word, body.read()?),
+            FETCHED => Self::Fetched(word, body.read()?),
             18 => Self::HandOver(word, read_choice(body, &[false, true])?),
             19 => Self::Store(word),
             30 => Self::NoDeviceArea,

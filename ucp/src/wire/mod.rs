@@ -40,6 +40,8 @@ pub(crate) const PIECE: u8 = 31;
 pub(crate) const PART_OF_PIECE: u8 = 35;
 /// [`Control::Received`].
 pub(crate) const RECEIVED: u8 = 9;
+/// [`Control::Fetched`].
+pub(crate) const FETCHED: u8 = 17;
 /// [`Control::EndOfStream`].
 pub(crate) const END_OF_STREAM: u8 = Frame::FIRST_ADVISORY + 3;
 
@@ -66,6 +68,12 @@ impl<'a> Packet<'a> {
 #[cold]
 pub(crate) fn malformed(kind: u8) -> Error {
     Error::protocol(format_args!("a malformed frame of kind {kind}"))
+}
+
+/// The body of a frame that has just one word.
+#[inline]
+pub(crate) fn read_word(mut body: Span<'_>) -> Option<u64> {
+    body.read().filter(|_| body.is_empty())
 }
 
 fn put<T: Pod>(out: &mut Vec<u8>, value: T) {

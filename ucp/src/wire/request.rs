@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use tagwire_ucs::memory::{MemoryType, Span, Word};
 
-use super::{put, read_choice, read_length};
+use super::{put, read_length};
 
 /// What an atomic operation does to a word of a remote region. Each gives the word's old value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,6 +89,12 @@ pub(crate) enum Request {
 }
 
 impl Request {
+    /// Whether it is a get to host memory whose bytes fit a [`Control::Fetched`](super::Control::Fetched).
+    #[inline]
+    pub(crate) fn is_short_get(&self) -> bool {
+        matches!(self, Self::Get(access, MemoryType::Host) if access.length <= size_of::<u64>())
+    }
+
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         let (kind, access, operands) = match *self {
             Self::Echo => return,
@@ -113,17 +119,19 @@ impl Request {
         }
         let access = Access { key: body.read()?, offset: body.read()?, length: read_length(body)? };
         let [operand, expected]: [u64; 2] = body.read()?;
-        let memory = MemoryType::ALL.get(operand as usize).copied().unwrap_or(MemoryType::Host);
-        let atomic = |operation| Self::Atomic(access, operation);
-        let choices = [
-            Self::Get(access, memory),
-            atomic(AtomicOp::Add(operand)),
-            atomic(AtomicOp::And(operand)),
-            atomic(AtomicOp::Or(operand)),
-            atomic(AtomicOp::Xor(operand)),
-            atomic(AtomicOp::Swap(operand)),
-            atomic(AtomicOp::CompareSwap { expected, new: operand }),
-        ];
-        read_choice(body, &choices)
+        let operation = match body.read::<u8>()? {
+            0 => {
+                let memory = MemoryType::ALL.get(operand as usize).copied();
+                return Some(Self::Get(access, memory.unwrap_or(MemoryType::Host)));
+            }
+            1 => AtomicOp::Add(operand),
+            2 => AtomicOp::And(operand),
+            3 => AtomicOp::Or(operand),
+            4 => AtomicOp::Xor(operand),
+            5 => AtomicOp::Swap(operand),
+            6 => AtomicOp::CompareSwap { expected, new: operand },
+            _ => return None,
+        };
+        Some(Self::Atomic(access, operation))
     }
 }

@@ -6,7 +6,7 @@ use tagwire::engine::Until;
 
 use crate::abi::*;
 use crate::boundary::*;
-use crate::data::Data;
+use crate::data::{Contiguous, Data};
 use crate::options::{Kind, Options};
 use crate::request::Callback;
 use crate::worker::Worker;
@@ -153,8 +153,21 @@ unsafe fn send(
     options: &Options,
 ) -> Result<ucs_status_ptr_t> {
     // SAFETY: the C contract.
-    let ((worker, peer), data) =
-        unsafe { (Worker::enter_through(ep)?, Data::new(start, count, options)?) };
+    let ((worker, peer), region) =
+        unsafe { (Worker::enter_through(ep)?, Data::contiguous(start, count, options)) };
+    if let Some(Contiguous::Host(region)) = region
+        && let Some(started) = worker.operations.transfer_quickly(
+            options,
+            region,
+            #[inline(always)]
+            |engine, region, token| engine.try_write_stream(peer, region, token),
+        )
+    {
+        return Ok(started);
+    }
+    let options = &options.knowing(region.map(Contiguous::region));
+    // SAFETY: the C contract.
+    let data = unsafe { Data::new(start, count, options) }?;
     worker
         .operations
         .transfer(options, data, |engine, buffer, token| engine.write_stream(peer, buffer, token))
@@ -169,8 +182,21 @@ unsafe fn receive(
 ) -> Result<ucs_status_ptr_t> {
     options.recv_info.length = length;
     // SAFETY: the C contract.
-    let ((worker, peer), data) =
-        unsafe { (Worker::enter_through(ep)?, Data::new(start, count, &options)?) };
+    let ((worker, peer), region) =
+        unsafe { (Worker::enter_through(ep)?, Data::contiguous(start, count, &options)) };
+    if let Some(Contiguous::Host(region)) = region
+        && let Some(started) = worker.operations.transfer_quickly(
+            &options,
+            region,
+            #[inline(always)]
+            |engine, room, _| engine.try_read_stream(peer, room),
+        )
+    {
+        return Ok(started);
+    }
+    let options = options.knowing(region.map(Contiguous::region));
+    // SAFETY: the C contract.
+    let data = unsafe { Data::new(start, count, &options) }?;
     let until = match options.datatype & UCP_DATATYPE_CLASS_MASK {
         _ if options.flags & UCP_STREAM_RECV_FLAG_WAITALL != 0 => Until::Full,
         UCP_DATATYPE_CONTIG => Until::Elements((options.datatype >> UCP_DATATYPE_SHIFT) as usize),
