@@ -35,6 +35,34 @@
 //! | Share memory among the processes of a host | [`SharedMemory`] |
 //! | Learn which path a message takes | [`Endpoint::route`], [`Worker::statistics`] |
 //! | Learn why a program hangs | [`Worker::report`] |
+//!
+//! # Structs as messages
+//!
+//! Elements must be plain data, [`Pod`](trait@Pod): no padding, references or `bool`. The derives need no
+//! dependency on bytemuck if an attribute says where it is:
+//!
+//! ```
+//! # extern crate core as bytemuck; // Hides our own dependency, which a user's crate lacks.
+//! use tagwire::{Pod, Zeroable};
+//!
+//! #[derive(Clone, Copy, Pod, Zeroable)]
+//! #[bytemuck(crate = "tagwire::bytemuck")]
+//! #[repr(C)]
+//! struct Particle {
+//!     position: [f32; 3],
+//!     id: u32,
+//! }
+//!
+//! # fn main() -> tagwire::Result<()> {
+//! # let worker = tagwire::Context::new()?.worker()?;
+//! # let peer = worker.connect(&worker.address())?;
+//! peer.send(0, &[Particle { position: [0.0; 3], id: 7 }])?;
+//! # assert_eq!(worker.recv_vec::<Particle>(0)?.0[0].id, 7);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Without that attribute, the compiler says "could not find `bytemuck`".
 
 // No protocol code may use `unsafe`.
 #[forbid(unsafe_code)]
@@ -71,7 +99,7 @@ mod wire;
 mod worker;
 
 pub use buffer::{Allocation, OwnedBuffer, RecvBuffer, SendBuffer};
-pub use bytemuck::{self, Pod};
+pub use bytemuck::{self, Pod, Zeroable};
 #[doc(inline)]
 pub use engine::{Envelope, RemoteKey, Statistics};
 pub use matcher::Match;

@@ -18,6 +18,33 @@
 //! | `half`, `num-complex` | Their numbers in the [built-in operations](op) |
 //! | `ndarray` | Its arrays and views as buffers |
 //! | `serde` | `send_serde` and its like, for values that are not plain data |
+//!
+//! # Structs as messages
+//!
+//! Elements must be plain data, [`Pod`](trait@Pod): no padding, references or `bool`. The derives need no
+//! dependency on bytemuck if an attribute says where it is:
+//!
+//! ```
+//! # extern crate core as bytemuck; // Hides our own dependency, which a user's crate lacks.
+//! use tagwire_mpi::{Pod, Zeroable};
+//!
+//! #[derive(Clone, Copy, Pod, Zeroable)]
+//! #[bytemuck(crate = "tagwire_mpi::bytemuck")]
+//! #[repr(C)]
+//! struct Particle {
+//!     position: [f32; 3],
+//!     id: u32,
+//! }
+//!
+//! # fn main() -> tagwire_mpi::Result<()> {
+//! # tagwire_mpi::run_ranks(2, |world| {
+//! let ours = Particle { position: [0.0; 3], id: world.rank() as u32 };
+//! assert_eq!(world.allgather_value(ours)?[1].id, 1);
+//! # Ok(()) }).map(drop)
+//! # }
+//! ```
+//!
+//! Without that attribute, the compiler says "could not find `bytemuck`".
 
 mod abort;
 mod collective;
@@ -50,6 +77,7 @@ pub use point_to_point::{
 pub use tagwire::buffer::{List, Part, Strided};
 pub use tagwire::{
     self, Allocation, AtomicOp, Error, ErrorKind, Failed, MemoryType, Pod, Report, Result,
+    Zeroable, bytemuck,
 };
 pub use threads::run_ranks;
 pub use topology::{Cartesian, Group, Neighbour};

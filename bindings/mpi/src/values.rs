@@ -14,7 +14,7 @@ use crate::{Communicator, Status};
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent as its bytes",
     label = "not plain data",
-    note = "for a struct with no padding, derive `bytemuck::Pod` and `Zeroable`, with `#[repr(C)]`",
+    note = "for a struct with no padding, derive `Pod` and `Zeroable`, with `#[repr(C)]` and `#[bytemuck(crate = \"tagwire_mpi::bytemuck\")]`",
     note = "for any type that serde handles, turn on the feature `serde` and use `send_serde` and its like"
 )]
 pub trait Value: NoUninit + CheckedBitPattern {}

@@ -44,7 +44,7 @@ use crate::{Pod, Result};
     message = "`{Self}` is not a buffer that can be sent",
     label = "not a slice, array or `Vec` of plain data, nor GPU memory",
     note = "for one value, pass `&[value]`",
-    note = "for a struct of your own, derive `bytemuck::Pod` and `Zeroable`, with `#[repr(C)]`"
+    note = "for a struct of your own, derive `Pod` and `Zeroable`, with `#[repr(C)]` and `#[bytemuck(crate = \"tagwire::bytemuck\")]` (or `tagwire_mpi::bytemuck`)"
 )]
 pub unsafe trait SendBuffer {
     /// What it holds.
@@ -77,7 +77,7 @@ pub unsafe trait SendBuffer {
     message = "`{Self}` is not a buffer that can be received into",
     label = "not a mutable slice, array or `Vec` of plain data, nor GPU memory",
     note = "for one value, pass `std::slice::from_mut(&mut value)`",
-    note = "for a struct of your own, derive `bytemuck::Pod` and `Zeroable`, with `#[repr(C)]`"
+    note = "for a struct of your own, derive `Pod` and `Zeroable`, with `#[repr(C)]` and `#[bytemuck(crate = \"tagwire::bytemuck\")]` (or `tagwire_mpi::bytemuck`)"
 )]
 pub unsafe trait RecvBuffer {
     /// What it holds.
