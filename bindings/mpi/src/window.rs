@@ -87,7 +87,7 @@ impl<T: Pod> Window<T> {
 
     /// Fills `values` from this rank's own array, from element `start` on.
     pub fn read(&self, start: usize, values: &mut [T]) -> Result<()> {
-        self.ranks.scheduler().tend();
+        self.ranks.scheduler().advance_once();
         self.ours.read(start.saturating_mul(size_of::<T>()), values)
     }
 
@@ -110,7 +110,7 @@ impl<T: Pod> Window<T> {
         access: impl FnOnce(&Endpoint, RemoteKey, u64) -> Result<R>,
     ) -> Result<R> {
         // A program may spin on accesses, for a value that depends on one of its collectives.
-        self.ranks.scheduler().tend();
+        self.ranks.scheduler().advance_once();
         let (peer, offset) = (self.ranks.endpoint(rank)?, start.saturating_mul(size_of::<T>()));
         access(peer, self.keys[rank], offset as u64)
             .map_err(|error| self.ranks.explain(rank, error))

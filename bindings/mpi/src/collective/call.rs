@@ -17,11 +17,11 @@ use super::signature::Kind;
 use super::task::Task;
 use super::{Signature, Team, name, select};
 use crate::memory::ScratchPool;
-use crate::progress::Step;
+use crate::progress::Stall;
 use crate::tag;
 
 /// How long a rank that knows of a failure waits to hear its cause from another.
-const LONGEST_LINGER: Duration = Duration::from_secs(5);
+const EXPLANATION_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A collective that has begun.
 pub(super) struct Call<'c> {
@@ -64,12 +64,12 @@ async fn run(team: &Team, sequence: u64, plan: &mut Plan<'_>) -> Result<()> {
     team.ledger.begin(sequence, signature);
     while !(plan.input.is_ready()? && plan.output.is_ready()?) {
         team.ledger.check(sequence)?;
-        team.lane.pause(Step::Napping).await;
+        team.lane.pause(Stall::Unsignalled).await;
     }
     let outcome = select::run(&call, plan).await;
     if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Cancelled) {
         // A partner withdraws its message only when the call has failed, so a notice will come.
-        call.linger(|| false).await;
+        call.await_explanation(|| false).await;
     }
     outcome
 }
@@ -98,11 +98,11 @@ impl<'c> Call<'c> {
         lane.note_awaited((name(self.signature.kind), ledger.context), operations);
     }
 
-    /// Waits, for a few seconds at most, until `has_news` or another rank reports a failure.
-    pub(super) async fn linger(&self, mut has_news: impl FnMut() -> bool) {
+    /// Waits, for 5 s at most, until `is_explained` or another rank reports a failure.
+    pub(super) async fn await_explanation(&self, mut is_explained: impl FnMut() -> bool) {
         let start = Instant::now();
-        while !has_news() && self.check().is_ok() && start.elapsed() < LONGEST_LINGER {
-            self.team.lane.pause(Step::Napping).await;
+        while !is_explained() && self.check().is_ok() && start.elapsed() < EXPLANATION_TIMEOUT {
+            self.team.lane.pause(Stall::Unsignalled).await;
         }
     }
 }

@@ -14,14 +14,18 @@ impl Call<'_> {
     }
 
     /// Fails if the partner's last answer shows that our wait for it cannot end. If it has finished,
-    /// `is_in_vain` must say whether we are still without its part.
-    pub(super) fn judge(&self, partner: usize, is_in_vain: impl FnOnce() -> bool) -> Result<()> {
+    /// `is_part_missing` must say whether we are still without its part.
+    pub(super) fn judge(
+        &self,
+        partner: usize,
+        is_part_missing: impl FnOnce() -> bool,
+    ) -> Result<()> {
         let Some(Position { signature, has_finished, .. }) = self.answer(partner) else {
             return Ok(());
         };
         match signature.and_then(|theirs| self.difference(theirs, partner)) {
             Some(difference) => Err(difference),
-            None if has_finished && is_in_vain() => Err(different_call(partner)),
+            None if has_finished && is_part_missing() => Err(different_call(partner)),
             None => Ok(()),
         }
     }
@@ -32,7 +36,7 @@ impl Call<'_> {
         let answer = || self.answer(partner).filter(has_begun);
         self.ask(partner);
         let is_gone = || !matches!(self.team.peers.is_running(partner), Ok(true));
-        self.linger(|| answer().is_some() || is_gone()).await;
+        self.await_explanation(|| answer().is_some() || is_gone()).await;
         let difference = answer().and_then(|it| self.difference(it.signature?, partner));
         difference.unwrap_or_else(|| different_call(partner))
     }

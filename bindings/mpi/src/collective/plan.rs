@@ -29,7 +29,7 @@ pub(super) struct Plan<'a> {
 }
 
 /// What a buffer's length is checked against.
-struct Ruler {
+struct LengthCheck {
     element: Element,
     /// How many blocks a whole buffer has, and whose they are.
     blocks: (usize, &'static str),
@@ -42,7 +42,7 @@ impl<'a> Plan<'a> {
         let Task { kind, element, send, recv, root, counts, send_counts, op } = task;
         team.member(root)?;
         let (rank, is_root) = (team.rank, team.rank == root);
-        let ruler = Ruler::new(kind, element, team)?;
+        let lengths = LengthCheck::new(kind, element, team)?;
         let is_varying = matches!(kind, ReduceScatterv | Gatherv | Scatterv | Allgatherv);
         let counts_if_varying = is_varying.then_some(&counts[..]);
         let (mut outgoing, mut incoming) = (Blocks::Equal(0), Blocks::Equal(0));
@@ -53,9 +53,9 @@ impl<'a> Plan<'a> {
             Reduce | Allreduce | Scan | Exscan | Alltoall | NeighbourAlltoall => {
                 let output = recv?;
                 let input = send.unwrap_or_else(|| Ok(output.clone()))?;
-                ruler.expect("recv", output.len(), input.len())?;
+                lengths.expect("recv", output.len(), input.len())?;
                 if matches!(kind, Alltoall | NeighbourAlltoall) {
-                    let block = ruler.share(input.len())?;
+                    let block = lengths.share(input.len())?;
                     (outgoing, incoming) = (Blocks::Equal(block), Blocks::Equal(block));
                 }
                 (input, output)
@@ -63,8 +63,8 @@ impl<'a> Plan<'a> {
             Gather | Gatherv | Allgather | Allgatherv | NeighbourAllgather => {
                 let (output, send) = (recv?, send.transpose()?);
                 let ours = send.as_ref().map(Buffer::len);
-                incoming = ruler.cut("recv", output.len(), counts_if_varying, ours)?;
-                (ruler.own_block("send", send, &output, incoming.one(rank))?, output)
+                incoming = lengths.cut("recv", output.len(), counts_if_varying, ours)?;
+                (lengths.own_block("send", send, &output, incoming.one(rank))?, output)
             }
             Scatter | Scatterv | ReduceScatter | ReduceScatterv => {
                 let (input, recv) = match send {
@@ -72,14 +72,14 @@ impl<'a> Plan<'a> {
                     None => (recv?, None),
                 };
                 let ours = recv.as_ref().map(Buffer::len);
-                outgoing = ruler.cut("send", input.len(), counts_if_varying, ours)?;
-                let output = ruler.own_block("recv", recv, &input, outgoing.one(rank))?;
+                outgoing = lengths.cut("send", input.len(), counts_if_varying, ours)?;
+                let output = lengths.own_block("recv", recv, &input, outgoing.one(rank))?;
                 (input, output)
             }
             Alltoallv | NeighbourAlltoallv => {
                 let (input, output) = (send.unwrap_or(Ok(Buffer::EMPTY))?, recv?);
-                outgoing = ruler.cut("send", input.len(), Some(&send_counts), None)?;
-                incoming = ruler.cut("recv", output.len(), Some(&counts), None)?;
+                outgoing = lengths.cut("send", input.len(), Some(&send_counts), None)?;
+                incoming = lengths.cut("recv", output.len(), Some(&counts), None)?;
                 if kind == Alltoallv && send_counts[rank] != counts[rank] {
                     let (sent, expected) = (send_counts[rank], counts[rank]);
                     let message = format!("it sends itself {sent} elements, not {expected}");
@@ -125,7 +125,7 @@ impl<'a> Plan<'a> {
     }
 }
 
-impl Ruler {
+impl LengthCheck {
     #[inline(always)]
     fn new(kind: Kind, element: Element, team: &Team) -> Result<Self> {
         let blocks = match (kind, &team.neighbours) {

@@ -107,7 +107,7 @@ impl PendingCollective {
     pub fn test(&self) -> bool {
         if !self.is_over() {
             self.group.worker().progress();
-            self.group.scheduler().tend();
+            self.group.scheduler().advance_once();
         }
         self.is_over()
     }
@@ -150,7 +150,7 @@ impl Future for PendingCollective {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         if !self.is_over() {
             self.job.set_waker(context.waker());
-            self.group.scheduler().tend_for_task(context.waker());
+            self.group.scheduler().advance_for_task(context.waker());
         }
         self.conclude().map_or(Poll::Pending, Poll::Ready)
     }

@@ -53,7 +53,7 @@ impl Communicator {
         tag: impl Into<Option<u32>>,
     ) -> Result<Option<Status>> {
         let from = from.into();
-        self.scheduler().tend();
+        self.scheduler().advance_once();
         self.describe::<T>(from, self.worker().try_probe(self.pattern(from, tag.into())?))
     }
 

@@ -104,7 +104,7 @@ impl<B: Send + 'static> Request<B> {
     /// returns at once.
     #[doc(alias("MPI_Test", "MPI_Testany", "MPI_Testsome", "MPI_Testall"))]
     pub fn test(&mut self) -> bool {
-        self.group.scheduler().tend();
+        self.group.scheduler().advance_once();
         self.inner.test() || self.review_if_due()
     }
 
@@ -167,7 +167,7 @@ impl<B: Send + 'static> Future for Request<B> {
         let polled = Pin::new(inner).poll(context);
         let polled = polled.map(|outcome| conclude(group, *transfer, verdict.take(), outcome));
         if polled.is_pending() {
-            self.group.scheduler().tend_for_task(context.waker());
+            self.group.scheduler().advance_for_task(context.waker());
         }
         if polled.is_pending() && self.transfer.partner.is_none() {
             if self.review_if_due() {

@@ -187,7 +187,7 @@ impl Pending<'_, '_, '_> {
     pub fn test(&self) -> Result<bool> {
         let Scope { group, operations, .. } = self.scope;
         group.worker().progress();
-        group.scheduler().tend();
+        group.scheduler().advance_once();
         if self.timer.borrow_mut().is_due() || operations.borrow()[self.index].is_over() {
             operations.borrow_mut()[self.index].review(group, false)?;
         }

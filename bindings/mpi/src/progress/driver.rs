@@ -1,6 +1,6 @@
 //! The thread that advances jobs while the program computes. It starts with the first job.
 //!
-//! It stands down while a thread of the program waits in a call, as the two may share a core. The
+//! It sleeps while a thread of the program waits in a call, as the two may share a core. The
 //! deadlock detector knows it by its name.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -33,7 +33,7 @@ pub(super) struct Driver {
 }
 
 /// Counts a thread of the program as waiting, until it is dropped.
-pub(super) struct Attendance<'a>(&'a Scheduler);
+pub(super) struct WaiterGuard<'a>(&'a Scheduler);
 
 impl Driver {
     pub(super) fn new(progress: Progress) -> Self {
@@ -93,8 +93,7 @@ impl Driver {
             self.is_ticking.store(ticks_left > 0, SeqCst);
             if self.is_needed(scheduler) {
                 self.is_ticking.store(true, SeqCst);
-                let look =
-                    &mut |_| if self.is_needed(scheduler) { Step::Spinning } else { Step::Done };
+                let look = &mut |_| if self.is_needed(scheduler) { Step::IDLE } else { Step::Done };
                 let mut waiter = Waiter::for_driver(scheduler);
                 while !waiter.wait_for(look) {}
                 ticks_left = TICKS;
@@ -109,18 +108,18 @@ impl Driver {
     }
 }
 
-impl<'a> Attendance<'a> {
+impl<'a> WaiterGuard<'a> {
     pub(super) fn new(scheduler: &'a Scheduler) -> Self {
         scheduler.driver.waiters.fetch_add(1, SeqCst);
         Self(scheduler)
     }
 }
 
-impl Drop for Attendance<'_> {
+impl Drop for WaiterGuard<'_> {
     fn drop(&mut self) {
         self.0.driver.waiters.fetch_sub(1, SeqCst);
         if !self.0.is_idle() {
-            self.0.rouse(true);
+            self.0.wake_pollers(true);
         }
     }
 }

@@ -11,7 +11,7 @@ use std::task::Waker;
 use tagwire::{Error, ErrorKind, Result};
 use tagwire_ucs::lock;
 
-use super::{Lane, Step, Urge};
+use super::{Lane, Stall, Step, WaitPhase};
 
 pub(crate) struct Job {
     pub(super) lane: Arc<Lane>,
@@ -98,12 +98,13 @@ impl Job {
         }
     }
 
-    pub(super) fn poll(&self, urge: Urge) -> Polled {
-        let Some(turn) = self.lane.try_turn() else { return Polled::Pending(Step::Napping) };
+    pub(super) fn poll(&self, phase: WaitPhase) -> Polled {
+        let busy = Polled::Pending(Step::Stalled(Stall::Unsignalled));
+        let Some(turn) = self.lane.try_turn() else { return busy };
         let mut work = lock(&self.work);
         // Another thread is about to end it.
-        let Some(Work(future)) = &mut *work else { return Polled::Pending(Step::Napping) };
-        let polled = match catch_unwind(AssertUnwindSafe(|| turn.poll(future.as_mut(), urge))) {
+        let Some(Work(future)) = &mut *work else { return busy };
+        let polled = match catch_unwind(AssertUnwindSafe(|| turn.poll(future.as_mut(), phase))) {
             Ok(Err(step)) => return Polled::Pending(step),
             Ok(Ok(outcome)) => Polled::Ready(outcome),
             Err(panic) => {

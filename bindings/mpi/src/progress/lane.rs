@@ -11,28 +11,44 @@ use tagwire::engine::Token;
 use tagwire::report::Call;
 use tagwire_ucs::lock;
 
-/// How much a poll is to do for a collective that cannot go on.
+/// How far the poller's wait has come, which decides what a stalled collective does in one poll.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Urge {
-    /// Nothing: the wait has only just begun.
+pub(crate) enum WaitPhase {
+    /// The wait has only just begun: do nothing extra.
     Spin,
-    /// Look for dead ranks and calls that differ, if that is due.
+    /// Look for dead ranks and mismatched calls, if that is due.
     Check,
-    /// The same, and have the worker woken when it can go on, as the poller is about to sleep.
-    Doze,
+    /// The same, and arrange for the worker to be woken, as the poller is about to sleep.
+    BeforeSleep,
+}
+
+/// What a stalled collective waits for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stall {
+    /// A word in shared memory, so a brief wait need not poll the worker.
+    SharedMemory,
+    /// An operation of the worker.
+    Worker,
+    /// Something that wakes no sleeper, such as a GPU stream or another thread.
+    Unsignalled,
 }
 
 /// What came of a poll. Of several, the greatest says what the poller does next.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Step {
-    /// It waits for shared memory, so a brief wait need not poll the worker.
-    Spinning,
-    /// It waits for the worker.
-    Stalled,
-    /// It waits for something that wakes nobody, such as a GPU stream or another thread.
-    Napping,
+    Stalled(Stall),
     Moved,
     Done,
+}
+
+impl Step {
+    /// The least step, which asks nothing of the poller.
+    pub(super) const IDLE: Self = Self::Stalled(Stall::SharedMemory);
+
+    /// Whether the poller may sleep until the worker wakes it.
+    pub(super) fn allows_sleep(self) -> bool {
+        matches!(self, Self::Stalled(Stall::SharedMemory | Stall::Worker))
+    }
 }
 
 /// All but `queued` is used only by the holder of the turn.
@@ -41,7 +57,7 @@ pub(crate) struct Lane {
     turn: Mutex<()>,
     /// How many jobs have been submitted and have not ended.
     queued: AtomicUsize,
-    urge: AtomicU8,
+    phase: AtomicU8,
     stall: AtomicU8,
     has_moved: AtomicBool,
     awaited: Mutex<Awaited>,
@@ -61,13 +77,14 @@ struct Awaited {
 /// The collective's side.
 impl Lane {
     #[inline]
-    pub(crate) fn urge(&self) -> Urge {
-        [Urge::Spin, Urge::Check, Urge::Doze][usize::from(self.urge.load(Relaxed))]
+    pub(crate) fn phase(&self) -> WaitPhase {
+        [WaitPhase::Spin, WaitPhase::Check, WaitPhase::BeforeSleep]
+            [usize::from(self.phase.load(Relaxed))]
     }
 
-    /// Returns to the poller once.
+    /// Returns to the poller once, and tells it what the collective waits for.
     #[inline]
-    pub(crate) fn pause(&self, stall: Step) -> impl Future<Output = ()> + use<> {
+    pub(crate) fn pause(&self, stall: Stall) -> impl Future<Output = ()> + use<> {
         self.stall.store(stall as u8, Relaxed);
         let mut has_paused = false;
         std::future::poll_fn(move |_| match std::mem::replace(&mut has_paused, true) {
@@ -128,17 +145,17 @@ impl Turn<'_> {
     pub(super) fn poll<F: Future + ?Sized>(
         &self,
         collective: Pin<&mut F>,
-        urge: Urge,
+        phase: WaitPhase,
     ) -> Result<F::Output, Step> {
         let lane = self.0;
-        lane.urge.store(urge as u8, Relaxed);
+        lane.phase.store(phase as u8, Relaxed);
         lane.has_moved.store(false, Relaxed);
         match collective.poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(outcome) => Ok(outcome),
             Poll::Pending if lane.has_moved.load(Relaxed) => Err(Step::Moved),
             Poll::Pending => {
-                let stalls = [Step::Spinning, Step::Stalled, Step::Napping];
-                Err(stalls[usize::from(lane.stall.load(Relaxed))])
+                let stalls = [Stall::SharedMemory, Stall::Worker, Stall::Unsignalled];
+                Err(Step::Stalled(stalls[usize::from(lane.stall.load(Relaxed))]))
             }
         }
     }

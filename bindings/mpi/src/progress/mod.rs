@@ -12,7 +12,7 @@ mod scheduler;
 mod wait;
 
 pub(crate) use self::job::Job;
-pub(crate) use self::lane::{Lane, Step, Urge};
+pub(crate) use self::lane::{Lane, Stall, Step, WaitPhase};
 pub(crate) use self::review::ReviewTimer;
 pub(crate) use self::scheduler::{Scheduler, Session};
 pub(crate) use self::wait::Waiter;

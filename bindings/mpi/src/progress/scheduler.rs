@@ -15,7 +15,7 @@ use super::driver::Driver;
 use super::job::Polled;
 use super::lane::Turn;
 use super::wait::NAP;
-use super::{Job, Lane, Step, Urge, Waiter};
+use super::{Job, Lane, Stall, Step, WaitPhase, Waiter};
 use crate::peers::Peers;
 
 /// The program's hold on a [`Scheduler`]. Dropping it stops the driver, and abandons all jobs.
@@ -67,9 +67,9 @@ impl Session {
         drop(queues);
         // The program's operation runs only in a call that waits or tests.
         if is_first && !is_large && !job.needs_caller {
-            self.poll(job, Urge::Spin);
+            self.poll(job, WaitPhase::Spin);
         }
-        self.rouse(is_large);
+        self.wake_pollers(is_large);
     }
 }
 
@@ -112,7 +112,7 @@ impl Scheduler {
     ) -> Result<()> {
         let turn = free_turn(lane).unwrap_or_else(|| self.await_turn(lane));
         let mut outcome = None;
-        let mut look = |urge| match turn.poll(collective.as_mut(), urge) {
+        let mut look = |phase| match turn.poll(collective.as_mut(), phase) {
             Ok(result) => {
                 outcome = Some(result);
                 Step::Done
@@ -128,20 +128,20 @@ impl Scheduler {
 
     /// Advances the jobs once, for a call that does not wait.
     #[inline]
-    pub(crate) fn tend(&self) {
-        self.advance(Poller::Program, Urge::Check);
+    pub(crate) fn advance_once(&self) {
+        self.advance(Poller::Program, WaitPhase::Check);
     }
 
-    /// Sees to it that the jobs advance while a task is pending, if need be by waking it again.
-    pub(crate) fn tend_for_task(&self, waker: &Waker) {
+    /// Keeps the jobs advancing while a task is pending: by the driver, or else by waking the task again.
+    pub(crate) fn advance_for_task(&self, waker: &Waker) {
         if self.is_idle() {
             return;
         }
         if self.jobs_for_callers.load(Relaxed) == 0 && self.driver.is_running() {
-            return self.rouse(true);
+            return self.wake_pollers(true);
         }
         self.worker().progress();
-        let (has_moved, task) = (self.advance(Poller::Program, Urge::Check), waker.clone());
+        let (has_moved, task) = (self.advance(Poller::Program, WaitPhase::Check), waker.clone());
         if has_moved == Step::Moved || helper::after(NAP, || task.wake()).is_err() {
             waker.wake_by_ref();
         }
@@ -151,7 +151,7 @@ impl Scheduler {
     pub(crate) fn abandon(&self, job: &Arc<Job>) {
         if !job.is_over() && self.peers.origin.is_here() && job.stop() {
             self.end(job, Err(Error::new(ErrorKind::Cancelled, "the collective was abandoned")));
-            self.rouse(false);
+            self.wake_pollers(false);
         }
     }
 
@@ -166,16 +166,17 @@ impl Scheduler {
 
     /// Polls the first job of each queue.
     #[inline]
-    pub(super) fn advance(&self, poller: Poller, urge: Urge) -> Step {
-        if self.is_idle() { Step::Spinning } else { self.advance_all(poller, urge) }
+    pub(super) fn advance(&self, poller: Poller, phase: WaitPhase) -> Step {
+        if self.is_idle() { Step::IDLE } else { self.advance_all(poller, phase) }
     }
 
     pub(super) fn has_work_for_driver(&self) -> bool {
         !self.is_idle() && lock(&self.queues).iter().any(|queue| !queue[0].needs_caller)
     }
 
-    /// Has whoever sleeps look at the jobs again. The driver may take a tick to, unless it `is_urgent`.
-    pub(super) fn rouse(&self, is_urgent: bool) {
+    /// Wakes the threads that sleep in a wait, and the driver. Unless it `is_urgent`, a driver that is
+    /// polling on its 1 ms timer is left to that.
+    pub(super) fn wake_pollers(&self, is_urgent: bool) {
         self.worker().wake();
         if !self.is_idle() {
             self.driver.wake(is_urgent);
@@ -188,9 +189,9 @@ impl Scheduler {
         loop {
             waiter.wait_for(&mut |_| {
                 // Nothing wakes us when another thread's blocking collective ends.
-                let stall = if lane.has_jobs() { Step::Stalled } else { Step::Napping };
+                let stall = if lane.has_jobs() { Stall::Worker } else { Stall::Unsignalled };
                 turn = free_turn(lane);
-                if turn.is_some() { Step::Done } else { stall }
+                if turn.is_some() { Step::Done } else { Step::Stalled(stall) }
             });
             match turn {
                 Some(turn) => return turn,
@@ -200,20 +201,20 @@ impl Scheduler {
     }
 
     #[inline(never)]
-    fn advance_all(&self, poller: Poller, urge: Urge) -> Step {
+    fn advance_all(&self, poller: Poller, phase: WaitPhase) -> Step {
         let first_of = |index: usize| Some(lock(&self.queues).get(index)?[0].clone());
         let firsts = (0..).map_while(first_of);
         let ours = firsts.filter(|job| poller == Poller::Program || !job.needs_caller);
-        let step = ours.map(|job| self.poll(&job, urge)).max().unwrap_or(Step::Spinning);
+        let step = ours.map(|job| self.poll(&job, phase)).max().unwrap_or(Step::IDLE);
         if step == Step::Moved {
             // Another thread may be asleep on what the job waited for before.
-            self.rouse(false);
+            self.wake_pollers(false);
         }
         step
     }
 
-    fn poll(&self, job: &Arc<Job>, urge: Urge) -> Step {
-        match job.poll(urge) {
+    fn poll(&self, job: &Arc<Job>, phase: WaitPhase) -> Step {
+        match job.poll(phase) {
             Polled::Pending(Step::Moved) => _ = self.moves.fetch_add(1, Relaxed),
             Polled::Pending(step) => return step,
             Polled::Ready(outcome) => self.end(job, outcome),

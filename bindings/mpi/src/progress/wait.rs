@@ -7,14 +7,14 @@ use tagwire::LongWait;
 use tagwire::progress::Backoff;
 use tagwire::report::Call;
 
-use super::driver::Attendance;
+use super::driver::WaiterGuard;
 use super::scheduler::Poller;
-use super::{Scheduler, Step, Urge};
+use super::{Scheduler, Stall, Step, WaitPhase};
 
 /// The time until the first such check. A blocking wait then doubles it, up to the longest.
 const FIRST_INTERVAL: Duration = Duration::from_millis(100);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
-/// The sleep between looks at something that wakes nobody.
+/// The sleep between polls of something that wakes no sleeper.
 pub(super) const NAP: Duration = Duration::from_micros(50);
 
 /// One blocking call.
@@ -27,11 +27,12 @@ pub(crate) struct Waiter<'s> {
 }
 
 struct Long<'s> {
-    _attendance: Option<Attendance<'s>>,
+    _guard: Option<WaiterGuard<'s>>,
     interval: Duration,
     long_wait: LongWait,
-    /// Whether a collective has moved or may do so unasked, which the worker cannot see.
-    is_lively: bool,
+    /// Whether a collective has moved since the last check, or awaits something that the worker
+    /// cannot see. Such a wait is no hang.
+    has_activity: bool,
     moves: u64,
 }
 
@@ -54,18 +55,18 @@ impl<'s> Waiter<'s> {
     /// Makes progress until `is_done`, or for one interval. Returns whether it is done.
     #[inline]
     pub(crate) fn wait(&mut self, mut is_done: impl FnMut() -> bool) -> bool {
-        self.wait_for(&mut |_| if is_done() { Step::Done } else { Step::Stalled })
+        self.wait_for(&mut |_| if is_done() { Step::Done } else { Step::Stalled(Stall::Worker) })
     }
 
     /// The same, until `look` is done, after which it is not called again.
     #[inline]
-    pub(super) fn wait_for(&mut self, look: &mut impl FnMut(Urge) -> Step) -> bool {
+    pub(super) fn wait_for(&mut self, look: &mut impl FnMut(WaitPhase) -> Step) -> bool {
         // Reading the clock would add to the latency of a prompt reply.
         let mut has_moved = false;
         let is_prompt = Backoff::poll_briefly(|| {
-            match self.turn(look, Urge::Spin) {
+            match self.turn(look, WaitPhase::Spin) {
                 Step::Done => return true,
-                Step::Spinning => std::hint::spin_loop(),
+                Step::Stalled(Stall::SharedMemory) => std::hint::spin_loop(),
                 Step::Moved => has_moved = true,
                 _ => _ = self.scheduler.worker().progress(),
             }
@@ -83,11 +84,11 @@ impl<'s> Waiter<'s> {
         }
         let Some(long) = &mut self.long else { return true };
         let moves = self.scheduler.moves();
-        if std::mem::take(&mut long.is_lively)
-            | (std::mem::replace(&mut long.moves, moves) != moves)
-        {
+        if long.has_activity || long.moves != moves {
             long.long_wait = LongWait::default();
         }
+        long.has_activity = false;
+        long.moves = moves;
         if let Some(due) = self.scheduler.worker().check_long_wait(&mut long.long_wait, call) {
             long.interval = long.interval.min(due.saturating_duration_since(Instant::now()));
         }
@@ -95,23 +96,23 @@ impl<'s> Waiter<'s> {
     }
 
     #[inline]
-    fn turn(&self, look: &mut (impl FnMut(Urge) -> Step + ?Sized), urge: Urge) -> Step {
-        match look(urge) {
+    fn turn(&self, look: &mut (impl FnMut(WaitPhase) -> Step + ?Sized), phase: WaitPhase) -> Step {
+        match look(phase) {
             Step::Done => Step::Done,
-            step => step.max(self.scheduler.advance(self.poller, urge)),
+            step => step.max(self.scheduler.advance(self.poller, phase)),
         }
     }
 
     #[inline(never)]
-    fn wait_timed(&mut self, look: &mut dyn FnMut(Urge) -> Step, has_moved: bool) -> bool {
+    fn wait_timed(&mut self, look: &mut dyn FnMut(WaitPhase) -> Step, has_moved: bool) -> bool {
         let mut long = self.long.take().unwrap_or_else(|| self.begin_long_wait());
         let end = Instant::now() + long.interval;
         let end = self.deadline.map_or(end, |deadline| deadline.min(end));
         long.interval = (long.interval * 2).clamp(FIRST_INTERVAL, LONGEST_INTERVAL);
-        long.is_lively |= has_moved;
+        long.has_activity |= has_moved;
         let (worker, mut backoff) = (self.scheduler.worker(), Backoff::default());
         let is_done = loop {
-            let mut step = self.turn(look, Urge::Check);
+            let mut step = self.turn(look, WaitPhase::Check);
             let left = end.saturating_duration_since(Instant::now());
             if step == Step::Done {
                 break true;
@@ -119,16 +120,16 @@ impl<'s> Waiter<'s> {
                 backoff = Backoff::default();
             } else if backoff.snooze() {
                 // It is not time to sleep yet.
-            } else if step == Step::Napping {
+            } else if step == Step::Stalled(Stall::Unsignalled) {
                 std::thread::sleep(NAP);
             } else {
                 worker.wait_until(Some(left), || {
-                    step = self.turn(look, Urge::Doze);
-                    step >= Step::Napping
+                    step = self.turn(look, WaitPhase::BeforeSleep);
+                    !step.allows_sleep()
                 });
                 backoff = Backoff::default();
             }
-            long.is_lively |= step >= Step::Napping;
+            long.has_activity |= !step.allows_sleep();
             if step == Step::Done || left.is_zero() {
                 break step == Step::Done;
             }
@@ -139,10 +140,10 @@ impl<'s> Waiter<'s> {
 
     fn begin_long_wait(&self) -> Box<Long<'s>> {
         Box::new(Long {
-            _attendance: (self.poller == Poller::Program).then(|| Attendance::new(self.scheduler)),
+            _guard: (self.poller == Poller::Program).then(|| WaiterGuard::new(self.scheduler)),
             interval: FIRST_INTERVAL,
             long_wait: LongWait::default(),
-            is_lively: false,
+            has_activity: false,
             moves: self.scheduler.moves(),
         })
     }

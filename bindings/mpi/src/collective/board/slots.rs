@@ -19,13 +19,13 @@ use std::sync::atomic::{AtomicU64, fence};
 
 use tagwire::{Error, Result, SharedMemory};
 
-use super::waiting::Vigil;
+use super::waiting::LongBoardWait;
 use crate::collective::call::Call;
 use crate::collective::inquiry::different_call;
 use crate::collective::signature::Words;
 use crate::memory::{View, ViewMut};
 use crate::notice::Notice;
-use crate::progress::{Step, Urge};
+use crate::progress::{Stall, WaitPhase};
 use crate::tag;
 
 /// The most that a rank posts in one step.
@@ -206,12 +206,12 @@ impl<'a> OnBoard<'a> {
     async fn wait(self, ranks: Range<usize>, step: u64) -> Result<()> {
         // No branch lies between the loads, so their cache misses overlap.
         let have_stamped = || ranks.clone().fold(true, |all, it| all & self.has_stamped(it, step));
-        let (lane, mut vigil) = (&*self.call.team.lane, None::<Box<Vigil>>);
+        let (lane, mut long_wait) = (&*self.call.team.lane, None::<Box<LongBoardWait>>);
         while !have_stamped() {
-            if lane.urge() != Urge::Spin {
-                vigil.get_or_insert_default().keep(self, ranks.clone(), step)?;
+            if lane.phase() != WaitPhase::Spin {
+                long_wait.get_or_insert_default().check(self, ranks.clone(), step)?;
             }
-            lane.pause(Step::Spinning).await;
+            lane.pause(Stall::SharedMemory).await;
         }
         // Pairs with the stamps: we see the posts before them, and write after the reads before them.
         fence(Acquire);

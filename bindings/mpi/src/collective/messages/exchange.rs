@@ -9,7 +9,7 @@ use tagwire::{Error, ErrorKind, OwnedBuffer, RecvBuffer, Request, Result, SendBu
 use super::Ranks;
 use crate::collective::call::Call;
 use crate::memory::{View, ViewMut};
-use crate::progress::{ReviewTimer, Step, Urge};
+use crate::progress::{ReviewTimer, Stall, WaitPhase};
 use crate::tag;
 
 /// One message, to or from a rank. It must fill its buffer exactly.
@@ -108,9 +108,9 @@ impl<'a> Flights<'a> {
                 return Ok(());
             }
             call.check()?;
-            if lane.urge() != Urge::Spin {
+            if lane.phase() != WaitPhase::Spin {
                 let is_due = timer.is_due();
-                if is_due || lane.urge() == Urge::Doze {
+                if is_due || lane.phase() == WaitPhase::BeforeSleep {
                     call.note_awaited(self.all.iter().filter_map(|it| it.request.token()));
                 }
                 has_asked |= is_due;
@@ -122,7 +122,7 @@ impl<'a> Flights<'a> {
                     }
                 }
             }
-            lane.pause(Step::Stalled).await;
+            lane.pause(Stall::Worker).await;
         }
     }
 }
