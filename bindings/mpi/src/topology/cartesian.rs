@@ -66,6 +66,11 @@ impl Communicator {
         let unfit =
             || Error::invalid(format!("{} ranks form no grid of shape {shape:?}", self.size()));
         let grid = Grid { shape: complete(shape, self.size()).ok_or_else(unfit)?, periodic };
+        self.dup_as(grid)
+    }
+
+    /// A new communicator of the same ranks, which have agreed on `grid`. It is collective.
+    fn dup_as<const N: usize>(&self, grid: Grid<N>) -> Result<Cartesian<N>> {
         let neighbours = (0..N).map(|axis| [-1, 1].map(|by| grid.step(self.rank(), axis, by)));
         let (ledger, members) = (self.new_ledger()?, self.team().members.clone());
         Ok(Cartesian {
@@ -76,6 +81,12 @@ impl Communicator {
 }
 
 impl<const N: usize> Cartesian<N> {
+    /// As [`Communicator::dup`], and the result is the same grid. It is collective.
+    #[doc(alias = "MPI_Comm_dup")]
+    pub fn dup(&self) -> Result<Self> {
+        self.communicator.dup_as(self.grid)
+    }
+
     /// The number of ranks along each axis.
     #[doc(alias("MPI_Cart_get", "MPI_Cartdim_get"))]
     pub fn shape(&self) -> [usize; N] {

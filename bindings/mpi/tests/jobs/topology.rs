@@ -57,6 +57,16 @@ fn a_grid_of_six(world: &World) -> Result<()> {
     assert_eq!((line.shape(), line.periodic(), line.sum(row)?), ([3], [true], 3 * row));
     assert_eq!((line.rank(), turned.coordinates()), (column, [column, row]));
 
+    // A duplicate has the same neighbours, and messages of its own.
+    let twin = grid.dup()?;
+    assert_eq!((twin.shape(), twin.periodic()), (grid.shape(), grid.periodic()));
+    let unread = grid.isend(grid.rank(), 5, vec![1u8])?;
+    check_neighbours(&twin, 1)?;
+    grid.probe::<u8>(grid.rank(), 5)?;
+    assert_eq!(twin.try_probe::<u8>(grid.rank(), 5)?, None);
+    grid.recv(grid.rank(), 5, &mut [0u8])?;
+    unread.wait()?;
+
     assert_invalid(grid.along([0, 0]), "axis 0 is named twice");
     assert_invalid(world.cartesian([4, 0], [false; 2]), "6 ranks form no grid of shape [4, 0]");
     assert_invalid(world.cartesian([0], [world.rank() == 2]), "passed another grid");
