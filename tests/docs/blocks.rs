@@ -19,8 +19,13 @@ pub(crate) struct Block {
     pub(crate) code: String,
 }
 
-/// The blocks of every page in the root and in `docs`.
+/// The blocks of every page.
 pub(crate) fn all() -> Vec<Block> {
+    pages().iter().flat_map(|(page, text)| parse(page, text)).collect()
+}
+
+/// The path and text of every page in the root and in `docs`.
+pub(crate) fn pages() -> Vec<(String, String)> {
     let mut pages = Vec::new();
     for folder in ["", "docs"] {
         let entries = fs::read_dir(Path::new(ROOT).join(folder)).unwrap();
@@ -29,7 +34,7 @@ pub(crate) fn all() -> Vec<Block> {
     pages.retain(|page| page.extension().is_some_and(|extension| extension == "md"));
     pages.sort();
     let read = |page| fs::read_to_string(Path::new(ROOT).join(page)).unwrap();
-    pages.iter().flat_map(|page| parse(page.to_str().unwrap(), &read(page))).collect()
+    pages.iter().map(|page| (page.to_str().unwrap().into(), read(page))).collect()
 }
 
 pub(crate) fn parse(page: &str, text: &str) -> Vec<Block> {
