@@ -12,14 +12,18 @@ pub(crate) fn cases() -> Vec<Case> {
 fn every_block_is_tested(_: &Rank) {
     let blocks = blocks::all();
     assert!(blocks.iter().any(|block| block.page == "README.md"));
-    let complain = |block| gap(block).map(|gap| format!("{}:{}: {gap}\n", block.page, block.line));
-    let complaints: String = blocks.iter().filter_map(complain).collect();
+    let complain = |(index, block): (usize, &Block)| {
+        let gap = gap(block, &blocks[index + 1..])?;
+        Some(format!("{}:{}: {gap}\n", block.page, block.line))
+    };
+    let complaints: String = blocks.iter().enumerate().filter_map(complain).collect();
     assert!(complaints.is_empty(), "{complaints}");
 }
 
 fn untested_blocks_are_noticed(_: &Rank) {
     for (page, text) in [
         ("README.md", "```toml\na = 1\n```"),
+        ("README.md", "```toml\na = 1\n```\n```toml\nb = 1\n```\n```sh manifest\nls\n```"),
         ("README.md", "```\nls\n```"),
         ("README.md", "    ls"),
         ("README.md", "- In a list:\n  ~~~bash\n  ls\n  ~~~"),
@@ -29,12 +33,13 @@ fn untested_blocks_are_noticed(_: &Rank) {
         ("README.md", "```sh\nfalse && ls\nls\n```"),
         ("docs/new.md", "```rust\nf()\n```"),
     ] {
-        assert!(gap(&blocks::parse(page, text)[0]).is_some(), "{page}: {text}");
+        let blocks = blocks::parse(page, text);
+        assert!(gap(&blocks[0], &blocks[1..]).is_some(), "{page}: {text}");
     }
 }
 
 /// Why a fault in this block could go unnoticed.
-fn gap(block: &Block) -> Option<&'static str> {
+fn gap(block: &Block, later: &[Block]) -> Option<&'static str> {
     let is_listed = include_str!("lib.rs").contains(&format!("\"{}\"", block.page));
     match block.language.as_str() {
         "rust" if !is_listed => Some("add the page to tests/docs/lib.rs"),
@@ -48,7 +53,14 @@ fn gap(block: &Block) -> Option<&'static str> {
             Some("a word after `sh` is not in tests/docs/shell.rs")
         }
         "sh" if block.code.contains("&&") => Some("`set -e` overlooks a failure before `&&`"),
-        "rust" | "sh" | "text" => None,
+        "toml" if !is_built(block, later) => Some("no `sh manifest` block follows it"),
+        "rust" | "sh" | "text" | "toml" => None,
         _ => Some("no test covers this language: use `rust`, `sh` or `text`, or add a test"),
     }
+}
+
+/// Whether a later shell block builds a crate with these dependencies.
+fn is_built(toml: &Block, later: &[Block]) -> bool {
+    let mut below = later.iter().take_while(|it| it.page == toml.page && it.language != "toml");
+    below.any(|block| block.words.iter().any(|word| word == "manifest"))
 }

@@ -46,12 +46,14 @@ fn case(block: &Block, earlier: &[Block]) -> Case {
     let setups = above().filter(|other| other.words.iter().any(|word| word == SETUP));
     let steps: Vec<_> = setups.chain([block]).collect();
     let script: String = steps.iter().map(|step| script(step)).collect();
-    let rust = above().rfind(|other| other.language == "rust");
-    let rust = rust.map(|rust| rust.code.clone()).unwrap_or_default();
+    let [rust, toml] = ["rust", "toml"].map(|language| {
+        let nearest = above().rfind(|other| other.language == language);
+        nearest.map(|nearest| nearest.code.clone()).unwrap_or_default()
+    });
 
     let name = format!("shell_blocks::{}:{}", block.page, block.line);
     // The blocks share a target folder, and the first one fills it.
-    let case = Case::new(name, move |_| run(&script, &rust)).may_print().alone();
+    let case = Case::new(name, move |_| run(&script, &rust, &toml)).may_print().alone();
     let case = case.watchdog(Duration::from_secs(1800));
     let case = case.needs("namespaces", || succeeds(&format!("{UNSHARE} ip link set lo up")));
     let case = case.needs("cargo", || succeeds("cargo --version"));
@@ -65,11 +67,11 @@ fn script(block: &Block) -> String {
     words.map(|word| format!(". \"$GIVEN/{word}\"\n")).collect::<String>() + &block.code
 }
 
-fn run(script: &str, rust: &str) {
+fn run(script: &str, rust: &str, toml: &str) {
     let mut command = command(UNSHARE);
     command.arg(Path::new(ROOT).join("tests/docs/sandbox/enter")).arg(script);
     command.env("SCRATCH", env!("CARGO_TARGET_TMPDIR")).env("CLIENTS", clients());
-    let status = command.env("RUST_ABOVE", rust).status().unwrap();
+    let status = command.env("RUST_ABOVE", rust).env("TOML_ABOVE", toml).status().unwrap();
     assert!(status.success(), "the last command shown ended with {status}");
 }
 
