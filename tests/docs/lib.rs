@@ -12,9 +12,9 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     collectives: "docs/collectives.md",
+    examples: "docs/examples.md",
+    gpu: "docs/gpu.md",
     guide: "docs/guide.md",
-    launching: "docs/launching.md",
-    memory_types: "docs/memory-types.md",
     mpi: "docs/mpi.md",
     servers: "docs/servers.md",
     one_sided: "docs/one-sided.md",
