@@ -1,47 +1,73 @@
 //! Tagged messages between processes, from and to host, CUDA, managed or ROCm memory.
 //!
-//! Each process makes a [`Worker`], passes its [`Address`] around by any means, and connects to the
-//! others. Tagwire works out where each buffer lives and takes the fastest path that is right.
+//! This crate is the counterpart of UCX's UCP layer. For ranks, collectives and a launcher, use
+//! `tagwire-mpi`, which is built on it.
+//!
+//! Each process makes a [`Worker`], passes its [`Address`] to the others by any means, and connects
+//! an [`Endpoint`] to each worker that it sends to. Tagwire detects each buffer's memory type and
+//! chooses the transport. Here a thread stands in for the second process:
 //!
 //! ```
-//! use tagwire::{Context, Match};
+//! use tagwire::{Address, Context, Result};
 //!
 //! let worker = Context::new()?.worker()?;
-//! let peer = worker.connect(&worker.address())?; // Usually another process's address.
+//! let address = worker.address().to_string();
 //!
-//! peer.send(7, &[1.0, 2.0, 3.0])?;
-//! let mut values = [0.0; 3];
-//! let envelope = worker.recv(Match::tag(7), &mut values)?;
-//! assert_eq!((values, envelope.length), ([1.0, 2.0, 3.0], 24));
+//! let client = std::thread::spawn(move || -> Result<f64> {
+//!     let worker = Context::new()?.worker()?;
+//!     let server = worker.connect(&address.parse::<Address>()?)?;
+//!     server.send(7, &[1.0, 2.0, 3.0])?; // The tag is 7.
+//!     let mut sum = [0.0];
+//!     worker.recv(8, &mut sum)?;
+//!     Ok(sum[0])
+//! });
 //!
-//! // A non-blocking call owns its buffer until it is done.
-//! let receive = worker.irecv(Match::ANY.from(&peer), vec![0u8; 1 << 20]);
-//! let send = peer.isend(8, vec![9u8; 1 << 20]);
-//! assert_eq!(receive.wait()?.buffer, send.wait()?.buffer);
+//! let (values, envelope) = worker.recv_vec::<f64>(7)?;
+//! worker.reply_endpoint(&envelope)?.send(8, &[values.iter().sum::<f64>()])?;
+//! assert_eq!(client.join().unwrap()?, 6.0);
 //! # Ok::<(), tagwire::Error>(())
 //! ```
 //!
-//! | To | Use |
+//! | To | Use | In UCX |
+//! |---|---|---|
+//! | Send and receive, blocking | [`Endpoint::send`], [`Worker::recv`] | |
+//! | The same without blocking, or with `.await`, on an owned buffer | [`Endpoint::isend`], [`Worker::irecv`], [`Request`] | `ucp_tag_send_nbx`, `ucp_tag_recv_nbx` |
+//! | The same on borrowed buffers | [`Worker::scope`] | |
+//! | Match by mask or sender, or probe | [`Match`], [`Worker::probe`], [`Claimed`] | `ucp_tag_probe_nb` |
+//! | Pass GPU memory, a raw pointer, a range or a list | [`buffer`] | Datatypes |
+//! | Use one worker from many threads | [`SharedWorker`] | `UCS_THREAD_MODE_MULTI` |
+//! | Serve, or connect, by host and port | [`Listener`] | `ucp_listener_create` |
+//! | Read and write ordered bytes | [`Stream`] | `ucp_stream_send_nbx` |
+//! | Run a handler at the peer | [`ActiveMessage`] | `ucp_am_send_nbx` |
+//! | Put, get and use atomics | [`Window`] | `ucp_mem_map`, `ucp_put_nbx` |
+//! | Share memory among the processes of a host | [`SharedMemory`] | |
+//! | Learn which path a message takes | [`Endpoint::route`], [`Statistics`] | `UCX_PROTO_INFO` |
+//! | Learn why a program hangs | [`Worker::report`] | |
+//!
+//! Unlike in UCX, there is no progress loop to write: blocking calls make progress, and a helper
+//! thread does while the program computes. A *link* is the connection between two workers, which
+//! their endpoints share.
+//!
+//! # Errors
+//!
+//! An [`Error`] has an [`ErrorKind`] to match on, and a message that names the cause. See
+//! [how sends fail](Endpoint#how-sends-fail), [how receives fail](Worker#how-receives-fail) and
+//! [how one-sided accesses fail](Window#how-accesses-fail). These kinds are not repeated at each call:
+//!
+//! | Kind | When |
 //! |---|---|
-//! | Block, on a borrowed buffer | [`Endpoint::send`], [`Worker::recv`] |
-//! | Go on meanwhile, or `.await`, with an owned buffer | [`Endpoint::isend`], [`Worker::irecv`], [`Request`] |
-//! | Go on meanwhile with borrowed buffers | [`Worker::scope`] |
-//! | Pass a raw pointer, a sub-range, a list, or wait for a GPU stream | [`buffer`] |
-//! | Use one worker from many threads | [`Context::shared_worker`] |
-//! | Serve, or connect, by host and port | [`Worker::listen`], [`Worker::connect_to`] |
-//! | Read and write ordered bytes | [`Stream`] |
-//! | Run a handler at the peer | [`Worker::on_message`] |
-//! | Read and write a peer's memory | [`Window`] |
-//! | Share memory among the processes of a host | [`SharedMemory`] |
-//! | Learn which path a message takes | [`Endpoint::route`], [`Worker::statistics`] |
-//! | Learn why a program hangs | [`Worker::report`] |
+//! | [`Forked`](ErrorKind::Forked) | A forked child uses a worker, endpoint, window or host allocation that it inherited |
+//! | [`Gpu`](ErrorKind::Gpu) | A GPU runtime fails on the buffer, here or at the peer |
+//! | [`Limit`](ErrorKind::Limit) | Descriptors or memory have run out |
+//! | [`System`](ErrorKind::System) | A system call fails for another reason |
+//! | [`Protocol`](ErrorKind::Protocol) | The peer sent a malformed frame, which ends its link |
 //!
 //! # Structs as messages
 //!
 //! Elements must be plain data, [`Pod`](trait@Pod): no padding, references or `bool`. The derives need no
 //! dependency on bytemuck if an attribute says where it is:
 //!
-//! ```
+//! ```standalone_crate
 //! # extern crate core as bytemuck; // Hides our own dependency, which a user's crate lacks.
 //! use tagwire::{Pod, Zeroable};
 //!

@@ -46,9 +46,9 @@ pub struct SharedMemoryKey {
 }
 
 impl SharedMemory {
-    /// Makes `length` bytes, whose pages cost nothing until they are touched.
+    /// Makes `length` bytes, whose pages cost nothing until they are touched. See the [example](Self).
     ///
-    /// It is [`Unsupported`](ErrorKind::Unsupported) if the settings leave out [`Transport::Mapped`].
+    /// It fails as [`Unsupported`](ErrorKind::Unsupported) if the settings leave out [`Transport::Mapped`].
     pub fn new(context: &Context, length: usize) -> Result<Self> {
         check_settings(context)?;
         let failed = |error| Error::system(&format!("share {length} bytes of memory"), error);
@@ -60,8 +60,9 @@ impl SharedMemory {
 
     /// Maps the memory of `key`, which need not be trusted.
     ///
-    /// It fails on another host, in another PID namespace, and once the maker has dropped the
-    /// memory or [closed](Self::close_to_others) it.
+    /// It fails as [`System`](ErrorKind::System) on another host, in another PID namespace, and once the
+    /// creator has dropped the memory or [closed](Self::close_to_others) it. It also fails as
+    /// [`new`](Self::new) does.
     pub fn open(context: &Context, key: SharedMemoryKey) -> Result<Self> {
         check_settings(context)?;
         let file = SharedFile::open(key.process as _, key.file);
@@ -76,7 +77,7 @@ impl SharedMemory {
         self.key
     }
 
-    /// Gives back the maker's descriptor, after which no further process can open the memory.
+    /// Closes the creator's file descriptor, after which no further process can open the memory.
     pub fn close_to_others(&mut self) {
         self.file = None;
     }

@@ -9,6 +9,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// A failure: a [kind](ErrorKind) for programs and a message for people.
 ///
 /// One pointer wide and cheap to clone, since one lost peer can fail many requests.
+///
+/// It converts to an [`io::Error`] of the nearest kind, so `?` works in functions that return those.
 #[derive(Clone)]
 pub struct Error(Arc<(ErrorKind, String)>);
 

@@ -19,6 +19,20 @@ use crate::{Error, Pod, Result};
 /// Peers on this host can map host memory, so a large message from or to it takes one `memcpy`. In a
 /// forked child such an allocation can only be dropped: other calls fail as
 /// [`Forked`](crate::ErrorKind::Forked).
+///
+/// ```
+/// use tagwire::{Allocation, MemoryType};
+/// # let worker = tagwire::Context::new()?.worker()?;
+/// # let peer = worker.connect(&worker.address())?;
+///
+/// let memory = MemoryType::Host; // Or `Cuda`, `CudaManaged`, `Rocm` or `RocmManaged`.
+/// let send = peer.isend(1, Allocation::from_slice(memory, &[1.0f32, 2.0])?);
+/// let mut incoming = Allocation::<f32>::zeroed(memory, 2)?;
+/// worker.recv(1, &mut incoming)?;
+/// send.wait()?;
+/// assert_eq!(incoming.to_vec()?, [1.0, 2.0]);
+/// # Ok::<(), tagwire::Error>(())
+/// ```
 pub struct Allocation<T = u8> {
     /// What cudarc knows of it. First, so that its work has ended before the bytes are freed.
     lent: OnceLock<Box<Lent<T>>>,
@@ -29,6 +43,11 @@ pub struct Allocation<T = u8> {
 
 impl<T: Pod> Allocation<T> {
     /// `length` elements whose bytes are zero.
+    ///
+    /// # Errors
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if this machine has no driver or device for
+    /// `memory_type`, [`Limit`](crate::ErrorKind::Limit) if the memory has run out, and
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the size in bytes overflows.
     pub fn zeroed(memory_type: MemoryType, length: usize) -> Result<Self> {
         let bytes = memory::Allocation::lasting(memory_type, Self::bytes_in(length)?)?;
         Ok(Self { lent: OnceLock::new(), bytes, length, element: PhantomData })
@@ -40,7 +59,7 @@ impl<T: Pod> Allocation<T> {
         Ok(Self { lent: OnceLock::new(), bytes, length, element: PhantomData })
     }
 
-    /// A copy of `values`.
+    /// A copy of `values`. It fails as [`zeroed`](Self::zeroed) does.
     pub fn from_slice(memory_type: MemoryType, values: &[T]) -> Result<Self> {
         let mut allocation = Self::zeroed(memory_type, values.len())?;
         allocation.write(0, values).map(|()| allocation)
@@ -71,11 +90,24 @@ impl<T: Pod> Allocation<T> {
     ///
     /// From then on the allocation behaves as a `CudaSlice` of the first `stream` that it was given:
     /// transfers follow the work queued on it, and its other methods wait for that.
+    ///
+    /// It fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) for host or ROCm memory.
+    ///
+    /// ```no_run
+    /// use tagwire::cudarc::driver::CudaContext;
+    /// use tagwire::{Allocation, MemoryType};
+    ///
+    /// let stream = CudaContext::new(0)?.default_stream();
+    /// let mut values = Allocation::<f32>::zeroed(MemoryType::Cuda, 2)?;
+    /// stream.memcpy_htod(&[1.0, 2.0], &mut values.view_mut(&stream)?)?;
+    /// assert_eq!(values.to_vec()?, [1.0, 2.0]); // It waits for that copy.
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn view(&self, stream: &Arc<CudaStream>) -> Result<CudaView<'_, T>> {
         Ok(self.lend(stream)?.slice().as_view())
     }
 
-    /// The same, for work that writes to it.
+    /// As [`view`](Self::view), for work that writes to the allocation.
     pub fn view_mut(&mut self, stream: &Arc<CudaStream>) -> Result<CudaViewMut<'_, T>> {
         self.lend(stream)?;
         let lent = self.lent.get_mut().expect("it was just lent");
@@ -84,12 +116,14 @@ impl<T: Pod> Allocation<T> {
     }
 
     /// Copies `values` in, from element `start` on. It is complete on return.
+    ///
+    /// It fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) if the range is out of bounds.
     pub fn write(&mut self, start: usize, values: &[T]) -> Result<()> {
         self.wait_to_write()?;
         self.bytes.write(Self::bytes_in(start)?, bytemuck::cast_slice(values))
     }
 
-    /// Fills `values` from element `start` on.
+    /// Fills `values` from element `start` on. It fails as [`write`](Self::write) does.
     pub fn read(&self, start: usize, values: &mut [T]) -> Result<()> {
         if let Some(lent) = self.lent.get() {
             // SAFETY: only the fence is used, within the borrow.

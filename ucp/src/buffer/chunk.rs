@@ -18,6 +18,8 @@ pub struct Chunk<'a, T = u8> {
 impl<T: Pod> Allocation<T> {
     /// The first `count` runs of `length` elements, each a buffer of its own.
     ///
+    /// It fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) if they do not fit.
+    ///
     /// ```
     /// # use tagwire::{Allocation, Context, MemoryType};
     /// # let worker = Context::new()?.worker()?;

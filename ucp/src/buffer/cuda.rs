@@ -11,12 +11,23 @@ use super::{OwnedBuffer, RecvBuffer, SendBuffer};
 use crate::engine::Buffer;
 use crate::{Pod, Result};
 
-/// A cudarc slice whose transfers follow only the kernels and copies that were given it before this
-/// was made, and not the later work on its stream.
+/// A cudarc slice whose transfers wait only for the kernels and copies that have used this slice so
+/// far, and not for other work on its stream.
 ///
-/// So the first gradient of a backward pass can leave while the rest is computed. cudarc knows of
-/// those uses only if the context has a stream besides the default one. It knows nothing of work that
-/// was given a raw pointer, nor of the allocation itself: fill a new slice through cudarc first.
+/// The first gradient of a backward pass can then be sent while the rest are computed.
+///
+/// cudarc records those uses only if the context has a stream besides the default one. It records
+/// neither work that was given a raw pointer nor the allocation itself, so fill a new slice through
+/// cudarc first.
+///
+/// ```no_run
+/// use tagwire::buffer::Tracked;
+/// # use tagwire::{Endpoint, Result, cudarc::driver::CudaSlice};
+///
+/// fn send_early(peer: &Endpoint, gradient: &mut CudaSlice<f32>) -> Result<()> {
+///     peer.send(1, &Tracked::new(gradient.as_view_mut())?)
+/// }
+/// ```
 pub struct Tracked<'a, T> {
     region: Region,
     fence: Arc<Fence>,

@@ -10,6 +10,19 @@ use crate::engine::Buffer;
 ///
 /// Work on a GPU that touches them must be complete before a transfer starts, or be named
 /// with [`After`](super::After).
+///
+/// ```
+/// use tagwire::buffer::RawBuffer;
+/// # let worker = tagwire::Context::new()?.worker()?;
+/// # let peer = worker.connect(&worker.address())?;
+/// # let values = [1.0f32, 2.0];
+/// # let pointer = values.as_ptr();
+///
+/// // SAFETY: `pointer` leads to 8 bytes, which stay unchanged until the send has returned.
+/// peer.send(1, &unsafe { RawBuffer::new(pointer, 8) })?;
+/// # assert_eq!(worker.recv_vec::<f32>(1)?.0, values);
+/// # Ok::<(), tagwire::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct RawBuffer(Region);
 

@@ -7,19 +7,33 @@ use super::{OwnedBuffer, RecvBuffer, SendBuffer};
 use crate::engine::Buffer;
 use crate::{Error, Fence, Result};
 
-/// A range of the elements of a buffer. A range that does not lie inside fails the operation.
+/// A range of the elements of a buffer. See [`List`] for an example.
+///
+/// A range that is out of bounds fails the operation as [`InvalidInput`](crate::ErrorKind::InvalidInput).
 #[derive(Clone, Debug)]
 pub struct Part<B>(pub B, pub Range<usize>);
 
 /// Buffers end to end, as one message: a scatter-gather list.
 ///
 /// To mix kinds of buffer, list references to `dyn SendBuffer` or `dyn RecvBuffer`.
+///
+/// ```
+/// use tagwire::buffer::{List, Part};
+/// # let worker = tagwire::Context::new()?.worker()?;
+/// # let peer = worker.connect(&worker.address())?;
+///
+/// let values = [1u32, 2, 3, 4, 5];
+/// peer.send(0, &List(vec![Part(&values, 3..5), Part(&values, 0..1)]))?;
+/// assert_eq!(worker.recv_vec::<u32>(0)?.0, [4, 5, 1]);
+/// # Ok::<(), tagwire::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct List<B>(pub Vec<B>);
 
 /// Evenly spaced runs of the elements of a buffer, as one message: a column of a matrix, for instance.
 ///
-/// Runs that overlap or do not lie inside fail the operation.
+/// Runs that overlap or are out of bounds fail the operation as
+/// [`InvalidInput`](crate::ErrorKind::InvalidInput).
 ///
 /// ```
 /// # use tagwire::buffer::Strided;
@@ -50,6 +64,16 @@ pub struct Strided<B> {
 ///
 /// The caller is not blocked. Messages keep their order, so later sends to the same peer wait
 /// behind a send that waits for its fence.
+///
+/// ```no_run
+/// use tagwire::buffer::{After, RawBuffer};
+/// use tagwire::{Endpoint, Fence, Result, cudarc::driver::CudaStream};
+///
+/// /// Sends what the kernels now queued on `stream` write, with no synchronisation.
+/// fn send_result(peer: &Endpoint, stream: &CudaStream, result: RawBuffer) -> Result<()> {
+///     peer.send(1, &After::new(result, Fence::after(stream)?))
+/// }
+/// ```
 #[derive(Clone)]
 pub struct After<B> {
     buffer: B,

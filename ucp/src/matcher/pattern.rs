@@ -5,6 +5,18 @@ use tagwire_uct::WorkerId;
 /// Which messages a receive or a probe accepts: a tag under a mask, and optionally one sender.
 ///
 /// A bare `u64` converts to an exact match on that tag.
+///
+/// ```
+/// use tagwire::Match;
+/// # let worker = tagwire::Context::new()?.worker()?;
+/// # let peer = worker.connect(&worker.address())?;
+/// # peer.send(0x12_34, "hello")?;
+///
+/// // Any tag whose second byte is 0x12, from one sender.
+/// let (_, envelope) = worker.recv_vec::<u8>(Match::masked(0x12_00, 0xff_00).from(&peer))?;
+/// assert_eq!(envelope.tag, 0x12_34);
+/// # Ok::<(), tagwire::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Match {
     /// Bits outside the mask are zero, so that equal patterns compare equal.

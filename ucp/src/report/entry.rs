@@ -16,10 +16,10 @@ pub struct Entry {
     pub subject: Subject,
     /// Zero, except on an MPI communicator other than the world.
     pub communicator: u32,
-    /// Its bytes. For a posted receive, the bytes that it has room for.
+    /// Its length in bytes. For a posted receive, that of the buffer.
     pub length: usize,
-    /// It is at least this old. Operations read no clock: the worker notes the time when it
-    /// sleeps, is left alone or makes a report, and the age counts from the first such moment.
+    /// A lower bound on its age. Operations read no clock, so the age counts from the first time after
+    /// their start that the worker slept, went unattended or made a report.
     pub age: Duration,
     /// How far it has come.
     pub stage: Stage,
@@ -79,7 +79,7 @@ pub enum Subject {
 pub enum Stage {
     /// It waits for a message, or for a receive.
     Unmatched,
-    /// The peer has not heard of it: it waits for its turn, for room or for a GPU stream.
+    /// Nothing has been sent yet: it waits behind earlier sends, for credit or for a GPU stream.
     Queued,
     /// It is matched, and its buffer waits for a GPU stream.
     Fenced,
@@ -87,7 +87,7 @@ pub enum Stage {
     Asked,
     /// Its bytes are on their way.
     Moving(Path),
-    /// It is over, but the peer or a GPU has yet to let go of its buffer.
+    /// It has ended, but the peer or a GPU is still using its buffer.
     Ending,
 }
 

@@ -23,7 +23,8 @@ pub use self::wait::Call;
 pub(crate) use self::wait::Wait;
 pub(crate) use self::watch::{HangWatch, Verdict};
 
-/// What a worker holds that is not finished. Printing it gives a table.
+/// A worker's unfinished operations and unmatched messages. Printing it gives a table. See
+/// [`Worker::report`](crate::Worker::report) for an example.
 ///
 /// Its length is bounded: each list has a total, and only its oldest entries.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,11 +36,11 @@ pub struct Report {
     pub posted: Section<Entry>,
     /// Messages that have no receive yet.
     pub unmatched: Section<Entry>,
-    /// Sends that cannot end before the peer receives them, or receives earlier ones.
+    /// Sends that cannot complete until the peer receives them, or receives earlier ones.
     pub unreceived: Section<Entry>,
     /// Everything else in flight, none of which needs a further call by the peer's program.
     pub transfers: Section<Entry>,
-    /// Links that have yet to carry what they were given.
+    /// Links whose send queues have not drained.
     pub backlogs: Section<Backlog>,
 }
 

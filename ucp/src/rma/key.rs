@@ -8,7 +8,7 @@ use tagwire_uct::direct::RegionId;
 
 use crate::wire::Access;
 
-/// What a peer needs to reach one registered region, and nothing else.
+/// What a peer needs to access one [`Window`](crate::Window), and no other memory: UCX's `rkey`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct RemoteKey {
     id: RegionId,
@@ -37,7 +37,8 @@ impl RemoteKey {
         bytes
     }
 
-    /// Reads what [`RemoteKey::to_bytes`] wrote.
+    /// Reads what [`RemoteKey::to_bytes`] wrote. It fails as [`InvalidInput`](ErrorKind::InvalidInput)
+    /// if the bytes are not a key of this wire version.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let mut bytes = Span::new(bytes);
         let mut read = || {

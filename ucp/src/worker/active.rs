@@ -10,7 +10,23 @@ use crate::{
     Claimed, Endpoint, Error, Local, Mode, OwnedBuffer, Request, Result, SendBuffer, Shared, Worker,
 };
 
-/// What a handler is given.
+/// A message that runs a handler at the peer, in place of matching a receive.
+///
+/// ```
+/// # let worker = tagwire::Context::new()?.worker()?;
+/// const SUM: u16 = 5;
+/// worker.on_message(SUM, |message| {
+///     let numbers = message.payload.recv_vec::<u64>().unwrap();
+///     let (client, tag) = (message.payload.reply_endpoint().unwrap(), message.header[0]);
+///     client.send(tag.into(), &[numbers.iter().sum::<u64>()]).unwrap();
+/// });
+///
+/// # let server = worker.connect(&worker.address())?;
+/// // At a client. The header names the tag of the reply.
+/// server.send_active(SUM, &[42], &[1u64, 2, 3])?;
+/// assert_eq!(server.worker().recv_vec::<u64>(42)?.0, [6]);
+/// # Ok::<(), tagwire::Error>(())
+/// ```
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct ActiveMessage<M: Mode = Local> {
@@ -26,6 +42,8 @@ impl Worker<Local> {
     /// Handlers run one at a time, in the order of arrival, inside calls that wait or make progress.
     /// They may use the worker. One that captures the worker or an endpoint keeps the worker alive
     /// until it is [removed](Self::remove_handler); the message gives both without that.
+    ///
+    /// See [`ActiveMessage`] for an example.
     pub fn on_message(&self, id: u16, handler: impl FnMut(ActiveMessage) + 'static) {
         self.set_handler(id, Box::new(handler));
     }
@@ -39,13 +57,13 @@ impl Worker<Shared> {
 }
 
 impl<M: Mode> Worker<M> {
-    /// Drops the handler for `id`. Its messages wait for the next one.
+    /// Drops the handler for `id`. Messages for `id` are then queued until another is set.
     pub fn remove_handler(&self, id: u16) {
         drop(self.enter(|state| state.handlers().remove(id)));
     }
 
     /// Runs the handlers as messages come, for as long as it is awaited. It is all that an async
-    /// server needs to do. It ends only in a forked child, with an error.
+    /// server needs to do. It ends only in a forked child, as [`Forked`](crate::ErrorKind::Forked).
     ///
     /// ```
     /// # async fn server(worker: tagwire::Worker) -> tagwire::Result<()> {
@@ -124,7 +142,11 @@ impl<M: Mode> Drop for Running<'_, M> {
 impl<M: Mode> Endpoint<M> {
     /// Sends an active message to the peer's handler `id`, and waits until `payload` is free again.
     ///
-    /// The header may have up to 4 KiB. A large payload waits here until the handler receives it.
+    /// A large payload waits here until the handler receives it. See [`ActiveMessage`] for an example.
+    ///
+    /// # Errors
+    /// Those of [any send](Endpoint#how-sends-fail), and [`InvalidInput`](crate::ErrorKind::InvalidInput)
+    /// for a header of over 4 KiB. If the peer has no such handler, the message waits there for one.
     pub fn send_active<B: SendBuffer + ?Sized>(
         &self,
         id: u16,

@@ -9,14 +9,16 @@ use crate::{
     Request, Result, Worker,
 };
 
-/// A message that no other receive can take. Dropping it discards the message.
+/// A message that no other receive can take, like MPI's matched probe. Dropping it discards the message.
 ///
-/// It can be received once. A call that refuses its buffer, or its type, leaves it claimed:
+/// It comes from [`Worker::claim`], or is the payload of an [`ActiveMessage`](crate::ActiveMessage). It
+/// can be received once. A call that refuses its buffer, or its type, leaves it claimed:
 ///
 /// ```
 /// # let worker = tagwire::Context::new()?.worker()?;
 /// # worker.connect(&worker.address())?.send(1, &[1u8, 2, 3])?;
 /// let message = worker.claim(1)?;
+/// assert_eq!(message.envelope().length, 3);
 /// assert!(message.recv_vec::<u16>().is_err());
 /// assert_eq!(message.recv_vec::<u8>()?, [1, 2, 3]);
 /// assert!(message.recv_vec::<u8>().is_err());
@@ -40,27 +42,30 @@ impl<M: Mode> Claimed<M> {
 
     /// An endpoint to the message's sender, for which no address is needed. It can be had before
     /// or after the message is received.
+    ///
+    /// It fails as [`PeerLost`](ErrorKind::PeerLost) if the link has been closed.
     pub fn reply_endpoint(&self) -> Result<Endpoint<M>> {
         let claim = if self.claim.get() == ClaimId::NONE { &self.sender } else { &self.claim };
         let peer = self.worker.enter(|state| state.engine().sender_of(claim.get()))?;
         Ok(Endpoint::new(self.worker.clone(), peer, self.envelope.sender))
     }
 
-    /// Receives the message into `buffer`, as [`Worker::recv`] does.
+    /// Receives the message into `buffer`. It fails as [`Worker::recv`] does, and as
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if the message has already been received.
     pub fn recv<B: RecvBuffer + ?Sized>(&self, buffer: &mut B) -> Result<Envelope> {
         filling(buffer, |buffer| {
             self.worker.complete(|engine, token| self.start(engine, buffer, token))
         })
     }
 
-    /// Starts receiving the message into `buffer`.
+    /// Starts a [`recv`](Self::recv).
     pub fn irecv<B: RecvBuffer + OwnedBuffer>(&self, buffer: B) -> Request<B, M> {
         Request::start(&self.worker, Lease::to_fill(buffer), |engine, buffer, token| {
             self.start(engine, buffer, token)
         })
     }
 
-    /// Receives the message into a new vector.
+    /// As [`recv`](Self::recv), into a new vector. It also fails as [`Worker::recv_vec`] does.
     pub fn recv_vec<T: Pod>(&self) -> Result<Vec<T>> {
         let mut values = vector_for(self.envelope)?;
         self.recv(&mut values).map(|_| values)

@@ -11,16 +11,30 @@ use crate::{Config, MemoryType, Result, SharedWorker, Transport, Worker};
 /// Settings, and the regions that are open to one-sided access.
 ///
 /// Making one starts no thread, opens no descriptor and initialises no GPU. Clones share it.
+///
+/// ```
+/// use tagwire::{Config, Context};
+///
+/// let mut config = Config::from_env()?;
+/// config.set("TAGWIRE_LINK_TIMEOUT", "10s")?;
+/// let worker = Context::with_config(config)?.worker()?;
+/// # Ok::<(), tagwire::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Context(Arc<Domain>);
 
 impl Context {
     /// A context with the default settings, changed by any `TAGWIRE_*` variables.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput), naming the variable, if a value is malformed
+    /// or out of range.
     pub fn new() -> Result<Self> {
         Self::with_config(Config::from_env()?)
     }
 
-    /// A context with exactly these settings.
+    /// A context with exactly these settings. See the [example](Context). It fails as
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if a value is out of range.
     pub fn with_config(config: Config) -> Result<Self> {
         config.validate()?;
         if config.transports.contains(Transport::Cma) {
@@ -34,18 +48,22 @@ impl Context {
         self.0.config()
     }
 
-    /// A worker for this thread alone, which takes no lock.
+    /// A worker for this thread alone, which takes no lock. See the [example](Worker#example).
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `TAGWIRE_NET_DEVICES` names an interface that
+    /// is absent or down, and [`Limit`](crate::ErrorKind::Limit) if descriptors have run out.
     pub fn worker(&self) -> Result<Worker> {
         Worker::new(self)
     }
 
-    /// A worker that any number of threads may use at once.
+    /// As [`worker`](Self::worker), but any number of threads may use the [`SharedWorker`] at once.
     pub fn shared_worker(&self) -> Result<SharedWorker> {
         Worker::new(self)
     }
 
-    /// Where the `length` bytes at `pointer` live. It may point anywhere inside an allocation, and
-    /// is not read. No bytes at all count as host memory.
+    /// The memory type of the `length` bytes at `pointer`, which may point anywhere inside an
+    /// allocation and is not read. A `length` of zero counts as host memory.
     pub fn memory_type<T>(&self, pointer: *const T, length: usize) -> MemoryType {
         if length == 0 { MemoryType::Host } else { memory::detect(pointer.cast()) }
     }

@@ -9,10 +9,44 @@ use crate::{
     WorkerId,
 };
 
-/// A handle for sending to one worker.
+/// A handle for sending to one worker, from [`Worker::connect`] or a [`Listener`](crate::Listener).
 ///
 /// Dropping it stops nothing: what was started goes on, and the link closes when neither side needs it.
-/// A connection through a [listener](crate::Listener) then ends for both sides, once every clone is gone.
+/// A connection through a listener ends for both sides once every clone is gone.
+///
+/// # Example
+///
+/// ```
+/// use tagwire::{Context, Result};
+///
+/// let worker = Context::new()?.worker()?;
+/// let address = worker.address();
+/// let sender = std::thread::spawn(move || -> Result<()> {
+///     let peer = Context::new()?.worker()?.connect(&address)?;
+///     peer.send(1, "small")?; // Eager: it does not wait for the receive.
+///     peer.send(2, &vec![7u8; 1 << 20])?; // Rendezvous: it does.
+///     peer.close()
+/// });
+///
+/// assert_eq!(worker.recv_vec::<u8>(2)?.0.len(), 1 << 20);
+/// assert_eq!(worker.recv_vec::<u8>(1)?.0, b"small");
+/// sender.join().unwrap()?;
+/// # Ok::<(), tagwire::Error>(())
+/// ```
+///
+/// # How sends fail
+///
+/// | Kind | When |
+/// |---|---|
+/// | [`PeerLost`](crate::ErrorKind::PeerLost) | The peer has exited or closed the connection, or its host has been silent for the [link time-out](crate::Config::link_timeout) |
+/// | [`Unreachable`](crate::ErrorKind::Unreachable) | The link could not be opened |
+/// | [`Rejected`](crate::ErrorKind::Rejected) | The peer [rejected](crate::Claimed::reject) a rendezvous or synchronous message |
+/// | [`Cancelled`](crate::ErrorKind::Cancelled) | The send was [cancelled](Request::cancel) or [withdrawn](Request::withdraw), or this side [aborted](Self::abort) the link |
+/// | [`InvalidInput`](crate::ErrorKind::InvalidInput) | The buffer is a [`Part`](crate::buffer::Part) or [`Strided`](crate::buffer::Strided) that is out of bounds |
+///
+/// Once the link has failed, so does every later send on it. Success means that the buffer is free
+/// again; [`flush`](Self::flush) shows that the message has reached the peer's host.
+/// [A few more kinds](crate#errors) can come from any call.
 pub struct Endpoint<M: Mode = Local> {
     pub(super) worker: Worker<M>,
     pub(super) peer: EndpointId,
@@ -36,10 +70,13 @@ impl<M: Mode> Endpoint<M> {
         &self.worker
     }
 
-    /// Sends `buffer`, and waits until it is free again.
+    /// Sends `buffer` with `tag`, and waits until the buffer is free again.
     ///
-    /// A small message from host memory does not wait for its receive, while the peer has room for
-    /// it. Any other may, and one of over 128 KiB does.
+    /// Up to 8 KiB from host memory (64 KiB over TCP) go eagerly, without waiting for the receive, while
+    /// the peer has [room](crate::Config::unmatched_budget). Any other message may wait, and one of over
+    /// 128 KiB does. So two peers that both send first need [`Worker::scope`].
+    ///
+    /// See the [example](Endpoint#example) and [how sends fail](Endpoint#how-sends-fail).
     #[inline]
     pub fn send<B: SendBuffer + ?Sized>(&self, tag: u64, buffer: &B) -> Result<()> {
         self.send_as(SendMode::Standard, tag, buffer)
@@ -47,6 +84,8 @@ impl<M: Mode> Endpoint<M> {
 
     /// Sends `buffer` if that takes no waiting at all: it is small, in host memory, and a ring in
     /// shared memory has room for it. Returns whether it did. If not, nothing has happened.
+    ///
+    /// It reports no error: fall back to [`send`](Self::send), which does.
     #[inline(always)]
     pub fn try_send<B: SendBuffer + ?Sized>(&self, tag: u64, buffer: &B) -> bool {
         let send = |engine: &mut Engine, buffer: Buffer| {
@@ -58,12 +97,13 @@ impl<M: Mode> Endpoint<M> {
         reading(buffer, |buffer| Ok(enter(buffer))).unwrap_or(false)
     }
 
-    /// Sends `buffer`, and waits until the peer has matched it.
+    /// As [`send`](Self::send), but always waits until a receive has matched the message.
     pub fn send_sync<B: SendBuffer + ?Sized>(&self, tag: u64, buffer: &B) -> Result<()> {
         self.send_as(SendMode::Synchronous, tag, buffer)
     }
 
-    /// Starts a [`send`](Self::send). If the request is dropped, the send goes on while the worker lives.
+    /// Starts a [`send`](Self::send), whose outcome the [`Request`] gives. If that is dropped, the send
+    /// goes on while the worker lives.
     #[inline]
     pub fn isend<B: SendBuffer + OwnedBuffer>(&self, tag: u64, buffer: B) -> Request<B, M> {
         self.isend_as(SendMode::Standard, tag, buffer)
@@ -74,10 +114,11 @@ impl<M: Mode> Endpoint<M> {
         self.isend_as(SendMode::Synchronous, tag, buffer)
     }
 
-    /// Waits until every earlier message is with the peer's host, where our exit cannot harm it,
-    /// and every earlier one-sided operation has been applied.
+    /// Waits until every earlier message has reached the peer's host, so that it survives our exit, and
+    /// every earlier one-sided operation has been applied.
     ///
-    /// It does not wait for receives: the bytes of a large message stay here until it is matched.
+    /// It does not wait for receives: the bytes of a rendezvous stay here until it is matched. It fails
+    /// [as a send does](Endpoint#how-sends-fail), but only if something that we sent did not arrive.
     pub fn flush(&self) -> Result<()> {
         self.worker
             .complete(|engine, token| engine.flush(self.peer, Flush::Departed, token))
@@ -89,8 +130,8 @@ impl<M: Mode> Endpoint<M> {
         self.start_flush(Flush::Departed)
     }
 
-    /// Waits until every message to this peer is with its host, then lets go of the link. It fails
-    /// only if something that we sent did not reach the peer.
+    /// Waits until every message to this peer, of any size, has reached its host, and then releases the
+    /// link. See the [example](Endpoint#example). It fails as [`flush`](Self::flush) does.
     ///
     /// The peer keeps the messages that it has not received yet, as far as its
     /// [budget](crate::Config::unmatched_budget) allows; the rest are waited for. A synchronous send
@@ -106,12 +147,14 @@ impl<M: Mode> Endpoint<M> {
 
     /// Closes the link by force, for both sides and for every endpoint that shares it.
     ///
-    /// Its unfinished operations fail, each as soon as the peer has stopped copying its buffer.
+    /// Its unfinished operations fail, each as soon as the peer has stopped copying its buffer: here as
+    /// [`Cancelled`](crate::ErrorKind::Cancelled), and at the peer as
+    /// [`PeerLost`](crate::ErrorKind::PeerLost).
     pub fn abort(&self) {
         self.worker.enter(|state| state.engine().abort(self.peer));
     }
 
-    /// Why the link has failed, if progress has found that it has.
+    /// The [error](Endpoint#how-sends-fail) that ended the link, if one has. It makes no progress.
     pub fn status(&self) -> Result<()> {
         self.worker.enter(|state| state.engine().status(self.peer))
     }
@@ -132,6 +175,16 @@ impl<M: Mode> Endpoint<M> {
     /// and why it takes no faster one.
     ///
     /// The receiver has the last word; [`Worker::statistics`] counts the paths that were taken.
+    ///
+    /// It fails as [`status`](Self::status) does.
+    ///
+    /// ```
+    /// # use tagwire::{MemoryType, Path};
+    /// # let worker = tagwire::Context::new()?.worker()?;
+    /// # let peer = worker.connect(&worker.address())?;
+    /// assert_eq!(peer.route(&[0u8; 64], MemoryType::Host)?.path, Path::Eager);
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
     pub fn route<B: SendBuffer + ?Sized>(&self, buffer: &B, target: MemoryType) -> Result<Route> {
         reading(buffer, |buffer| {
             self.worker.enter(|state| state.engine().route(self.peer, &buffer, target))

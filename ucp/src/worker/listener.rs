@@ -9,13 +9,46 @@ use crate::{Endpoint, Error, ErrorKind, Local, Mode, Request, Result, Worker};
 /// A port on which a worker takes connections.
 ///
 /// Dropping it rejects the callers that are waiting. Its connections go on.
+///
+/// ```
+/// use tagwire::{Context, Match, Result};
+///
+/// const SECRET: &str = "use a long, random one";
+/// let worker = Context::new()?.worker()?;
+/// let listener = worker.listen("127.0.0.1:0", SECRET)?;
+/// let address = listener.local_addr();
+///
+/// let client = std::thread::spawn(move || -> Result<Vec<u8>> {
+///     let worker = Context::new()?.worker()?;
+///     let server = worker.connect_to(address, SECRET)?;
+///     server.send(1, "ping")?;
+///     Ok(worker.recv_vec(2)?.0)
+/// });
+///
+/// let peer = listener.accept()?;
+/// let (request, _) = worker.recv_vec::<u8>(Match::tag(1).from(&peer))?;
+/// peer.send(2, &request)?;
+/// assert_eq!(client.join().unwrap()?, b"ping");
+/// # Ok::<(), tagwire::Error>(())
+/// ```
 pub struct Listener<M: Mode = Local> {
     worker: Worker<M>,
     id: ListenerId,
     address: SocketAddr,
 }
 
-/// A caller that knows the listener's secret, and waits to be let in. Dropping it rejects it.
+/// A client that knows the listener's secret, and waits to be accepted. Dropping it rejects the client.
+///
+/// ```
+/// # fn serve(listener: tagwire::Listener) -> tagwire::Result<()> {
+/// let request = listener.request()?;
+/// if request.peer_addr().ip().is_loopback() {
+///     request.accept()?.send(0, "welcome")?;
+/// } else {
+///     request.reject();
+/// }
+/// # Ok(()) }
+/// ```
 #[must_use = "dropping a request rejects it"]
 pub struct ConnectionRequest<M: Mode = Local> {
     worker: Worker<M>,
@@ -27,6 +60,13 @@ impl<M: Mode> Worker<M> {
     ///
     /// The secret is never sent, but whoever sees a handshake can test guesses at it: use a long,
     /// random one.
+    ///
+    /// See [`Listener`] for an example.
+    ///
+    /// # Errors
+    /// [`InUse`](ErrorKind::InUse) if the port is taken. [`InvalidInput`](ErrorKind::InvalidInput) if the
+    /// secret is empty or `on` is not `host:port`. [`Unreachable`](ErrorKind::Unreachable) if the host's
+    /// name does not resolve.
     pub fn listen(&self, on: impl ToSocketAddrs, secret: impl AsRef<[u8]>) -> Result<Listener<M>> {
         if secret.as_ref().is_empty() {
             return Err(Error::invalid(
@@ -36,7 +76,7 @@ impl<M: Mode> Worker<M> {
         Listener::new(self, on, secret.as_ref())
     }
 
-    /// Listens for anyone who can reach the port. Callers give an empty secret.
+    /// As [`listen`](Self::listen), for anyone who can reach the port. Callers give an empty secret.
     pub fn listen_open_to_all(&self, on: impl ToSocketAddrs) -> Result<Listener<M>> {
         Listener::new(self, on, &[])
     }
@@ -45,6 +85,17 @@ impl<M: Mode> Worker<M> {
     ///
     /// Between one user's processes on one host, the connection takes shared memory and GPU IPC.
     /// If a name has several addresses, they are tried in turn.
+    ///
+    /// See [`Listener`] for an example.
+    ///
+    /// # Errors
+    /// | Kind | When |
+    /// |---|---|
+    /// | [`Refused`](ErrorKind::Refused) | No Tagwire listener of this wire version is on that port |
+    /// | [`AccessDenied`](ErrorKind::AccessDenied) | The listener has another secret |
+    /// | [`Rejected`](ErrorKind::Rejected) | The server [rejected](ConnectionRequest::reject) the request |
+    /// | [`Unreachable`](ErrorKind::Unreachable) | The name does not resolve, the host does not answer, or the two sides allow no common transport |
+    /// | [`InvalidInput`](ErrorKind::InvalidInput) | `to` is not `host:port` |
     pub fn connect_to(
         &self,
         to: impl ToSocketAddrs,
@@ -100,7 +151,9 @@ impl<M: Mode> Listener<M> {
         self.address
     }
 
-    /// Waits for the next caller, and accepts it.
+    /// Waits for the next caller, and [accepts](ConnectionRequest::accept) it. See the [example](Listener).
+    ///
+    /// Callers with a wrong secret are turned away unseen, and cause no error here.
     pub fn accept(&self) -> Result<Endpoint<M>> {
         self.request()?.accept()
     }
@@ -110,7 +163,7 @@ impl<M: Mode> Listener<M> {
         self.request_async().await?.accept()
     }
 
-    /// Waits for the next caller, and leaves the decision to you.
+    /// Waits for the next caller, and leaves the decision to you. See [`ConnectionRequest`] for an example.
     pub fn request(&self) -> Result<ConnectionRequest<M>> {
         loop {
             if let Some(request) = self.take()? {
@@ -165,7 +218,9 @@ impl<M: Mode> ConnectionRequest<M> {
         self.request.client_address()
     }
 
-    /// Lets the caller in. It gets this connection, and not the worker's address.
+    /// Accepts the caller, which gets this one connection and does not learn the worker's address.
+    ///
+    /// It fails as [`Unreachable`](ErrorKind::Unreachable) if the two sides allow no common transport.
     pub fn accept(self) -> Result<Endpoint<M>> {
         self.worker.add_connection(|engine| engine.accept(self.request))
     }

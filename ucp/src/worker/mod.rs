@@ -45,10 +45,19 @@ use crate::{
     WorkerId,
 };
 
-/// A worker that any number of threads may use at once.
+/// A worker that any number of threads may use at once. Its endpoints and requests are `Send` too.
+///
+/// ```
+/// let worker = tagwire::Context::new()?.shared_worker()?;
+/// let peer = worker.connect(&worker.address())?;
+/// let sender = std::thread::spawn(move || peer.send(1, "hello"));
+/// assert_eq!(worker.recv_vec::<u8>(1)?.0, b"hello");
+/// sender.join().unwrap()?;
+/// # Ok::<(), tagwire::Error>(())
+/// ```
 pub type SharedWorker = Worker<Shared>;
 
-/// A place that messages are sent to.
+/// Receives messages, and makes progress on all the transfers of its [endpoints](Endpoint).
 ///
 /// - **Order.** A message goes to the oldest receive that accepts it, and a receive takes the oldest
 ///   message that it accepts. The messages of one sender never overtake each other.
@@ -56,16 +65,51 @@ pub type SharedWorker = Worker<Shared>;
 ///   thread takes over within about 2 ms of the last call. Handlers run only inside calls that wait,
 ///   test or make [progress](Self::progress), and in tasks that await a request or
 ///   [`serve`](Self::serve).
-/// - **Failure.** A peer that dies fails exactly the operations that involve it, after all that it
-///   had sent is delivered.
-/// - **End.** Clones, endpoints and requests share the worker. When the last is dropped, it waits
-///   until every completed send is with its peer's host, and cancels whatever is unfinished.
+/// - **Drop.** Clones, endpoints and requests share the worker. When the last is dropped, it waits
+///   until every completed send has reached its peer's host, and cancels whatever is unfinished.
+///
+/// # Example
+///
+/// ```
+/// use tagwire::{Context, ErrorKind};
+///
+/// let worker = Context::new()?.worker()?;
+/// let address = worker.address();
+/// let sender = std::thread::spawn(move || {
+///     let peer = Context::new()?.worker()?.connect(&address)?;
+///     (1..=3).try_for_each(|tag| peer.send(tag, &[10u32, 20, 30]))
+/// });
+///
+/// // A probe gives the length in bytes, and leaves the message queued.
+/// assert_eq!(worker.probe(1)?.length, 12);
+/// let mut values = [0u32; 3];
+/// worker.recv(1, &mut values)?;
+/// assert_eq!(worker.recv_vec::<u32>(2)?.0, values);
+///
+/// let error = worker.recv(3, &mut values[..2]).unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::Truncated { tag: 3, length: 12 });
+/// sender.join().unwrap()?;
+/// # Ok::<(), tagwire::Error>(())
+/// ```
+///
+/// # How receives fail
+///
+/// | Kind | When |
+/// |---|---|
+/// | [`Truncated`](crate::ErrorKind::Truncated) | The message is longer than the buffer. The buffer holds its first bytes, and the rest is dropped |
+/// | [`PeerLost`](crate::ErrorKind::PeerLost) | The sender died during a rendezvous. Or the receive [names a sender](Match::from) that has died, and none of its queued messages matches |
+/// | [`Unreachable`](crate::ErrorKind::Unreachable) | The receive names a sender whose link could not be opened |
+/// | [`Cancelled`](crate::ErrorKind::Cancelled) | The receive was [cancelled](Request::cancel), or the sender withdrew the message that it had matched |
+/// | [`InvalidInput`](crate::ErrorKind::InvalidInput) | The buffer is a [`Part`](crate::buffer::Part) or [`Strided`](crate::buffer::Strided) that is out of bounds |
+///
+/// A receive from any sender goes on waiting when a peer dies. [A few more kinds](crate#errors) can
+/// come from any call.
 pub struct Worker<M: Mode = Local> {
     cell: M::Cell,
 }
 
 impl<M: Mode> Worker<M> {
-    /// Makes a worker of either mode.
+    /// Makes a worker of either [`Mode`]. See [`Context::worker`].
     pub fn new(context: &Context) -> Result<Self> {
         Ok(Self { cell: M::hold(Kept::new(context)?) })
     }
@@ -80,18 +124,24 @@ impl<M: Mode> Worker<M> {
         self.enter(|state| state.engine().address().id())
     }
 
-    /// An endpoint for sending to the worker at `address`.
+    /// An endpoint for sending to the worker at `address`. See the [example](Endpoint#example).
     ///
-    /// It does not wait for the peer, so a peer that cannot be reached over TCP is reported by the
-    /// first operation. All endpoints that are made so to one worker are like clones of one: they
-    /// share a link, their flushes and their stream.
+    /// It does not wait for the peer. All the endpoints that it gives for one address behave as
+    /// clones: they share a link, their flushes and their stream.
+    ///
+    /// # Errors
+    /// [`Unreachable`](crate::ErrorKind::Unreachable) if no allowed transport can reach the worker. Over
+    /// TCP that is usually known only later, and the first operation reports it.
+    /// [`Limit`](crate::ErrorKind::Limit) if descriptors have run out.
     pub fn connect(&self, address: &Address) -> Result<Endpoint<M>> {
         self.enter(|state| state.engine().connect(address))
             .map(|peer| Endpoint::new(self.clone(), peer, address.id()))
     }
 
-    /// An endpoint to the sender of a message that was received, for which no address is needed.
+    /// An endpoint to the sender of a message that was received, for which no address is needed. See
+    /// the [example](crate).
     ///
+    /// # Errors
     /// It uses the link that the message came by, so it fails as
     /// [`Unreachable`](crate::ErrorKind::Unreachable) once the sender has dropped its endpoint and
     /// that link has closed. A [claimed](Claimed::reply_endpoint) message keeps its link open.
@@ -102,7 +152,8 @@ impl<M: Mode> Worker<M> {
 
     /// Receives a message into `buffer`, and waits until it is all there.
     ///
-    /// A longer message fills the buffer and is an error, [`Truncated`](crate::ErrorKind::Truncated).
+    /// `pattern` is a tag or a [`Match`]. A shorter message leaves the rest of the buffer unchanged.
+    /// See the [example](Worker#example) and [how receives fail](Worker#how-receives-fail).
     #[inline]
     pub fn recv<B: RecvBuffer + ?Sized>(
         &self,
@@ -122,7 +173,7 @@ impl<M: Mode> Worker<M> {
         )
     }
 
-    /// Starts receiving a message into `buffer`. Dropping the request cancels it.
+    /// Starts a [`recv`](Self::recv), whose outcome the [`Request`] gives. Dropping that cancels it.
     #[inline]
     pub fn irecv<B: RecvBuffer + OwnedBuffer>(
         &self,
@@ -139,9 +190,11 @@ impl<M: Mode> Worker<M> {
         .cancelled_on_drop()
     }
 
-    /// Receives a message of any length into a new vector.
+    /// As [`recv`](Self::recv), into a new vector of the message's length.
     ///
-    /// If the message is not a whole number of `T`s or there is no memory for it, it stays queued.
+    /// # Errors
+    /// Also [`InvalidInput`](crate::ErrorKind::InvalidInput) if the message is not a whole number of
+    /// `T`s, and [`Limit`](crate::ErrorKind::Limit) if there is no memory for it. It then stays queued.
     pub fn recv_vec<T: Pod>(&self, pattern: impl Into<Match>) -> Result<(Vec<T>, Envelope)> {
         let pattern = pattern.into();
         let (mut values, claim) =
@@ -150,6 +203,9 @@ impl<M: Mode> Worker<M> {
     }
 
     /// Waits until a message that `pattern` accepts is queued, and leaves it there.
+    ///
+    /// See the [example](Worker#example). It fails [as a receive does](Worker#how-receives-fail) if
+    /// `pattern` names a sender that is lost.
     pub fn probe(&self, pattern: impl Into<Match>) -> Result<Envelope> {
         let pattern = pattern.into();
         self.wait_to_find(pattern, |engine| engine.probe(pattern))
@@ -162,7 +218,8 @@ impl<M: Mode> Worker<M> {
         self.enter(|state| state.engine().probe(pattern))
     }
 
-    /// Waits for a message that `pattern` accepts, and sets it aside so that no other receive gets it.
+    /// As [`probe`](Self::probe), and sets the message aside so that no other receive gets it. See
+    /// [`Claimed`] for an example.
     pub fn claim(&self, pattern: impl Into<Match>) -> Result<Claimed<M>> {
         let pattern = pattern.into();
         self.wait_to_find(pattern, |engine| engine.claim(pattern)).map(|claim| self.hold(claim))
@@ -182,7 +239,8 @@ impl<M: Mode> Worker<M> {
         self.progress_and(|_| false).0
     }
 
-    /// [Flushes](Endpoint::flush) every link that works. It reports the first failure, after all are done.
+    /// [Flushes](Endpoint::flush) every link that has not already failed. It waits for all of them, and
+    /// then reports the first failure.
     pub fn flush(&self) -> Result<()> {
         self.complete(|engine, token| engine.flush_all(false, token)).map(drop)
     }
@@ -192,11 +250,13 @@ impl<M: Mode> Worker<M> {
     /// A worker does this for the context that is current when it is made. In any other, the first
     /// transfer loads a kernel, which waits for the kernels that are running there. Calling this
     /// beforehand moves that wait to a time of your choice.
+    ///
+    /// It does nothing for host memory, and fails as [`Gpu`](crate::ErrorKind::Gpu) if the GPU runtime does.
     pub fn warm_up<B: SendBuffer + ?Sized>(&self, buffer: &B) -> Result<()> {
         reading(buffer, |buffer| self.enter(|state| state.engine().warm_up(&buffer)))
     }
 
-    /// How many messages have taken each path.
+    /// How many messages have taken each path. See [`Statistics`] for an example.
     pub fn statistics(&self) -> Statistics {
         self.enter(|state| state.engine().statistics())
     }

@@ -10,6 +10,19 @@ use crate::{
 const PUT: Action = Action::Put(SendMode::Synchronous);
 
 /// One of many pieces that a batch moves between a buffer and a window. All three count bytes.
+///
+/// ```
+/// use tagwire::{Block, Window};
+/// # let context = tagwire::Context::new()?;
+/// # let worker = context.worker()?;
+/// # let peer = worker.connect(&worker.address())?;
+///
+/// let window = Window::over(&context, vec![b'.'; 8])?;
+/// let blocks = [Block { local: 0, remote: 6, length: 2 }, Block { local: 2, remote: 0, length: 3 }];
+/// peer.put_blocks(window.key(), &blocks, "abcde")?;
+/// assert_eq!(window.into_inner()?, b"cde...ab");
+/// # Ok::<(), tagwire::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Block {
     /// Where it starts in the buffer.
@@ -26,10 +39,11 @@ pub trait AtomicWord: Pod + Send + Into<u64> + TryFrom<u64> {}
 impl AtomicWord for u32 {}
 impl AtomicWord for u64 {}
 
-/// One-sided operations. Each is over only when the peer has applied it, and one that the peer
-/// refuses fails as [`AccessDenied`](crate::ErrorKind::AccessDenied).
+/// One-sided operations on a peer's [`Window`](crate::Window). Each is over only when it has been applied.
 impl<M: Mode> Endpoint<M> {
     /// Writes `buffer` at the byte `offset` of the peer's window.
+    ///
+    /// See the [example](crate::Window#example) and [how accesses fail](crate::Window#how-accesses-fail).
     pub fn put<B: SendBuffer + ?Sized>(
         &self,
         key: RemoteKey,
@@ -50,6 +64,8 @@ impl<M: Mode> Endpoint<M> {
     }
 
     /// Fills `buffer` from the byte `offset` of the peer's window.
+    ///
+    /// See the [example](crate::Window#example) and [how accesses fail](crate::Window#how-accesses-fail).
     pub fn get<B: RecvBuffer + ?Sized>(
         &self,
         key: RemoteKey,
@@ -73,6 +89,8 @@ impl<M: Mode> Endpoint<M> {
     /// on one host, small blocks share one kernel launch.
     ///
     /// If a block lies outside the buffer or the window, none is written.
+    ///
+    /// See the [example](Block) and [how accesses fail](crate::Window#how-accesses-fail).
     pub fn put_blocks<B: SendBuffer + ?Sized>(
         &self,
         key: RemoteKey,
@@ -115,6 +133,8 @@ impl<M: Mode> Endpoint<M> {
 
     /// Applies `operation` to the aligned word at the byte `offset` of the peer's window, and
     /// returns the word's old value.
+    ///
+    /// See the [example](crate::Window#example) and [how accesses fail](crate::Window#how-accesses-fail).
     pub fn atomic<T: AtomicWord>(
         &self,
         key: RemoteKey,

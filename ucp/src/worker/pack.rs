@@ -6,19 +6,46 @@ use crate::memory::Region;
 use crate::{Endpoint, Envelope, Error, ErrorKind, Match, Mode, Request, Result, Worker};
 
 /// A value that can write itself as bytes. The peer may receive them into any buffer.
+///
+/// ```
+/// use tagwire::{Error, Pack, Result, Unpack};
+///
+/// struct Name(String);
+///
+/// impl Pack for Name {
+///     fn pack(&self, out: &mut Vec<u8>) {
+///         out.extend(self.0.bytes());
+///     }
+/// }
+///
+/// impl Unpack for Name {
+///     fn unpack(&mut self, bytes: &[u8]) -> Result<()> {
+///         self.0 = str::from_utf8(bytes).map_err(|_| Error::invalid("not UTF-8"))?.into();
+///         Ok(())
+///     }
+/// }
+///
+/// # let worker = tagwire::Context::new()?.worker()?;
+/// # let peer = worker.connect(&worker.address())?;
+/// peer.send_packed(1, &Name("Ada".into()))?;
+/// let mut name = Name(String::new());
+/// worker.recv_unpacked(1, &mut name)?;
+/// assert_eq!(name.0, "Ada");
+/// # Ok::<(), Error>(())
+/// ```
 pub trait Pack {
     /// Appends the value's bytes to `out`.
     fn pack(&self, out: &mut Vec<u8>);
 }
 
-/// A value that can fill itself from a message's bytes.
+/// A value that can fill itself from a message's bytes. See [`Pack`] for an example.
 pub trait Unpack {
     /// Reads a whole message, which comes from a peer and may be anything.
     fn unpack(&mut self, bytes: &[u8]) -> Result<()>;
 }
 
 impl<M: Mode> Endpoint<M> {
-    /// Packs `value` and [sends](Self::send) it.
+    /// Packs `value` and [sends](Self::send) it. See [`Pack`] for an example.
     pub fn send_packed(&self, tag: u64, value: &(impl Pack + ?Sized)) -> Result<()> {
         self.isend_packed(tag, value).wait().map(drop).map_err(Into::into)
     }
@@ -34,7 +61,7 @@ impl<M: Mode> Endpoint<M> {
     /// 200 KiB of the message exist at a time. The peer may receive it into any buffer.
     ///
     /// `pack` is given an offset, and must fill its slice with the bytes from there on. It runs on this
-    /// thread, in order. If it fails, so do the send and the receive that has met it.
+    /// thread, in order. If it fails, so do the send and any receive that has matched it.
     ///
     /// ```
     /// # let worker = tagwire::Context::new()?.worker()?;
@@ -78,7 +105,9 @@ impl<M: Mode> Endpoint<M> {
 }
 
 impl<M: Mode> Worker<M> {
-    /// Receives a message of any length, and has `value` unpack it.
+    /// Receives a message of any length, and has `value` unpack it. See [`Pack`] for an example.
+    ///
+    /// It fails as [`recv_vec`](Self::recv_vec) does, or with the error of [`Unpack::unpack`].
     pub fn recv_unpacked(
         &self,
         pattern: impl Into<Match>,
@@ -91,8 +120,9 @@ impl<M: Mode> Worker<M> {
     /// Receives a message of any length, and gives it to `unpack` in pieces while the later ones travel.
     /// See [`Endpoint::send_in_pieces`].
     ///
-    /// `unpack` is given each piece after its offset, in order, on this thread. If it fails, the rest of
-    /// the message is dropped, and that is the error. If the sender fails, some pieces may have come.
+    /// `unpack` is given the offset and bytes of each piece, in order, on this thread. If it fails,
+    /// the rest of the message is dropped, and that is the error. If the sender fails, some pieces may
+    /// have come.
     pub fn recv_in_pieces(
         &self,
         pattern: impl Into<Match>,

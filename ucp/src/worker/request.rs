@@ -17,6 +17,27 @@ use crate::{Envelope, Error, Local, Mode, Worker};
 ///
 /// Dropping a receive cancels it; if it already has its message, the message goes with the buffer.
 /// Dropping any other request lets it go on. Either way the buffer lives until nothing touches it.
+///
+/// ```
+/// use std::time::Duration;
+/// # let worker = tagwire::Context::new()?.worker()?;
+/// # let peer = worker.connect(&worker.address())?;
+///
+/// let receive = worker.irecv(1, vec![0u32; 3]);
+/// let send = peer.isend(1, vec![1u32, 2, 3]);
+/// send.wait()?; // Or `send.await?`.
+/// let buffer = receive.wait()?.buffer;
+/// assert_eq!(buffer, [1, 2, 3]);
+///
+/// // A receive with a time-out. A failure gives the buffer back too.
+/// let mut receive = worker.irecv(2, buffer);
+/// if !receive.wait_timeout(Duration::from_millis(1)) {
+///     receive.cancel();
+/// }
+/// let failed = receive.wait().unwrap_err();
+/// assert_eq!((failed.error.kind(), failed.buffer.len()), (tagwire::ErrorKind::Cancelled, 3));
+/// # Ok::<(), tagwire::Error>(())
+/// ```
 #[must_use = "only waiting for a request shows whether it succeeded"]
 pub struct Request<B: Send + 'static, M: Mode = Local> {
     worker: Worker<M>,
@@ -44,7 +65,11 @@ pub struct Failed<B> {
 }
 
 impl<B: Send + 'static, M: Mode> Request<B, M> {
-    /// Waits until the operation is over.
+    /// Waits until the operation is over. See the [example](Request).
+    ///
+    /// # Errors
+    /// Those of the blocking form: see [sends](crate::Endpoint#how-sends-fail),
+    /// [receives](Worker#how-receives-fail) and [one-sided accesses](crate::Window#how-accesses-fail).
     ///
     /// # Panics
     /// If the request has already been awaited to its end.
@@ -82,8 +107,8 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
         })
     }
 
-    /// As [`cancel`](Self::cancel), but also takes back a send that the peer has heard of and has
-    /// not received. See [`Pending::withdraw`](crate::Pending::withdraw).
+    /// As [`cancel`](Self::cancel), but also takes back a rendezvous or synchronous send that has reached
+    /// the peer and has not been matched. See [`Pending::withdraw`](crate::Pending::withdraw).
     pub fn withdraw(&mut self) -> bool {
         self.worker.withdraw(self.launch)
     }

@@ -14,14 +14,18 @@ use crate::{
 /// A worker keeps the list of a scope with up to this many operations for the next one.
 const KEPT_OPERATIONS: usize = 1 << 16;
 
-/// Starts operations that are all over by the time [`Worker::scope`] returns.
+/// Starts operations on borrowed buffers, which are all over by the time [`Worker::scope`] returns.
+/// See the example there.
+///
+/// Each fails as its blocking form does. A send also fails as
+/// [`InvalidInput`](crate::ErrorKind::InvalidInput) if its endpoint is another worker's.
 pub struct Scope<'scope, 'env: 'scope, M: Mode = Local> {
     operations: &'scope Operations<'env, M>,
     /// Neither lifetime may shrink, or a buffer could die before the scope's end.
     invariant: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
 
-/// One operation of a [`Scope`]. Dropping this changes nothing.
+/// One operation of a [`Scope`]. It may be dropped: the scope still waits for the operation.
 pub struct Pending<'scope, 'env, M: Mode = Local> {
     operations: &'scope Operations<'env, M>,
     stage: Stage,

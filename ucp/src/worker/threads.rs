@@ -3,7 +3,7 @@
 use crate::SharedWorker;
 
 impl SharedWorker {
-    /// Has every thread that sleeps in [`wait_until`](Self::wait_until) ask its condition again.
+    /// Wakes every thread that sleeps in [`wait_until`](Self::wait_until), to test its condition again.
     ///
     /// Call it after changing something, other than the worker, that such a condition depends on.
     ///

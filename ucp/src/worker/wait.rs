@@ -52,6 +52,15 @@ impl<M: Mode> Worker<M> {
     ///
     /// It sleeps while the worker has nothing to do, so `is_done` should depend only on this
     /// worker: on any of several requests being [complete](crate::Request::is_complete), say.
+    ///
+    /// ```
+    /// # let worker = tagwire::Context::new()?.worker()?;
+    /// # worker.connect(&worker.address())?.send(2, &[9u8])?;
+    /// let mut requests = [1, 2].map(|tag| worker.irecv(tag, vec![0u8]));
+    /// worker.wait_until(None, || requests.iter_mut().any(|request| request.is_complete()));
+    /// # assert!(requests[1].is_complete());
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
     pub fn wait_until(&self, timeout: Option<Duration>, mut is_done: impl FnMut() -> bool) -> bool {
         is_done()
             || self.wait_loop(timeout, (&mut (), |_| Call::Condition), |_, should_work| {

@@ -17,6 +17,42 @@ use crate::{
 /// the middle of an access, dropping waits for a second and then leaks the memory.
 ///
 /// A `Window<B>` lies [over](Self::over) a buffer of yours, and a plain one allocates its memory.
+///
+/// # Example
+///
+/// ```
+/// use tagwire::{AtomicOp, Context, MemoryType, Result, Window};
+///
+/// let context = Context::new()?;
+/// let worker = context.worker()?;
+/// let window = Window::new(&context, MemoryType::Host, 4096)?;
+/// let (address, key) = (worker.address(), window.key()); // Both have `to_bytes`.
+///
+/// let initiator = std::thread::spawn(move || -> Result<()> {
+///     let target = Context::new()?.worker()?.connect(&address)?;
+///     target.put(key, 8, &[40u64])?; // Offsets are in bytes.
+///     assert_eq!(target.atomic(key, 8, AtomicOp::Add(2u64))?, 40);
+///     let mut word = [0u64];
+///     target.get(key, 8, &mut word)?;
+///     target.send(0, &word)
+/// });
+///
+/// let (theirs, _) = worker.recv_vec::<u64>(0)?;
+/// let mut ours = [0u64];
+/// window.read(8, &mut ours)?;
+/// assert_eq!([ours[0], theirs[0]], [42, 42]);
+/// initiator.join().unwrap()?;
+/// # Ok::<(), tagwire::Error>(())
+/// ```
+///
+/// # How accesses fail
+///
+/// | Kind | When |
+/// |---|---|
+/// | [`AccessDenied`](ErrorKind::AccessDenied) | The range lies outside the window, the window has been dropped, or the key is not of that peer. An atomic's word is misaligned, or not in host memory |
+/// | [`InvalidInput`](ErrorKind::InvalidInput) | A [`Block`](crate::Block) lies outside the local buffer |
+///
+/// An access also fails [as a send does](crate::Endpoint#how-sends-fail) if its link has.
 pub struct Window<B = ()> {
     registration: Registration,
     /// Absent once it has been given back.
@@ -24,7 +60,7 @@ pub struct Window<B = ()> {
 }
 
 impl Window {
-    /// A window of `length` zero bytes.
+    /// A window of `length` zero bytes. It fails as [`Allocation::zeroed`](crate::Allocation::zeroed) does.
     ///
     /// Peers on this host map host memory, so that their accesses are loads and stores. Atomics work
     /// only on host memory.
@@ -35,9 +71,10 @@ impl Window {
 }
 
 impl<B: RecvBuffer + OwnedBuffer> Window<B> {
-    /// A window over `buffer`, such as a `Vec` or a `CudaSlice`, which must be in one piece.
+    /// A window over `buffer`, such as a `Vec` or a `CudaSlice`. See [`Block`](crate::Block) for an example.
     ///
-    /// It first waits for the GPU work that is queued on the buffer.
+    /// It first waits for the GPU work that is queued on the buffer. It fails as
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if the buffer is not contiguous.
     pub fn over(context: &Context, mut buffer: B) -> Result<Self> {
         // SAFETY: we keep the buffer until no peer can touch it, and make no reference to its bytes.
         let mut described = unsafe { buffer.destination() }?;
@@ -51,7 +88,8 @@ impl<B: RecvBuffer + OwnedBuffer> Window<B> {
 
     /// Closes the window, and gives its buffer back.
     ///
-    /// It fails, and leaks the buffer, if a peer stays in the middle of an access for a second.
+    /// If a peer stays in the middle of an access for 1 s, it fails as [`Limit`](ErrorKind::Limit) and
+    /// leaks the buffer.
     pub fn into_inner(mut self) -> Result<B> {
         self.close().ok_or_else(|| {
             Error::new(
@@ -81,6 +119,8 @@ impl<B> Window<B> {
     }
 
     /// Fills `values` from the byte at `offset` on. Bytes that a peer is writing are old or new.
+    ///
+    /// It fails as [`InvalidInput`](ErrorKind::InvalidInput) if the range lies outside the window.
     pub fn read<T: Pod>(&self, offset: usize, values: &mut [T]) -> Result<()> {
         let (start, length) = (values.as_mut_ptr().cast(), size_of_val(values));
         // SAFETY: the slice is borrowed mutably until the copy is complete, and is plain data.
@@ -88,7 +128,7 @@ impl<B> Window<B> {
         self.registration.with_part((offset, length), |from| copy(from, to))
     }
 
-    /// Copies `values` in, from the byte at `offset` on.
+    /// Copies `values` in, from the byte at `offset` on. It fails as [`read`](Self::read) does.
     pub fn write<T: Pod>(&self, offset: usize, values: &[T]) -> Result<()> {
         let (start, length) = (values.as_ptr().cast(), size_of_val(values));
         // SAFETY: the slice is borrowed until the copy is complete.
@@ -96,7 +136,8 @@ impl<B> Window<B> {
         self.registration.with_part((offset, length), |to| copy(from, to))
     }
 
-    /// Applies `operation` to the aligned word at `offset`, and returns the word's old value.
+    /// Applies `operation` to the aligned word at the byte `offset`, and returns the word's old value.
+    /// It fails [as a peer's atomic does](Window#how-accesses-fail).
     pub fn atomic<T: AtomicWord>(&self, offset: u64, operation: AtomicOp<T>) -> Result<T> {
         self.registration
             .atomic(offset, size_of::<T>(), operation.widen())

@@ -15,7 +15,10 @@ pub use values::{format_size, parse_duration, parse_size};
 
 use crate::{Error, Result};
 
-/// Everything that can be set. The defaults need no tuning.
+/// Everything that can be set. The defaults need no tuning. `tagwire::Context` shows an example.
+///
+/// A value that is malformed or out of range is [`InvalidInput`](crate::ErrorKind::InvalidInput), with a
+/// message that names its variable.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Config {
@@ -29,7 +32,7 @@ pub struct Config {
     pub link_timeout: Duration,
     /// Bytes of other processes' GPU allocations that stay mapped after 10 s without use.
     pub gpu_import_limit: usize,
-    /// Whether GPU messages avoid copies that need a turn on the card.
+    /// Whether GPU messages avoid copies that would wait for the card to switch processes.
     pub gpu_busy: GpuBusy,
     /// How long a blocking call waits before it is examined as a possible hang; never if absent.
     pub hang_after: Option<Duration>,
@@ -39,7 +42,7 @@ pub struct Config {
     pub rdma: Rdma,
 }
 
-/// Who moves a worker's transfers on.
+/// Which threads make progress on a worker's transfers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Progress {

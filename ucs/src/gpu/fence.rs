@@ -6,11 +6,15 @@ use super::runtime::{Entered, Handle};
 use super::{Device, Vendor};
 use crate::{Error, Result, lock};
 
-/// The work queued so far on a stream, or before an event.
+/// The work queued so far on a GPU stream, or before an event. `tagwire::buffer::After` has a transfer
+/// wait for it, and shows an example.
 ///
 /// It only observes that work: no stream is ever made to wait for a transfer. Making one for an
 /// idle stream costs a query; otherwise it takes an event from a pool. `Fence::default()` is
 /// already reached.
+///
+/// Making one fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) for a null event, or a stream
+/// that is capturing a graph.
 #[derive(Default)]
 pub struct Fence(Option<Pending>);
 

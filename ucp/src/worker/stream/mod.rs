@@ -11,15 +11,33 @@ use crate::{
     Endpoint, ErrorKind, Local, Mode, OwnedBuffer, RecvBuffer, Request, Result, SendBuffer,
 };
 
-/// The bytes that an endpoint and its peer write to each other, apart from their messages.
+/// An ordered byte stream between an endpoint and its peer, like a TCP socket. Tagged messages pass
+/// beside it.
 ///
 /// It is [`Read`](io::Read) and [`Write`](io::Write). With the feature `tokio` or `futures-io`, it is
 /// also that crate's `AsyncRead` and `AsyncWrite`. Its own calls take buffers of any memory type.
 ///
 /// A write does not wait for its read, while the peer has [room](crate::Config::unmatched_budget)
 /// for it. A reader sees the end once the peer has called [`shutdown`](Self::shutdown), or closed or
-/// dropped its endpoint; if the peer is lost instead, it gets an error. When the last handle of the
-/// endpoint goes, its unfinished reads are cancelled.
+/// dropped its endpoint. When the last handle of the endpoint goes, its unfinished reads are cancelled.
+///
+/// ```
+/// use std::io::{Write, read_to_string};
+/// use tagwire::Context;
+///
+/// let listener = Context::new()?.worker()?.listen("127.0.0.1:0", "secret")?;
+/// let address = listener.local_addr();
+/// let client = std::thread::spawn(move || {
+///     let mut stream = Context::new()?.worker()?.connect_to(address, "secret")?.into_stream();
+///     stream.write_all(b"hello, ")?;
+///     stream.write_all(b"world")?;
+///     Ok::<_, std::io::Error>(stream.close()?)
+/// });
+///
+/// assert_eq!(read_to_string(listener.accept()?.into_stream())?, "hello, world");
+/// client.join().unwrap()?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
 pub struct Stream<M: Mode = Local> {
     endpoint: Endpoint<M>,
     #[cfg(any(feature = "futures-io", feature = "tokio"))]
@@ -27,12 +45,12 @@ pub struct Stream<M: Mode = Local> {
 }
 
 impl<M: Mode> Endpoint<M> {
-    /// A handle on this endpoint's stream. It keeps the endpoint open, as a clone does.
+    /// A handle on this endpoint's [`Stream`]. It keeps the endpoint open, as a clone does.
     pub fn stream(&self) -> Stream<M> {
         self.clone().into_stream()
     }
 
-    /// The same, in place of this handle.
+    /// As [`stream`](Self::stream), and consumes this handle.
     pub fn into_stream(self) -> Stream<M> {
         Stream {
             endpoint: self,
@@ -49,6 +67,9 @@ impl<M: Mode> Stream<M> {
     }
 
     /// Writes all of `buffer`, and waits until it is free again.
+    ///
+    /// It fails [as a tagged send does](Endpoint#how-sends-fail), and as
+    /// [`InvalidInput`](ErrorKind::InvalidInput) after a [`shutdown`](Self::shutdown).
     pub fn send<B: SendBuffer + ?Sized>(&self, buffer: &B) -> Result<()> {
         let Endpoint { worker, peer, .. } = &self.endpoint;
         reading(buffer, |buffer| {
@@ -65,13 +86,17 @@ impl<M: Mode> Stream<M> {
         })
     }
 
-    /// Waits for at least one element, and takes as many as there are room for and have come.
-    /// Returns their length in bytes, which is zero at the end of the stream.
+    /// Waits for at least one element, and reads as many as have arrived and fit in `buffer`. Returns
+    /// their length in bytes, which is zero at the end of the stream.
+    ///
+    /// If the peer is lost before it has ended the stream, the read after its last byte fails as
+    /// [`PeerLost`](ErrorKind::PeerLost).
     pub fn recv<B: RecvBuffer + ?Sized>(&self, buffer: &mut B) -> Result<usize> {
         or_zero_at_end(self.read_until(buffer, Until::Elements(size_of::<B::Element>())))
     }
 
-    /// Fills `buffer`. If the stream ends first, it fails as [`EndOfStream`](ErrorKind::EndOfStream).
+    /// As [`recv`](Self::recv), but fills `buffer`. If the stream ends first, it fails as
+    /// [`EndOfStream`](ErrorKind::EndOfStream).
     pub fn recv_exact<B: RecvBuffer + ?Sized>(&self, buffer: &mut B) -> Result<()> {
         self.read_until(buffer, Until::Full).map(drop)
     }
@@ -86,7 +111,7 @@ impl<M: Mode> Stream<M> {
         .cancelled_on_drop()
     }
 
-    /// Tells the peer, behind all that was written, that no more is coming. Reading goes on.
+    /// Ends our half of the stream, after all that was written. We can still read.
     pub fn shutdown(&self) -> Result<()> {
         let Endpoint { worker, peer, .. } = &self.endpoint;
         worker.enter(|state| state.engine().shut_down_stream(*peer))
