@@ -14,10 +14,82 @@ use crate::progress::Session;
 ///
 /// - **Order** is MPI's: messages from one rank that the same receive accepts arrive as sent.
 /// - **Collectives** must be called by every rank, in the same order and with matching arguments.
-///   A failure at one rank ends the wait of all, and the communicator can run no more of them.
 /// - **Threads** may all use it at once. Collectives that they would call in no fixed order need a
 ///   [`dup`](Self::dup) for each thread.
-/// - **Errors** name other ranks by their rank in the [`World`](crate::World).
+/// - **Error messages** name other ranks by their rank in the [`World`](crate::World).
+///
+/// # Point-to-point example
+///
+/// ```
+/// use tagwire_mpi::{ANY_SOURCE, ANY_TAG};
+///
+/// # tagwire_mpi::run_ranks(2, |world| {
+/// if world.rank() == 0 {
+///     world.send(1, 7, &[1.0, 2.0, 3.0])?; // To rank 1, with tag 7.
+/// } else if world.rank() == 1 {
+///     let mut values = [0.0; 8];
+///     let status = world.recv(ANY_SOURCE, ANY_TAG, &mut values)?;
+///     assert_eq!((status.source, status.tag, status.count), (0, 7, 3));
+/// }
+/// # Ok(()) }).unwrap();
+/// ```
+///
+/// # How messages fail
+///
+/// | Kind | When |
+/// |---|---|
+/// | [`InvalidInput`](crate::ErrorKind::InvalidInput) | There is no such rank, a [`Part`](crate::Part) or its like is out of bounds, or the message is not a whole number of the receiver's elements |
+/// | [`Truncated`](crate::ErrorKind::Truncated) | The message is longer than the receive's buffer |
+/// | [`PeerLost`](crate::ErrorKind::PeerLost) | The other rank has died, has finished or cannot be reached. All that it had sent is delivered first |
+/// | [`PeerLost`](crate::ErrorKind::PeerLost) | A receive from [`ANY_SOURCE`](crate::ANY_SOURCE) waits, and a rank has died or all others have finished |
+/// | [`Cancelled`](crate::ErrorKind::Cancelled) | The operation was [cancelled](crate::Request::cancel), or the sender cancelled the message that a receive had just matched |
+///
+/// The communicator stays usable. [A few more kinds](tagwire#errors) can come from any call.
+///
+/// # Collective example
+///
+/// ```
+/// use tagwire_mpi::op::Sum;
+///
+/// # tagwire_mpi::run_ranks(3, |world| {
+/// // On three ranks:
+/// let rank = world.rank();
+/// let mut settings = if rank == 0 { [4, 5] } else { [0, 0] };
+/// world.broadcast(&mut settings, 0)?;
+///
+/// let mut totals = [0; 2];
+/// world.allreduce(&settings, &mut totals, Sum)?;
+/// assert_eq!(totals, [12, 15]);
+///
+/// let mut all = [0; 3];
+/// world.allgather(&[10 * rank], &mut all)?;
+/// assert_eq!(all, [0, 10, 20]);
+///
+/// let mut column = [0; 3];
+/// world.alltoall(&all, &mut column)?;
+/// assert_eq!(column, [10 * rank; 3]);
+///
+/// // In a `v` form, counts are in elements and the blocks lie end to end.
+/// let mut ragged = [0; 3];
+/// world.allgatherv(&vec![rank; rank], &mut ragged, &[0, 1, 2])?;
+/// assert_eq!(ragged, [1, 2, 2]);
+///
+/// // A single value needs no buffer.
+/// assert_eq!(world.max(rank)?, 2);
+/// # Ok(()) }).unwrap();
+/// ```
+///
+/// # How collectives fail
+///
+/// | Kind | When |
+/// |---|---|
+/// | [`InvalidInput`](crate::ErrorKind::InvalidInput) | `root` is no rank, or a buffer's length does not suit the counts or the number of ranks. A neighbour collective is called on a communicator that is no grid |
+/// | [`InvalidInput`](crate::ErrorKind::InvalidInput) | Ranks disagree on the lengths, the root, or a built-in operation and its element type, or call different collectives |
+/// | [`PeerLost`](crate::ErrorKind::PeerLost) | A rank that is needed has died or finished, or its call has failed with any kind but `InvalidInput` |
+///
+/// A failure at one rank ends the wait of all, and every later collective on this communicator fails
+/// too. A rank that only sends, such as the root of a small broadcast, may return before the failure is
+/// known. Point-to-point calls and other communicators go on.
 #[derive(Clone)]
 #[doc(alias = "MPI_Comm")]
 pub struct Communicator(Arc<Inner>);
@@ -43,7 +115,8 @@ impl Communicator {
         self.team().size()
     }
 
-    /// The path that `buffer` would take to `target` memory at rank `to`, and why no faster one.
+    /// The path that `buffer` would take to `target` memory at rank `to`, and why it takes no faster one.
+    /// See [`Endpoint::route`](tagwire::Endpoint::route). It fails [as a send does](Self#how-messages-fail).
     pub fn route<B>(&self, to: usize, buffer: &B, target: MemoryType) -> Result<Route>
     where
         B: SendBuffer + ?Sized,
@@ -56,9 +129,10 @@ impl Communicator {
         self.worker().statistics()
     }
 
-    /// What this rank is waiting for on all its communicators, by ranks in the world and MPI tags.
+    /// What this rank is waiting for on all its communicators. Print it to debug a hang.
     ///
-    /// Communicators are numbered from the world's zero, in the order in which they were made.
+    /// It names ranks by their rank in the world, and communicators by number: the world is 0, and the
+    /// others follow in the order in which they were made.
     pub fn report(&self) -> Report {
         self.worker().report()
     }

@@ -8,10 +8,25 @@
 //! ```
 //!
 //! Start it with `tagwire-run -n 4 PROGRAM`, or with `mpiexec`, `mpirun` or `srun`. Started alone it
-//! is a world of one. All calls are on [`Communicator`], and take any of Tagwire's
-//! [buffers](tagwire::buffer), in host or GPU memory. [`run_ranks`] makes a world inside a test.
+//! is a world of one.
 //!
-//! A search for one of MPI's names, such as `MPI_Iallreduce`, finds its counterpart.
+//! | MPI | Here |
+//! |---|---|
+//! | `MPI_Init`, `MPI_COMM_WORLD`, `MPI_Finalize` | [`World`], which dereferences to a [`Communicator`] |
+//! | `MPI_Send`, `MPI_Recv`, `MPI_Probe` | [Methods of `Communicator`](Communicator#point-to-point-example) |
+//! | `MPI_Isend`, `MPI_Irecv`, `MPI_Wait` | A [`Request`] owns its buffer; a [`scope`](Communicator::scope) borrows them |
+//! | `MPI_Bcast`, `MPI_Allreduce` and the rest | [Methods of `Communicator`](Communicator#collective-example), with an [`op`] |
+//! | `MPI_Iallreduce` and the rest | [`Collective`] |
+//! | `MPI_Comm_split`, `MPI_Group`, `MPI_Cart_create` | [`split`](Communicator::split), [`Group`], [`Cartesian`] |
+//! | `MPI_Win`, `MPI_Put`, `MPI_Get` | [`Window`] |
+//! | Datatypes and displacements | [`Part`], [`Strided`], [`List`], [`Parts`], and [structs](#structs-as-messages) |
+//! | Error codes | [How messages fail](Communicator#how-messages-fail), and [how collectives do](Communicator#how-collectives-fail) |
+//!
+//! A search for any other of MPI's names finds its counterpart. A call takes no count or datatype:
+//! its [buffer](tagwire::buffer) has both, and may be in host or GPU memory.
+//!
+//! The examples in this reference show one rank's code, with `world` in scope. [`run_ranks`] runs such
+//! code on threads, inside a test.
 //!
 //! | Feature | Adds |
 //! |---|---|
@@ -24,7 +39,7 @@
 //! Elements must be plain data, [`Pod`](trait@Pod): no padding, references or `bool`. The derives need no
 //! dependency on bytemuck if an attribute says where it is:
 //!
-//! ```
+//! ```standalone_crate
 //! # extern crate core as bytemuck; // Hides our own dependency, which a user's crate lacks.
 //! use tagwire_mpi::{Pod, Zeroable};
 //!

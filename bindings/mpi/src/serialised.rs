@@ -7,8 +7,18 @@ use tagwire::{Error, Result};
 
 use crate::{Communicator, Status};
 
-/// With the feature `serde`. In a collective, a value that cannot be written fails every rank that
-/// would have read it.
+/// With the feature `serde`.
+///
+/// These fail as [messages](Self#how-messages-fail) and [collectives](Self#how-collectives-fail) do, and as
+/// [`InvalidInput`](crate::ErrorKind::InvalidInput) if a value cannot be serialised or is not a `T`. In a
+/// collective, a value that cannot be serialised fails every rank that would have read it.
+///
+/// ```
+/// # tagwire_mpi::run_ranks(2, |world| {
+/// let names = world.allgather_serde(&format!("rank {}", world.rank()))?;
+/// assert_eq!(names[1], "rank 1");
+/// # Ok(()) }).unwrap();
+/// ```
 impl Communicator {
     /// [Sends](Self::send) any value that serde can write.
     pub fn send_serde<T: Serialize + ?Sized>(&self, to: usize, tag: u32, value: &T) -> Result<()> {

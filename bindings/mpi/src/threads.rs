@@ -11,7 +11,8 @@ use crate::launcher::{Seat, Table};
 /// Runs `body` on `size` ranks, each a thread of this process, and returns their results by rank.
 ///
 /// It is meant for tests. A rank that fails or panics counts as dead to the others. The error
-/// returned is the earliest, and a panic is passed on.
+/// returned is the earliest, and a panic is passed on. A `size` of zero is
+/// [`InvalidInput`](crate::ErrorKind::InvalidInput).
 ///
 /// ```
 /// let ranks = tagwire_mpi::run_ranks(3, |world| {

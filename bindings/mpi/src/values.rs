@@ -9,8 +9,24 @@ use tagwire::{Error, ErrorKind, Pod, Result};
 use crate::op::{Average, Max, Min, Op, Sum};
 use crate::{Communicator, Status};
 
-/// What the `_value` calls send: numbers, `bool`, `char`, arrays of numbers, and structs and enums
-/// that derive bytemuck's `Pod`, or its `NoUninit` and `CheckedBitPattern`.
+/// What the `_value` calls send: numbers, `bool`, `char`, arrays of numbers, and structs and enums that
+/// [derive `Pod`](crate#structs-as-messages), or bytemuck's `NoUninit` and `CheckedBitPattern`.
+///
+/// ```
+/// # tagwire_mpi::run_ranks(2, |world| {
+/// // On two ranks:
+/// if world.rank() == 0 {
+///     world.send_value(1, 0, 'x')?;
+/// } else {
+///     assert_eq!(world.recv_value::<char>(0, 0)?.0, 'x');
+/// }
+/// assert_eq!(world.broadcast_value(world.rank() + 10, 1)?, 11);
+/// assert_eq!(world.allgather_value(world.rank() == 0)?, [true, false]);
+/// # Ok(()) }).unwrap();
+/// ```
+///
+/// Those calls fail as their forms with buffers do. They also fail as
+/// [`InvalidInput`](ErrorKind::InvalidInput) if the bytes that arrive are too few, or are no valid value.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent as its bytes",
     label = "not plain data",
@@ -26,13 +42,13 @@ type Bytes = SmallVec<[u8; 128]>;
 
 /// Messages of one value.
 impl Communicator {
-    /// [Sends](Self::send) one value. A receive may take it as a buffer of one element.
+    /// [Sends](Self::send) one [`Value`]. A receive may take it as a buffer of one element.
     #[inline]
     pub fn send_value<T: Value>(&self, to: usize, tag: u32, value: T) -> Result<()> {
         self.send(to, tag, bytemuck::bytes_of(&value))
     }
 
-    /// [Receives](Self::recv) a message that must be exactly one value.
+    /// [Receives](Self::recv) a message that must be exactly one [`Value`].
     pub fn recv_value<T: Value>(
         &self,
         from: impl Into<Option<usize>>,
@@ -43,14 +59,14 @@ impl Communicator {
         Ok((self.decode(&bytes[..status.count], status.source)?, Status { count: 1, ..status }))
     }
 
-    /// Returns the `value` of rank `root`. That of any other rank is ignored.
+    /// [Broadcasts](Self::broadcast) the [`Value`] of rank `root`, and returns it. Other ranks' are ignored.
     pub fn broadcast_value<T: Value>(&self, value: T, root: usize) -> Result<T> {
         let mut bytes = Bytes::from_slice(bytemuck::bytes_of(&value));
         self.broadcast(&mut bytes[..], root)?;
         self.decode(&bytes, root)
     }
 
-    /// Returns every rank's `value` at `root`, in the order of the ranks.
+    /// [Gathers](Self::gather) every rank's [`Value`] in the order of the ranks. Only `root` gets `Some`.
     pub fn gather_value<T: Value>(&self, value: T, root: usize) -> Result<Option<Vec<T>>> {
         let is_root = self.rank() == root;
         let mut bytes: Bytes = smallvec![0; if is_root { self.size() * size_of::<T>() } else { 0 }];
@@ -58,14 +74,15 @@ impl Communicator {
         is_root.then(|| self.decode_all(&bytes)).transpose()
     }
 
-    /// Returns every rank's `value`, in the order of the ranks.
+    /// Returns every rank's [`Value`] in the order of the ranks, by an [`allgather`](Self::allgather).
     pub fn allgather_value<T: Value>(&self, value: T) -> Result<Vec<T>> {
         let mut bytes: Bytes = smallvec![0; self.size() * size_of::<T>()];
         self.allgather(bytemuck::bytes_of(&value), &mut bytes[..])?;
         self.decode_all(&bytes)
     }
 
-    /// Returns `values[r]` of `root` at rank `r`. Other ranks' `values` are ignored.
+    /// [Scatters](Self::scatter) the [`Value`]s of `root`: rank `r` gets `values[r]`. Other ranks'
+    /// are ignored.
     pub fn scatter_value<T: Value>(&self, values: &[T], root: usize) -> Result<T> {
         let mut bytes: Bytes = smallvec![0; size_of::<T>()];
         self.scatter(bytemuck::cast_slice::<T, u8>(values), &mut bytes[..], root)?;
@@ -87,13 +104,14 @@ impl Communicator {
 
 /// Reductions of one value.
 impl Communicator {
-    /// Returns the combination of every rank's `value` by `op`.
+    /// Returns the combination of every rank's `value` by `op`. See the [example](crate::op) and
+    /// [how collectives fail](Self#how-collectives-fail).
     #[inline]
     pub fn allreduce_value<T: Pod>(&self, mut value: T, op: impl Op<T>) -> Result<T> {
         self.allreduce_in_place(slice::from_mut(&mut value), op).map(|()| value)
     }
 
-    /// The same, only at `root`.
+    /// As [`allreduce_value`](Self::allreduce_value), but only `root` gets `Some`.
     pub fn reduce_value<T: Pod>(
         &self,
         mut value: T,
@@ -104,18 +122,18 @@ impl Communicator {
         Ok((self.rank() == root).then_some(value))
     }
 
-    /// Returns the combination of the values of the ranks up to and including this one.
+    /// As [`allreduce_value`](Self::allreduce_value), over the ranks up to and including this one.
     pub fn scan_value<T: Pod>(&self, mut value: T, op: impl Op<T>) -> Result<T> {
         self.scan_in_place(slice::from_mut(&mut value), op).map(|()| value)
     }
 
-    /// Returns the combination of the values of the ranks below this one, of which rank 0 has none.
+    /// As [`allreduce_value`](Self::allreduce_value), over the ranks below this one. Rank 0 gets `None`.
     pub fn exscan_value<T: Pod>(&self, mut value: T, op: impl Op<T>) -> Result<Option<T>> {
         self.exscan_in_place(slice::from_mut(&mut value), op)?;
         Ok((self.rank() > 0).then_some(value))
     }
 
-    /// Returns the [`Sum`] of every rank's `value`.
+    /// Returns the [`Sum`] of every rank's `value`, by [`allreduce_value`](Self::allreduce_value).
     #[inline]
     pub fn sum<T: Pod>(&self, value: T) -> Result<T>
     where
@@ -124,7 +142,7 @@ impl Communicator {
         self.allreduce_value(value, Sum)
     }
 
-    /// Returns the [`Average`] of every rank's `value`.
+    /// Returns the [`Average`] of every rank's `value`, by [`allreduce_value`](Self::allreduce_value).
     #[inline]
     pub fn average<T: Pod>(&self, value: T) -> Result<T>
     where
@@ -133,7 +151,7 @@ impl Communicator {
         self.allreduce_value(value, Average)
     }
 
-    /// Returns the least of every rank's `value`.
+    /// Returns the least of every rank's `value`, by [`allreduce_value`](Self::allreduce_value).
     #[inline]
     pub fn min<T: Pod>(&self, value: T) -> Result<T>
     where
@@ -142,7 +160,7 @@ impl Communicator {
         self.allreduce_value(value, Min)
     }
 
-    /// Returns the greatest of every rank's `value`.
+    /// Returns the greatest of every rank's `value`, by [`allreduce_value`](Self::allreduce_value).
     #[inline]
     pub fn max<T: Pod>(&self, value: T) -> Result<T>
     where
@@ -151,18 +169,28 @@ impl Communicator {
         self.allreduce_value(value, Max)
     }
 
-    /// Returns whether `condition` holds at any rank.
+    /// Returns whether `condition` holds at any rank, by [`allreduce_value`](Self::allreduce_value).
     pub fn any(&self, condition: bool) -> Result<bool> {
         Ok(self.max(u8::from(condition))? != 0)
     }
 
-    /// Returns whether `condition` holds at every rank.
+    /// Returns whether `condition` holds at every rank, by [`allreduce_value`](Self::allreduce_value).
     pub fn all(&self, condition: bool) -> Result<bool> {
         Ok(self.min(u8::from(condition))? != 0)
     }
 }
 
-/// Collectives whose lengths the receivers need not know. Each first exchanges those.
+/// Collectives whose lengths the receivers need not know: each exchanges the lengths first.
+///
+/// They fail [as any collective does](Self#how-collectives-fail), and as [`Limit`](ErrorKind::Limit) if
+/// there is no memory for the result.
+///
+/// ```
+/// # tagwire_mpi::run_ranks(3, |world| {
+/// let all = world.allgather_vecs(&vec![7u8; world.rank()])?;
+/// assert_eq!(all[2], [7, 7]);
+/// # Ok(()) }).unwrap();
+/// ```
 impl Communicator {
     /// Returns the `values` of rank `root`. Those of any other rank are ignored.
     pub fn broadcast_vec<T: Pod>(&self, mut values: Vec<T>, root: usize) -> Result<Vec<T>> {

@@ -12,17 +12,33 @@ use crate::peers::Endpoint;
 /// An array of `T` at each rank of a communicator, which every rank can read and write.
 ///
 /// Each access is complete when its call returns, so there are no epochs, locks or flushes. Order
-/// accesses with atomics, messages or a [`fence`](Self::fence). Once a rank has dropped its window,
-/// accesses to it fail: end with a fence.
+/// accesses with atomics, messages or a [`fence`](Self::fence). End with a fence, so that no rank
+/// drops its window while others still use it.
+///
+/// # Example
 ///
 /// ```
 /// # tagwire_mpi::run_ranks(3, |world| {
-/// let counter = world.window::<u64>(1)?;
-/// let ticket = counter.fetch_add(0, 0, 1)?;
-/// counter.fence()?;
-/// assert_eq!(world.sum(ticket)?, 0 + 1 + 2);
+/// // On three ranks, each takes a ticket from element 0 at rank 0, and fills one element there.
+/// let window = world.window::<u64>(4)?;
+/// let ticket = window.fetch_add(0, 0, 1)?;
+/// window.put(0, 1 + ticket as usize, &[10 + ticket])?;
+/// window.fence()?;
+///
+/// let mut all = [0; 4];
+/// window.get(0, 0, &mut all)?;
+/// assert_eq!(all, [3, 10, 11, 12]);
+/// window.fence()?;
 /// # Ok(()) }).unwrap();
 /// ```
+///
+/// # How accesses fail
+///
+/// | Kind | When |
+/// |---|---|
+/// | [`AccessDenied`](crate::ErrorKind::AccessDenied) | The range lies outside the target's array, the target has dropped its window, or an atomic's target is not host memory |
+/// | [`InvalidInput`](crate::ErrorKind::InvalidInput) | There is no such rank |
+/// | [`PeerLost`](crate::ErrorKind::PeerLost) | The target has died or finished |
 #[derive(Debug)]
 #[doc(alias("MPI_Win", "MPI_Win_free"))]
 pub struct Window<T> {
@@ -34,14 +50,18 @@ pub struct Window<T> {
 }
 
 impl Communicator {
-    /// A window in which this rank has `length` zeroed elements of host memory. It is collective, and
+    /// A [`Window`] in which this rank has `length` zeroed elements of host memory. It is collective, and
     /// the ranks' lengths may differ.
+    ///
+    /// It fails as [`dup`](Self::dup) does. A rank that cannot allocate gets the error of
+    /// [`Allocation::zeroed`](crate::Allocation::zeroed), and the others
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput).
     #[doc(alias("MPI_Win_allocate", "MPI_Win_create"))]
     pub fn window<T: Pod>(&self, length: usize) -> Result<Window<T>> {
         self.window_in(MemoryType::Host, length)
     }
 
-    /// The same in any type of memory. Atomics work only on host memory.
+    /// As [`window`](Self::window), in any type of memory. Atomics work only on host memory.
     pub fn window_in<T: Pod>(&self, memory_type: MemoryType, length: usize) -> Result<Window<T>> {
         let (ranks, bytes) = (self.dup()?, length.saturating_mul(size_of::<T>()));
         let ours = tagwire::Window::new(&self.peers().context, memory_type, bytes);
@@ -63,6 +83,8 @@ impl<T: Pod> Window<T> {
     }
 
     /// Writes `buffer` to the array of `rank`, from element `start` on.
+    ///
+    /// See the [example](Self#example) and [how accesses fail](Self#how-accesses-fail).
     #[doc(alias = "MPI_Put")]
     pub fn put<B>(&self, rank: usize, start: usize, buffer: &B) -> Result<()>
     where
@@ -72,6 +94,8 @@ impl<T: Pod> Window<T> {
     }
 
     /// Fills `buffer` from the array of `rank`, from element `start` on.
+    ///
+    /// See the [example](Self#example) and [how accesses fail](Self#how-accesses-fail).
     #[doc(alias = "MPI_Get")]
     pub fn get<B>(&self, rank: usize, start: usize, buffer: &mut B) -> Result<()>
     where
@@ -81,11 +105,14 @@ impl<T: Pod> Window<T> {
     }
 
     /// Copies `values` into this rank's own array, from element `start` on.
+    ///
+    /// It fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) if the range is out of bounds.
     pub fn write(&self, start: usize, values: &[T]) -> Result<()> {
         self.ours.write(start.saturating_mul(size_of::<T>()), values)
     }
 
-    /// Fills `values` from this rank's own array, from element `start` on.
+    /// Fills `values` from this rank's own array, from element `start` on. It fails as
+    /// [`write`](Self::write) does.
     pub fn read(&self, start: usize, values: &mut [T]) -> Result<()> {
         self.ranks.scheduler().advance_once();
         self.ours.read(start.saturating_mul(size_of::<T>()), values)
@@ -97,7 +124,7 @@ impl<T: Pod> Window<T> {
         self.read(0, &mut values).map(|()| values)
     }
 
-    /// Waits until every rank has called it, and so has ended its earlier accesses.
+    /// A [barrier](Communicator::barrier): on return, every rank's earlier accesses are complete.
     #[doc(alias = "MPI_Win_fence")]
     pub fn fence(&self) -> Result<()> {
         self.ranks.barrier()
@@ -120,6 +147,8 @@ impl<T: Pod> Window<T> {
 /// Atomics, on `u32` or `u64`. Each returns the element's old value.
 impl<T: AtomicWord> Window<T> {
     /// Applies `operation` to element `index` at `rank`.
+    ///
+    /// See the [example](Self#example) and [how accesses fail](Self#how-accesses-fail).
     #[doc(alias("MPI_Fetch_and_op", "MPI_Accumulate"))]
     pub fn atomic(&self, rank: usize, index: usize, operation: AtomicOp<T>) -> Result<T> {
         self.access(rank, index, |peer, key, offset| peer.atomic(key, offset, operation))

@@ -20,8 +20,15 @@ pub struct World(Communicator);
 impl World {
     /// Joins the job that this process was started in, once every rank has called it.
     ///
-    /// Without a launcher the world has one rank. Under one, a process can join only once. It is an
-    /// error if the environment speaks of several ranks whose launcher is out of reach.
+    /// Without a launcher the world has one rank. See the [example](crate).
+    ///
+    /// # Errors
+    /// | Kind | When |
+    /// |---|---|
+    /// | [`InvalidInput`](crate::ErrorKind::InvalidInput) | It is called a second time under a launcher, or a `TAGWIRE_*` variable is malformed |
+    /// | [`Unsupported`](crate::ErrorKind::Unsupported) | The environment shows a job of several ranks whose launcher cannot be reached, or the launcher's PMIx library cannot be loaded |
+    /// | [`PeerLost`](crate::ErrorKind::PeerLost) | A PMI launcher hangs up or refuses a request |
+    /// | [`System`](crate::ErrorKind::System) | A PMIx call fails |
     #[doc(alias("MPI_Init", "MPI_Init_thread"))]
     pub fn init() -> Result<Self> {
         // The launcher comes first, so that a rank which can make no context can still end the job.

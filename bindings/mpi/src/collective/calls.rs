@@ -39,7 +39,7 @@ collectives! {
     /// As [`scan`](Self::scan), where the result replaces each rank's own values.
     Scan: scan_in_place, iscan_in_place(buffer, op) -> (buffer);
 
-    /// Combines the `send` of the ranks below each one, into its `recv`. That of rank 0 is left as it is.
+    /// Combines the `send` of the ranks below each one, into its `recv`. Rank 0's `recv` is left as it is.
     Exscan: exscan, iexscan(send, recv, op) -> (send, recv), "MPI_Exscan", "MPI_Iexscan";
 
     /// As [`exscan`](Self::exscan), where the result replaces the values of each rank but the first.
@@ -105,7 +105,7 @@ collectives! {
     /// is as long, comes from rank `r`.
     Alltoall: alltoall, ialltoall(send, recv) -> (send, recv), "MPI_Alltoall", "MPI_Ialltoall";
 
-    /// As [`alltoall`](Self::alltoall), where each block that comes replaces the one that goes.
+    /// As [`alltoall`](Self::alltoall), where the block from rank `r` replaces the one sent to it.
     Alltoall: alltoall_in_place, ialltoall_in_place(buffer) -> (buffer);
 
     /// As [`alltoall`](Self::alltoall), where `send_counts[r]` elements go to rank `r` and
@@ -118,6 +118,15 @@ collectives! {
     ///
     /// Each axis has two blocks: that of the neighbour below, and then that of the one above. A block
     /// that faces an edge is left as it is.
+    ///
+    /// ```
+    /// # tagwire_mpi::run_ranks(3, |world| {
+    /// let (ring, size) = (world.cartesian([0], [true])?, world.size());
+    /// let mut sides = [0; 2];
+    /// ring.neighbour_allgather(&[ring.rank()], &mut sides)?;
+    /// assert_eq!(sides, [(ring.rank() + size - 1) % size, (ring.rank() + 1) % size]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     NeighbourAllgather: neighbour_allgather, ineighbour_allgather(send, recv) -> (send, recv),
         "MPI_Neighbor_allgather", "MPI_Ineighbor_allgather";
 

@@ -29,6 +29,9 @@ macro_rules! collectives {
     ) => {
         impl Communicator {
             $($doc)*
+            ///
+            /// See the [example](Self#collective-example) and
+            /// [how collectives fail](Self#how-collectives-fail).
             #[inline]
             pub fn $name<$($borrowing)*>(&self, $($argument: borrowed!($argument)),*) -> Result<()> {
                 // SAFETY: the borrows last until the collective is over.
@@ -39,7 +42,7 @@ macro_rules! collectives {
             }
 
             #[doc = concat!("Starts [`", stringify!($name), "`](Self::", stringify!($name), ").")]
-            /// The result owns any buffers, and gives them back at the end.
+            /// The [`Collective`] owns any buffers, and gives them back at the end.
             $($alias)*
             #[allow(unused_mut, unused_parens)]
             pub fn $start<$($owning)*>(

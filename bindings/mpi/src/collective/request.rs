@@ -36,7 +36,21 @@ pub struct Collective<B: Send + 'static> {
     buffers: Option<B>,
 }
 
-/// A collective of a [`Scope`](crate::Scope), which can also be awaited. Dropping this changes nothing.
+/// A collective of a [`Scope`](crate::Scope). It can be awaited, or dropped: the scope still waits for it.
+///
+/// ```
+/// use tagwire_mpi::op::Max;
+///
+/// # tagwire_mpi::run_ranks(3, |world| {
+/// let mut highest = [world.rank()];
+/// world.scope(|scope| {
+///     let pending = scope.iallreduce_in_place(&mut highest, Max);
+///     // Compute meanwhile.
+///     pending.wait()
+/// })?;
+/// assert_eq!(highest, [world.size() - 1]);
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone)]
 pub struct PendingCollective {
     group: Communicator,
@@ -91,7 +105,8 @@ impl Drop for AbandonOnDrop {
 }
 
 impl PendingCollective {
-    /// Waits until it is over. A failure fails the scope too.
+    /// Waits until the collective is over. A [failure](Communicator#how-collectives-fail) fails
+    /// the scope too.
     pub fn wait(&self) -> Result<()> {
         self.wait_at_most(None);
         self.conclude().expect("a wait with no time-out ends only when it is over")
@@ -157,10 +172,11 @@ impl Future for PendingCollective {
 }
 
 impl<B: Send + 'static> Collective<B> {
-    /// Waits until it is over.
+    /// Waits until the collective is over, and gives its buffers back, also if it has
+    /// [failed](Communicator#how-collectives-fail).
     ///
     /// # Panics
-    /// If it has already been awaited to its end.
+    /// If it has already been awaited to its end, or if your own operation panicked in it.
     #[doc(alias = "MPI_Wait")]
     pub fn wait(mut self) -> Result<B, Failed<B>> {
         let outcome = self.pending.wait();

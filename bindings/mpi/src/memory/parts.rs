@@ -7,8 +7,9 @@ use tagwire::{Error, OwnedBuffer, RecvBuffer, Result, SendBuffer};
 
 /// Ranges of the elements of a buffer, end to end. They may come in any order, and leave gaps.
 ///
-/// It does the work of MPI's displacements and indexed types, in any call. A range that does not
-/// lie inside fails the call, and so do two that overlap in a buffer which is received into.
+/// It does the work of MPI's displacements and indexed types, in any call. The call fails as
+/// [`InvalidInput`](crate::ErrorKind::InvalidInput) if a range is out of bounds, or if two overlap in a
+/// buffer which is received into.
 ///
 /// ```
 /// use tagwire_mpi::Parts;

@@ -34,10 +34,10 @@ operations! {
     /// The product. Integers wrap around.
     #[doc(alias = "MPI_PROD")]
     Product = 2,
-    /// The least. A NaN counts only if all are.
+    /// The least. NaNs are ignored, unless every value is one.
     #[doc(alias = "MPI_MIN")]
     Min = 3,
-    /// The greatest. A NaN counts only if all are.
+    /// The greatest. NaNs are ignored, unless every value is one.
     #[doc(alias = "MPI_MAX")]
     Max = 4,
     /// The `[value, place]` with the least value and, among those, the least place.
@@ -46,22 +46,22 @@ operations! {
     /// The `[value, place]` with the greatest value and, among those, the least place.
     #[doc(alias = "MPI_MAXLOC")]
     MaxLoc = 6,
-    /// The bits that are set in all.
+    /// Bitwise and.
     #[doc(alias = "MPI_BAND")]
     BitAnd = 7,
-    /// The bits that are set in any.
+    /// Bitwise or.
     #[doc(alias = "MPI_BOR")]
     BitOr = 8,
-    /// The bits that are set in an odd number.
+    /// Bitwise exclusive or.
     #[doc(alias = "MPI_BXOR")]
     BitXor = 9,
-    /// Not zero if all are not.
+    /// Logical and, where any value but zero is true.
     #[doc(alias = "MPI_LAND")]
     And = 10,
-    /// Not zero if any is not.
+    /// Logical or, where any value but zero is true.
     #[doc(alias = "MPI_LOR")]
     Or = 11,
-    /// Not zero if an odd number are not.
+    /// Logical exclusive or, where any value but zero is true.
     #[doc(alias = "MPI_LXOR")]
     Xor = 12,
     /// The sum, divided by the number of ranks in it. The sum must fit the type.

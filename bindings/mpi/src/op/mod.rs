@@ -13,6 +13,23 @@
 //! the feature `num-complex`.
 //!
 //! The built-in operations reduce large CUDA buffers on the GPU. Anything else goes through the host.
+//!
+//! ```
+//! use tagwire_mpi::op::{MinLoc, Sum};
+//! use tagwire_mpi::{Allocation, MemoryType};
+//!
+//! # tagwire_mpi::run_ranks(3, |world| {
+//! // On three ranks:
+//! let memory = MemoryType::Host; // Or `Cuda`, with no other change.
+//! let mut gradients = Allocation::from_slice(memory, &[1.0f32, 2.0])?;
+//! world.allreduce_in_place(&mut gradients, Sum)?;
+//! assert_eq!(gradients.to_vec()?, [3.0, 6.0]);
+//!
+//! let cost = [30, 10, 20][world.rank()];
+//! assert_eq!(world.allreduce_value([cost, world.rank()], MinLoc)?, [10, 1]);
+//! assert_eq!(world.allreduce_value(cost, |a: usize, b: usize| a.max(b))?, 30);
+//! # Ok(()) }).unwrap();
+//! ```
 
 mod builtin;
 #[cfg(feature = "num-complex")]
@@ -32,7 +49,7 @@ pub use self::builtin::{
 use self::cuda::Kernel;
 pub(crate) use self::reducer::{Reducer, Side};
 
-/// A way to combine two elements.
+/// A way to combine two elements. See the [example](self).
 ///
 /// It must be associative. It need not be commutative: `left` always comes from the lower ranks.
 /// An operation of yours runs only inside your own calls, never on a thread of the library's.

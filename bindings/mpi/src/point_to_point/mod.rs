@@ -25,10 +25,12 @@ pub const ANY_SOURCE: Option<usize> = None;
 pub const ANY_TAG: Option<u32> = None;
 
 impl Communicator {
-    /// Sends `buffer` to rank `to`, and waits until it is free again.
+    /// Sends `buffer` to rank `to`, and waits until the buffer is free again.
     ///
-    /// Only a small message from host memory may be sent before its receive is posted, so two ranks
-    /// that both send first should use [`sendrecv`](Self::sendrecv).
+    /// Up to 8 KiB from host memory go eagerly, while the receiver has room. Any other message may wait
+    /// for its receive, so two ranks that both send first should use [`sendrecv`](Self::sendrecv).
+    ///
+    /// See the [example](Self#point-to-point-example) and [how messages fail](Self#how-messages-fail).
     #[inline]
     #[doc(alias("MPI_Send", "MPI_Rsend"))]
     pub fn send<B: SendBuffer + ?Sized>(&self, to: usize, tag: u32, buffer: &B) -> Result<()> {
@@ -48,8 +50,8 @@ impl Communicator {
 
     /// Receives into `buffer` from a rank or [`ANY_SOURCE`], with a tag or [`ANY_TAG`].
     ///
-    /// A shorter message fills the first [`count`](Status::count) elements. A longer one is an error,
-    /// [`Truncated`](tagwire::ErrorKind::Truncated). So is one that ends inside an element.
+    /// A shorter message fills the first [`count`](Status::count) elements. See the
+    /// [example](Self#point-to-point-example) and [how messages fail](Self#how-messages-fail).
     #[inline]
     #[doc(alias("MPI_Recv"))]
     pub fn recv<B: RecvBuffer + ?Sized>(
@@ -66,7 +68,7 @@ impl Communicator {
         Transfer::receive::<B::Element>(from).status(self, received)
     }
 
-    /// As [`recv`](Self::recv), but gives nothing if no message has come within `timeout`.
+    /// As [`recv`](Self::recv), but returns `None` if no message has matched within `timeout`.
     pub fn recv_timeout<B: RecvBuffer + ?Sized>(
         &self,
         from: impl Into<Option<usize>>,
@@ -82,6 +84,18 @@ impl Communicator {
     }
 
     /// Sends and receives at once, so that ranks in a ring or a pair cannot block each other.
+    ///
+    /// It fails [as either would](Self#how-messages-fail).
+    ///
+    /// ```
+    /// # tagwire_mpi::run_ranks(3, |world| {
+    /// let (rank, size) = (world.rank(), world.size());
+    /// let (right, left) = ((rank + 1) % size, (rank + size - 1) % size);
+    /// let mut halo = [0];
+    /// world.sendrecv(right, 0, &[rank], left, 0, &mut halo)?;
+    /// assert_eq!(halo, [left]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[inline]
     #[doc(alias("MPI_Sendrecv"))]
     pub fn sendrecv<S: SendBuffer + ?Sized, R: RecvBuffer + ?Sized>(
@@ -101,7 +115,9 @@ impl Communicator {
         })
     }
 
-    /// Starts a [`send`](Self::send). The request owns the buffer, and gives it back at the end.
+    /// Starts a [`send`](Self::send). The [`Request`] owns the buffer, and gives it back at the end.
+    ///
+    /// It fails at once only if rank `to` does not exist or cannot be connected to.
     #[inline]
     #[doc(alias("MPI_Isend", "MPI_Bsend"))]
     pub fn isend<B: SendBuffer + OwnedBuffer>(
@@ -124,7 +140,9 @@ impl Communicator {
         self.start_send(to, buffer, |peer, buffer| peer.isend_sync(self.user_tag(tag), buffer))
     }
 
-    /// Starts a [`recv`](Self::recv). Dropping the request cancels it.
+    /// Starts a [`recv`](Self::recv). Dropping the [`Request`] cancels it.
+    ///
+    /// It fails at once only if rank `from` does not exist or cannot be connected to.
     #[inline]
     #[doc(alias("MPI_Irecv"))]
     pub fn irecv<B: RecvBuffer + OwnedBuffer>(

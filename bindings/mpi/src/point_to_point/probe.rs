@@ -11,6 +11,19 @@ use crate::Communicator;
 use crate::progress::Waiter;
 
 /// A message of `T`s that no other receive can take, in any thread. Dropping it discards the message.
+///
+/// ```
+/// # tagwire_mpi::run_ranks(2, |world| {
+/// if world.rank() == 0 {
+///     world.send(1, 7, &[1u32, 2, 3])?;
+/// } else if world.rank() == 1 {
+///     let message = world.claim::<u32>(0, 7)?;
+///     let mut values = vec![0; message.status().count];
+///     message.recv(&mut values)?;
+///     assert_eq!(values, [1, 2, 3]);
+/// }
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Debug)]
 #[must_use = "dropping a claimed message discards it"]
 #[doc(alias = "MPI_Message")]
@@ -22,7 +35,10 @@ pub struct Message<T> {
 }
 
 impl Communicator {
-    /// Waits for a message, and describes it as one of `T`s without receiving it.
+    /// Waits for a message, and gives its status without receiving it. The count is in `T`s.
+    ///
+    /// It fails [as a receive does](Self#how-messages-fail). To size a buffer, prefer
+    /// [`claim`](Self::claim), after which no other thread can take the message.
     #[doc(alias = "MPI_Probe")]
     pub fn probe<T: Pod>(
         &self,
@@ -45,7 +61,8 @@ impl Communicator {
 
     /// As [`probe`](Self::probe), but does not wait.
     ///
-    /// It fails if the source that it names is lost, and never for that of [any](crate::ANY_SOURCE).
+    /// It fails if `from` names a rank that is lost. With [`ANY_SOURCE`](crate::ANY_SOURCE), a lost rank
+    /// is no error.
     #[doc(alias = "MPI_Iprobe")]
     pub fn try_probe<T: Pod>(
         &self,
@@ -57,7 +74,8 @@ impl Communicator {
         self.describe::<T>(from, self.worker().try_probe(self.pattern(from, tag.into())?))
     }
 
-    /// As [`probe`](Self::probe), and sets the message aside for this caller.
+    /// As [`probe`](Self::probe), and sets the message aside for this caller. See [`Message`] for
+    /// an example.
     #[doc(alias = "MPI_Mprobe")]
     pub fn claim<T: Pod>(
         &self,
@@ -82,10 +100,11 @@ impl Communicator {
         self.try_probe::<T>(from, tag)?.map_or(Ok(None), |status| self.take(status))
     }
 
-    /// Receives a message of any length into a new vector.
+    /// As [`recv`](Self::recv), into a new vector of the message's length.
     ///
-    /// If the message is not a whole number of `T`s, it stays queued, unless another thread receives
-    /// from the same rank with the same tag meanwhile.
+    /// If the message is not a whole number of `T`s, it fails as
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput). The message then stays queued, unless another
+    /// thread receives from the same rank with the same tag meanwhile.
     pub fn recv_vec<T: Pod>(
         &self,
         from: impl Into<Option<usize>>,
@@ -156,7 +175,8 @@ impl<T: Pod> Message<T> {
         Request::new(&self.group, self.transfer(), self.inner.irecv(buffer))
     }
 
-    /// Receives it into a new vector.
+    /// As [`recv`](Self::recv), into a new vector. It fails as [`Limit`](crate::ErrorKind::Limit) if
+    /// there is no memory for that.
     pub fn recv_vec(self) -> Result<Vec<T>> {
         self.inner.recv_vec().map_err(|error| self.group.explain(self.status.source, error))
     }

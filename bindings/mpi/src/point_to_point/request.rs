@@ -16,6 +16,18 @@ use crate::progress::{ReviewTimer, Waiter};
 ///
 /// It is also a future, on any executor. Dropping a receive cancels it; a dropped send goes on for
 /// as long as the rank stays in the job.
+///
+/// ```
+/// # tagwire_mpi::run_ranks(2, |world| {
+/// // On two ranks:
+/// let other = 1 - world.rank();
+/// let receive = world.irecv(other, 0, vec![0; 1000])?;
+/// let send = world.isend(other, 0, vec![world.rank(); 1000])?;
+/// // Compute meanwhile.
+/// let done = tagwire_mpi::wait_all([receive, send])?; // Or `wait` for each, or `.await` it.
+/// assert_eq!(done[0].buffer, [other; 1000]);
+/// # Ok(()) }).unwrap();
+/// ```
 #[must_use = "only waiting for a request shows whether it succeeded"]
 #[doc(alias = "MPI_Request")]
 pub struct Request<B: Send + 'static> {
@@ -36,9 +48,9 @@ pub struct Done<B> {
     pub status: Status,
 }
 
-/// Waits for all `requests`, and returns their outcomes in the same order.
+/// Waits for all `requests`, and returns their outcomes in the same order. See [`Request`] for an example.
 ///
-/// It returns as soon as it finds that one has failed, and drops the rest.
+/// It returns as soon as it finds that one has [failed](Communicator#how-messages-fail), and drops the rest.
 #[doc(alias = "MPI_Waitall")]
 pub fn wait_all<B: Send + 'static>(
     requests: impl IntoIterator<Item = Request<B>>,
@@ -67,7 +79,23 @@ pub fn wait_all<B: Send + 'static>(
 
 /// Waits until one of `requests` is over, removes it, and returns the index that it had.
 ///
-/// One that has failed is removed too. An empty list is an error.
+/// One that has [failed](Communicator#how-messages-fail) is removed too, and its error is returned.
+/// An empty list is [`InvalidInput`](crate::ErrorKind::InvalidInput).
+///
+/// ```
+/// # tagwire_mpi::run_ranks(3, |world| {
+/// if world.rank() == 0 {
+///     let receives = (1..world.size()).map(|from| world.irecv(from, 0, vec![0]));
+///     let mut requests = receives.collect::<Result<Vec<_>, _>>()?;
+///     while !requests.is_empty() {
+///         let (_, done) = tagwire_mpi::wait_any(&mut requests)?;
+///         assert_eq!(done.buffer, [done.status.source]);
+///     }
+/// } else {
+///     world.send(0, 0, &[world.rank()])?;
+/// }
+/// # Ok(()) }).unwrap();
+/// ```
 #[doc(alias("MPI_Waitany", "MPI_Waitsome"))]
 pub fn wait_any<B: Send + 'static>(requests: &mut Vec<Request<B>>) -> Result<(usize, Done<B>)> {
     let first =
@@ -87,7 +115,8 @@ pub fn wait_any<B: Send + 'static>(requests: &mut Vec<Request<B>>) -> Result<(us
 }
 
 impl<B: Send + 'static> Request<B> {
-    /// Waits until the operation is over.
+    /// Waits until the operation is over. See the [example](Request) and
+    /// [how messages fail](Communicator#how-messages-fail).
     ///
     /// # Panics
     /// If the request has already been awaited to its end.

@@ -12,7 +12,11 @@ use crate::collective::AbandonOnDrop;
 use crate::progress::{ReviewTimer, Waiter};
 use crate::{Communicator, PendingCollective};
 
-/// Starts operations that are all over by the time [`Communicator::scope`] returns.
+/// Starts operations on borrowed buffers, which are all over by the time [`Communicator::scope`]
+/// returns. See the example there.
+///
+/// Each fails as its blocking form does. A send or receive fails at its start only if the other rank
+/// does not exist or cannot be connected to.
 pub struct Scope<'scope, 'env: 'scope> {
     group: &'env Communicator,
     inner: &'scope tagwire::Scope<'scope, 'env, Shared>,
@@ -24,7 +28,7 @@ pub struct Scope<'scope, 'env: 'scope> {
 #[derive(Default)]
 struct Collectives(RefCell<Vec<AbandonOnDrop>>);
 
-/// One operation of a [`Scope`]. Dropping this changes nothing.
+/// One send or receive of a [`Scope`]. It may be dropped: the scope still waits for the operation.
 pub struct Pending<'a, 'scope, 'env> {
     scope: &'a Scope<'scope, 'env>,
     index: usize,
@@ -44,7 +48,8 @@ impl Communicator {
     /// Runs `body`, which starts operations on borrowed buffers, and waits for them all.
     ///
     /// If one fails, or `body` does, the sends and receives that have not been matched are cancelled.
-    /// Collectives that are not over are given up. At every other rank they fail, or else the next does.
+    /// Unfinished collectives are abandoned: at every other rank they fail, or else the next collective
+    /// does. The result is the first failure.
     ///
     /// ```
     /// # tagwire_mpi::run_ranks(3, |world| {
@@ -194,7 +199,7 @@ impl Pending<'_, '_, '_> {
         self.has_succeeded()
     }
 
-    /// As [`Request::cancel`](crate::Request::cancel). What it stops does not fail the scope.
+    /// As [`Request::cancel`](crate::Request::cancel). A cancelled operation does not fail the scope.
     pub fn cancel(&self) -> bool {
         let operation = &mut self.scope.operations.borrow_mut()[self.index];
         operation.inner.as_ref().is_some_and(tagwire::Pending::withdraw)

@@ -27,14 +27,14 @@ pub struct Cartesian<const N: usize> {
     grid: Grid<N>,
 }
 
-/// What lies some steps along an axis.
+/// The rank at a place in a grid, or the grid's edge.
 ///
-/// It is no `Option`, which a receive would take for [`ANY_SOURCE`](crate::ANY_SOURCE) at an edge.
+/// It is not an `Option`, as a receive would take `None` for [`ANY_SOURCE`](crate::ANY_SOURCE).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Neighbour {
-    /// This rank.
+    /// The rank at that place.
     Rank(usize),
-    /// Nothing: the grid ends before it.
+    /// No rank: the place is outside the grid.
     #[doc(alias = "MPI_PROC_NULL")]
     Edge,
 }
@@ -50,6 +50,10 @@ impl Communicator {
     ///
     /// Each zero in `shape` is chosen so that the grid has all the ranks and is as nearly square as
     /// it can be. A `periodic` axis wraps around.
+    ///
+    /// See [`Cartesian`] for an example. It fails as [`dup`](Self::dup) does, and as
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if no grid of that shape has exactly these ranks,
+    /// or if ranks pass different arguments.
     #[doc(alias("MPI_Cart_create", "MPI_Dims_create"))]
     pub fn cartesian<const N: usize>(
         &self,
@@ -115,7 +119,9 @@ impl<const N: usize> Cartesian<N> {
         self.grid.rank_at(coordinates.map(|it| it as i128)).map_or(Neighbour::Edge, Neighbour::Rank)
     }
 
-    /// The rank `by` steps from this one along `axis`. It fails if there is no such axis.
+    /// The rank `by` steps from this one along `axis`.
+    ///
+    /// It fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such axis.
     #[doc(alias = "MPI_Cart_shift")]
     pub fn neighbour(&self, axis: usize, by: isize) -> Result<Neighbour> {
         let rank = self.grid.step(self.rank(), check_axis::<N>(axis)?, by as i128);
@@ -124,7 +130,9 @@ impl<const N: usize> Cartesian<N> {
 
     /// Sends to the rank `by` steps along `axis`, and receives from the one as far the other way.
     ///
-    /// Nothing is sent over an edge. If nothing can come, `recv` is left as it is and there is no status.
+    /// Nothing is sent over an edge. If the source lies beyond one, `recv` is left as it is and the result
+    /// is `None`. See the [example](Self). It fails as [`neighbour`](Self::neighbour) and
+    /// [messages](Communicator#how-messages-fail) do.
     pub fn shift<S: SendBuffer + ?Sized, R: RecvBuffer<Element = S::Element> + ?Sized>(
         &self,
         axis: usize,
@@ -143,6 +151,9 @@ impl<const N: usize> Cartesian<N> {
     }
 
     /// The smaller grid through this rank that has only these `axes`, in that order. It is collective.
+    ///
+    /// In two dimensions, `along([1])` is this rank's row. It fails as [`dup`](Self::dup) does, and as
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if an axis does not exist or is named twice.
     #[doc(alias = "MPI_Cart_sub")]
     pub fn along<const M: usize>(&self, axes: [usize; M]) -> Result<Cartesian<M>> {
         for (index, &axis) in axes.iter().enumerate() {

@@ -29,7 +29,7 @@ pub struct Group {
 }
 
 impl Communicator {
-    /// Its ranks.
+    /// This communicator's ranks, as a [`Group`].
     #[doc(alias("MPI_Comm_group", "MPI_Comm_compare"))]
     pub fn group(&self) -> Group {
         Group { members: self.team().members.clone(), us: self.peers().rank }
@@ -60,7 +60,10 @@ impl Group {
         other.find(*self.members.get(rank)?)
     }
 
-    /// These of its `ranks`, in that order. It fails if one is absent or is named twice.
+    /// The group of these `ranks` of this one, in that order.
+    ///
+    /// It fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) if one is out of range or is
+    /// named twice.
     #[doc(alias("MPI_Group_incl", "MPI_Group_range_incl"))]
     pub fn include(&self, ranks: impl IntoIterator<Item = usize>) -> Result<Self> {
         let mut seen = FxHashSet::default();

@@ -9,7 +9,8 @@ use crate::collective::{Ledger, host_id};
 use crate::{Communicator, tag};
 
 impl Communicator {
-    /// A new communicator of the same ranks. It is collective.
+    /// A new communicator of the same ranks, with messages and collectives of its own. It is collective,
+    /// and fails as [`split`](Self::split) does.
     #[doc(alias = "MPI_Comm_dup")]
     pub fn dup(&self) -> Result<Self> {
         Ok(self.sibling(self.new_ledger()?, self.team().members.clone(), None))
@@ -17,7 +18,16 @@ impl Communicator {
 
     /// A new communicator of the ranks that give the same `color`. It is collective.
     ///
-    /// They are numbered in the order of their keys, and then of their ranks here.
+    /// They are numbered in the order of their keys, and then of their ranks here. It fails
+    /// [as any collective does](Self#how-collectives-fail), and as [`Limit`](ErrorKind::Limit) once a rank
+    /// has made about 8 million communicators.
+    ///
+    /// ```
+    /// # tagwire_mpi::run_ranks(4, |world| {
+    /// let same_parity = world.split(world.rank() % 2, world.rank())?;
+    /// assert_eq!(same_parity.rank(), world.rank() / 2);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[doc(alias = "MPI_Comm_split")]
     pub fn split(&self, color: usize, key: usize) -> Result<Self> {
         let choices = self.allgather_value([color, key])?;
@@ -27,7 +37,7 @@ impl Communicator {
         Ok(self.sibling(self.new_ledger()?, members, None))
     }
 
-    /// A new communicator of the ranks on this host, in their order here. It is collective.
+    /// [Splits](Self::split) off the ranks on this host, in their order here. It is collective.
     ///
     /// Processes in different network namespaces, such as most containers, count as different hosts.
     #[doc(alias("MPI_Comm_split_type", "MPI_COMM_TYPE_SHARED"))]
@@ -35,7 +45,8 @@ impl Communicator {
         self.split(host_id() as usize, 0)
     }
 
-    /// This rank's number among those on its host, by which to choose a GPU. It is collective.
+    /// This rank's number among those on its host, by which to choose a GPU. It is collective, and
+    /// [fails as such](Self#how-collectives-fail).
     pub fn local_rank(&self) -> Result<usize> {
         let hosts = self.allgather_value(host_id())?;
         Ok(hosts[..self.rank()].iter().filter(|&&host| host == host_id()).count())
@@ -45,6 +56,10 @@ impl Communicator {
     ///
     /// Each of them must call it with the same group, and other ranks need not call it. One thread
     /// at a time may do so on one communicator.
+    ///
+    /// See [`Group`] for an example. It fails as [`InvalidInput`](ErrorKind::InvalidInput) if the group has
+    /// a rank that this communicator lacks, or if its ranks pass different groups, and as
+    /// [`PeerLost`](ErrorKind::PeerLost) if one of them is lost.
     #[doc(alias("MPI_Comm_create", "MPI_Comm_create_group"))]
     pub fn create(&self, group: &Group) -> Result<Option<Self>> {
         if let Some(stranger) = group.difference(&self.group()).members().first() {
