@@ -9,6 +9,8 @@ use crate::backend::{Handle, Session, foreign};
 use crate::{Backend, Device, Error, Result};
 
 /// The owner of memory, kernels and queues. Contexts are equal if their native handles are.
+///
+/// See the [example](crate#example).
 #[derive(Clone)]
 pub struct Context<B: Backend>(Arc<Inner<B>>);
 
@@ -19,6 +21,9 @@ impl<B: Backend> Context<B> {
     }
 
     /// A context for several devices of one OpenCL platform. A CUDA context has only one.
+    ///
+    /// It fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) if `devices` is empty, spans
+    /// platforms, or has several CUDA devices.
     pub fn with_devices(devices: &[Device<B>]) -> Result<Self> {
         let Some(first) = devices.first() else {
             return Err(Error::invalid("a context needs at least one device"));

@@ -36,12 +36,21 @@ impl<B: Backend> fmt::Debug for Platform<B> {
     }
 }
 
-/// Something that runs kernels. Devices are equal if their native handles are.
+/// A GPU, or any other device that runs kernels. Devices are equal if their native handles are.
+///
+/// ```no_run
+/// use tagwire_sycl::{Cuda, Device};
+///
+/// for device in Device::<Cuda>::all()? {
+///     println!("{} on {}", device.name(), device.platform().name()?);
+/// }
+/// # Ok::<(), tagwire_sycl::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Device<B: Backend>(pub(crate) Arc<DeviceInfo<B>>);
 
 impl<B: Backend> Device<B> {
-    /// The devices of every platform.
+    /// The devices of every platform. It fails as [`Platform::all`] does.
     pub fn all() -> Result<Vec<Self>> {
         let mut devices = Vec::new();
         for platform in Platform::all()? {
@@ -50,7 +59,7 @@ impl<B: Backend> Device<B> {
         Ok(devices)
     }
 
-    /// The first of [`Device::all`].
+    /// The first of [`Device::all`]. It fails as [`Unsupported`](ErrorKind::Unsupported) if there is none.
     pub fn first() -> Result<Self> {
         let none = || Error::new(ErrorKind::Unsupported, format!("there is no {} device", B::NAME));
         Self::all()?.into_iter().next().ok_or_else(none)

@@ -33,7 +33,8 @@ pub trait GetNative<B: Backend>: Interop<B> {
 
 /// The native handle of `object`, valid while that lives. It is not retained: do not release it.
 ///
-/// Only an event can fail: see [`Event::has_native_event`].
+/// See [`make_queue`] for an example. An event fails as [`InvalidInput`](crate::ErrorKind::InvalidInput)
+/// unless it [has a native one](Event::has_native_event).
 pub fn get_native<B: Backend, T: GetNative<B>>(object: &T) -> Result<BackendReturn<B, T>> {
     object.get_native()
 }
@@ -57,7 +58,19 @@ pub unsafe fn make_context<B: Backend>(context: BackendInput<B, Context<B>>) -> 
     Context::from_handle(unsafe { B::borrow_context(context) }?)
 }
 
-/// Wraps a native queue of `context`. Fails if it is of another.
+/// Wraps a native queue of `context`. It fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) if
+/// the queue is of another.
+///
+/// ```no_run
+/// use tagwire_sycl::{Context, Cuda, Device, Queue, get_native, make_queue};
+///
+/// let context = Context::new(&Device::<Cuda>::first()?)?;
+/// let owner = Queue::new(&context)?;
+/// let stream = get_native(&owner)?; // A `CUstream`, which could as well be your own.
+/// // SAFETY: `owner` keeps the stream alive for longer than `queue`.
+/// let queue = unsafe { make_queue::<Cuda>(stream, &context) }?;
+/// # Ok::<(), tagwire_sycl::Error>(())
+/// ```
 ///
 /// # Safety
 /// `queue` must be valid. On CUDA it must stay so until the result is dropped and its commands

@@ -1,8 +1,11 @@
 //! SYCL's interoperability model over CUDA and OpenCL, with Tagwire messages as commands.
 //!
-//! A [`Queue`] runs native kernels, host tasks, sends and receives in the order that their
-//! [`Accessor`]s demand. Every object can give its native handle ([`get_native`]) or be made from
-//! one of yours ([`make_queue`] and its kin). The back end is a type: [`Cuda`] or [`OpenCl`].
+//! It orders messages with your own kernels, so that a halo exchange needs no stream
+//! synchronisation. A [`Queue`] runs kernels, host tasks, sends and receives. Each such *command*
+//! declares the memory that it reads and writes by [`Accessor`]s, and follows the earlier commands
+//! that conflict with it. The back end is a type: [`Cuda`] or [`OpenCl`].
+//!
+//! # Example
 //!
 //! ```no_run
 //! use tagwire_sycl::{Buffer, Context, Device, OpenCl, Program, Queue};
@@ -20,6 +23,28 @@
 //! assert_eq!(values, [3, 6, 9, 12]);
 //! # Ok::<(), tagwire_sycl::Error>(())
 //! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Send and receive between kernels | [`Queue`] |
+//! | Allocate device or managed memory, and read it on the host | [`Buffer`], [`Svm`], [`HostAccessor`] |
+//! | Build CUDA C++, PTX or OpenCL C, and launch it | [`Program`], [`Handler::parallel_for`] |
+//! | Call a native library in order with the rest | [`Handler::host_task`] |
+//! | Get a native handle, or wrap one of yours | [`get_native`], [`make_queue`] and the other `make_` functions |
+//! | Use textures and surfaces | [`cuda`] |
+//!
+//! # Errors
+//!
+//! A call that submits a command fails only if it cannot submit it. The command's own failure comes from
+//! [`Event::wait`] or [`Queue::wait`]. Any call may give these kinds:
+//!
+//! | Kind | When |
+//! |---|---|
+//! | [`Unsupported`](ErrorKind::Unsupported) | The driver, NVRTC or a device is missing. The message says which |
+//! | [`InvalidInput`](ErrorKind::InvalidInput) | An object belongs to another [`Context`] |
+//! | [`Limit`](ErrorKind::Limit) | Device or host memory has run out |
+//! | [`Gpu`](ErrorKind::Gpu) | The driver reports any other failure |
+//! | [`Forked`](ErrorKind::Forked) | A forked child uses a context that it inherited |
 
 mod backend;
 mod context;

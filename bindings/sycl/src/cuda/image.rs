@@ -12,6 +12,8 @@ use crate::order::{Claim, HostTurn, Mode, Resource};
 use crate::{AccessMode, Context, Interop, Read, ReadWrite, Result, Write};
 
 /// An image of `D` dimensions that kernels read through a [`Sampler`]. It never changes.
+///
+/// See the [example](super).
 #[derive(Clone)]
 pub struct SampledImage<T, const D: usize>(Image<T, D>);
 
@@ -20,6 +22,8 @@ pub struct SampledImage<T, const D: usize>(Image<T, D>);
 pub struct SampledImageAccessor<T, const D: usize>(Image<T, D>);
 
 /// An image of `D` dimensions that kernels read and write by whole coordinates.
+///
+/// See the [example](super).
 #[derive(Clone)]
 pub struct UnsampledImage<T, const D: usize>(Image<T, D>);
 
@@ -29,6 +33,9 @@ pub struct UnsampledImageAccessor<T, const D: usize, M>(Image<T, D>, PhantomData
 
 impl<T: Texel, const D: usize> SampledImage<T, D> {
     /// An image of `size`, width first, that holds a copy of `texels`, row by row.
+    ///
+    /// It fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) if `texels` is empty or does not
+    /// match `size`, or if the sampler has a mode that its coordinates or these texels do not allow.
     pub fn new(
         context: &Context<Cuda>,
         size: [usize; D],
@@ -53,6 +60,9 @@ impl<T: Texel, const D: usize> SampledImage<T, D> {
 
 impl<T: Texel, const D: usize> UnsampledImage<T, D> {
     /// An image of `size`, width first, that starts as a copy of `texels`, row by row.
+    ///
+    /// It fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) if `texels` is empty or does not
+    /// match `size`.
     pub fn new(context: &Context<Cuda>, size: [usize; D], texels: &[T]) -> Result<Self> {
         let array = Array::new(context.session()?, size, texels)?;
         let object = array.surface(context.session()?)?;

@@ -1,4 +1,17 @@
 //! The CUDA back end, and its images.
+//!
+//! ```no_run
+//! use tagwire_sycl::cuda::{SampledImage, Sampler, UnsampledImage};
+//! # use tagwire_sycl::*;
+//!
+//! # fn blur(queue: &Queue<Cuda>, kernel: &Kernel<Cuda>, texels: &[Vector<f32, 4>]) -> Result<()> {
+//! let input = SampledImage::new(queue.context(), [64, 48], texels, Sampler::default())?;
+//! let output = UnsampledImage::new(queue.context(), [64, 48], texels)?;
+//! // SAFETY: the kernel takes a `tagwire::texture<float4, 2>` and a `tagwire::surface<float4, 2>`.
+//! unsafe { queue.parallel_for([64, 48], kernel, &[&input.read(), &output.write()]) }?;
+//! let blurred = output.to_vec()?;
+//! # Ok(()) }
+//! ```
 
 mod array;
 mod device;

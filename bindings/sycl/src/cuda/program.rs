@@ -30,7 +30,7 @@ const DEFAULT_BLOCK: usize = 256;
 const BLOCK_SIDES: [usize; 3] = [1024, 1024, 64];
 
 impl Program<Cuda> {
-    /// Loads PTX, which needs no NVRTC. A failure carries the assembler's log.
+    /// Loads PTX, which needs no NVRTC. It fails as [`build`](Self::build) does.
     pub fn from_ptx(context: &Context<Cuda>, ptx: &str) -> Result<Self> {
         // The newline keeps text from being taken for a binary, whose offsets the driver trusts.
         let ptx = c_string("the PTX", &format!("\n{ptx}"))?;

@@ -23,6 +23,15 @@ pub struct Value<T>(pub T);
 ///
 /// An OpenCL kernel takes it as a `local T*`. A CUDA kernel takes it as a
 /// `tagwire::local_accessor<T>`, which converts to a `T*` into dynamic shared memory.
+///
+/// ```no_run
+/// # use tagwire_sycl::*;
+/// # fn launch(queue: &Queue<Cuda>, kernel: &Kernel<Cuda>, data: &Buffer<f32, Cuda>) -> Result<()> {
+/// let (range, scratch) = (NdRange::new([1024], [256]), LocalAccessor::<f32>::new(256));
+/// // SAFETY: the kernel takes `(float*, tagwire::local_accessor<float>, float)`, and stays in bounds.
+/// unsafe { queue.parallel_for(range, kernel, &[&data.read_write(), &scratch, &0.5_f32]) }?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct LocalAccessor<T> {
     length: usize,

@@ -9,7 +9,7 @@ use crate::backend::{Argument, Handle, Launch, c_string};
 use crate::queue::Target;
 use crate::{Backend, Context, Error, NdRange, Result};
 
-/// Kernels built for a context's devices.
+/// Kernels built for a context's devices. See the [example](crate#example).
 #[derive(Clone)]
 pub struct Program<B: Backend> {
     pub(crate) context: Context<B>,
@@ -19,8 +19,8 @@ pub struct Program<B: Backend> {
 impl<B: Backend> Program<B> {
     /// Builds OpenCL C with the driver, or CUDA C++ with NVRTC, passing it `options`.
     ///
-    /// CUDA source starts with [`cuda::HEADER`](crate::cuda::HEADER) already included. A failure
-    /// carries the compiler's log.
+    /// CUDA source starts with [`cuda::HEADER`](crate::cuda::HEADER) already included. Source that does
+    /// not compile is [`InvalidInput`](crate::ErrorKind::InvalidInput), with the compiler's log.
     pub fn build(context: &Context<B>, source: &str, options: &[&str]) -> Result<Self> {
         let options = options.iter().map(|option| c_string("a build option", option));
         let options = options.collect::<Result<Vec<_>>>()?;
@@ -29,6 +29,8 @@ impl<B: Backend> Program<B> {
     }
 
     /// The kernel called `name`, which in CUDA must be `extern "C"`. It keeps the program alive.
+    ///
+    /// It fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such kernel.
     pub fn kernel(&self, name: &str) -> Result<Kernel<B>> {
         let symbol = c_string("the kernel's name", name)?;
         match B::kernel(self.context.session()?, &self.handle, &symbol)? {

@@ -14,7 +14,8 @@ pub struct NdRange {
 }
 
 impl NdRange {
-    /// `global` work-items in groups of `local`, which must divide it.
+    /// `global` work-items in groups of `local`, which must divide it. See
+    /// [`LocalAccessor`](crate::LocalAccessor) for an example.
     pub fn new<const D: usize>(global: [usize; D], local: [usize; D]) -> Self {
         Self { local: Some(Self::from(local).global), ..Self::from(global) }
     }

@@ -6,10 +6,11 @@ use super::View;
 use crate::Backend;
 use crate::order::{Claim, Mode};
 
-/// The right of one command to use a buffer or some SVM, by which the queue orders it.
+/// Declares that a command reads or writes a buffer or some SVM. The queue orders commands by these.
 ///
 /// Pass it to a kernel, which sees a `T*`, or to [`Handler::require`](crate::Handler::require).
-/// It keeps the memory alive, and can be used for any number of commands.
+/// It keeps the memory alive, and can be used for any number of commands. See the
+/// [example](crate#example).
 #[derive(Clone)]
 pub struct Accessor<T, M, B: Backend> {
     pub(crate) view: View<B>,
@@ -26,15 +27,15 @@ pub trait AccessMode: Copy + Send + Sync + 'static + Effects {}
 /// [`Write`] or [`ReadWrite`].
 pub trait WriteMode: AccessMode {}
 
-/// Follows earlier writers, and fails if one of them did.
+/// The command reads. It follows earlier writers, and fails if one of them did.
 #[derive(Clone, Copy, Debug)]
 pub struct Read;
 
-/// Follows earlier readers and writers, whether or not they succeeded.
+/// The command writes. It follows earlier readers and writers, whether or not they succeeded.
 #[derive(Clone, Copy, Debug)]
 pub struct Write;
 
-/// Follows earlier readers and writers, and fails if a writer did.
+/// The command reads and writes. It follows earlier readers and writers, and fails if a writer did.
 #[derive(Clone, Copy, Debug)]
 pub struct ReadWrite;
 

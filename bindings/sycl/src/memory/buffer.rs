@@ -15,6 +15,10 @@ use crate::{Backend, Context, Error, Result};
 ///
 /// Clones, sub-buffers and reinterpretations share the memory. Commands keep it alive, so a buffer
 /// may be dropped while they run. `'host` is the borrow of the host data, if there is any.
+///
+/// See the [example](crate#example). Making one fails as [`Limit`](crate::ErrorKind::Limit) if memory has
+/// run out, and as [`InvalidInput`](crate::ErrorKind::InvalidInput) if `T` has no size or is aligned to
+/// over 128 bytes.
 pub struct Buffer<'host, T, B: Backend> {
     span: Span<T, B>,
     write_back: Option<Arc<WriteBack<'host, B>>>,
@@ -36,9 +40,9 @@ impl<T: Data, B: Backend> Buffer<'static, T, B> {
         Ok(Self { span, write_back: None })
     }
 
-    /// A buffer whose storage is `svm`. Commands are ordered across both names for it.
+    /// A buffer whose storage is `svm`. Commands that use either are ordered with each other.
     ///
-    /// If `svm` is a slice, it must be aligned as a sub-buffer is.
+    /// If `svm` is a slice, it must be aligned as a [sub-buffer](Self::sub_buffer) is.
     pub fn over_svm(svm: &Svm<T, B>) -> Result<Self> {
         Ok(Self { span: svm.part(.., View::buffer)?, write_back: None })
     }
@@ -60,13 +64,15 @@ impl<'host, T: Data, B: Backend> Buffer<'host, T, B> {
 
     /// The elements in `range`. Sub-buffers may overlap, and have sub-buffers of their own.
     ///
-    /// Fails if the range is out of bounds, or does not start at a multiple of
-    /// [`Device::sub_buffer_alignment`](crate::Device::sub_buffer_alignment) in the allocation.
+    /// It fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) if the range is out of bounds, or does
+    /// not start at a multiple of [`Device::sub_buffer_alignment`](crate::Device::sub_buffer_alignment)
+    /// bytes in the allocation.
     pub fn sub_buffer(&self, range: impl RangeBounds<usize>) -> Result<Self> {
         Ok(Self { span: self.span.part(range, View::buffer)?, write_back: self.write_back.clone() })
     }
 
-    /// The same bytes as elements of `U`. Fails unless their size and alignment suit it.
+    /// The same bytes as elements of `U`. It fails as [`InvalidInput`](crate::ErrorKind::InvalidInput)
+    /// unless their size and alignment suit `U`.
     pub fn reinterpret<U: Data + Pod>(&self) -> Result<Buffer<'host, U, B>>
     where
         T: Pod,
@@ -76,7 +82,8 @@ impl<'host, T: Data, B: Backend> Buffer<'host, T, B> {
 
     /// Writes back to the host data as dropping does, and reports the failure of any writer.
     ///
-    /// Also fails if another buffer still shares the host data, and so will do the write-back.
+    /// It fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) if another buffer still shares the
+    /// host data. That buffer will do the write-back.
     pub fn close(self) -> Result<()> {
         match self.write_back.map(Arc::into_inner) {
             Some(Some(mut last)) => last.run(),

@@ -12,6 +12,18 @@ use crate::{Backend, Result};
 ///
 /// SVM, and a buffer over it, is mapped in place, unless another reader has some of the range
 /// mapped. Anything else is copied to the host, and back if the accessor writes.
+///
+/// ```no_run
+/// # use tagwire_sycl::*;
+/// # let context = Context::new(&Device::<OpenCl>::first()?)?;
+/// let values = Svm::<u32, _>::zeroed(&context, 4)?;
+/// values.slice(2..)?.host_write()?.fill(7);
+/// assert_eq!(*values.host_read()?, [0, 0, 7, 7]);
+/// # Ok::<(), Error>(())
+/// ```
+///
+/// Making one fails as [`Event::wait`](crate::Event::wait) does: with an earlier writer's error unless it
+/// only writes, or because this thread still holds a conflicting one.
 pub struct HostAccessor<'a, T: Data, M: AccessMode, B: Backend> {
     span: &'a Span<T, B>,
     /// `None` once unmapped.

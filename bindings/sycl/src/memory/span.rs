@@ -52,17 +52,17 @@ impl<T: Data, B: Backend> Span<T, B> {
         Accessor::new(&self.view)
     }
 
-    /// Waits for earlier writers, and shows the elements to the host. Fails if a writer did.
+    /// Waits for earlier writers, and gives a [`HostAccessor`] that reads. Fails if a writer did.
     pub fn host_read(&self) -> Result<HostAccessor<'_, T, Read, B>> {
         HostAccessor::new(self)
     }
 
-    /// Waits for earlier commands, whether or not they succeed, and lets the host write.
+    /// Waits for earlier commands, whether or not they succeed, and gives a [`HostAccessor`] that writes.
     pub fn host_write(&self) -> Result<HostAccessor<'_, T, Write, B>> {
         HostAccessor::new(self)
     }
 
-    /// Waits for earlier commands, and lets the host read and write. Fails if a writer did.
+    /// Waits for earlier commands, and gives a [`HostAccessor`] that does both. Fails if a writer did.
     pub fn host_read_write(&self) -> Result<HostAccessor<'_, T, ReadWrite, B>> {
         HostAccessor::new(self)
     }

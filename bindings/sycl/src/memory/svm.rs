@@ -8,10 +8,14 @@ use bytemuck::{Pod, Zeroable};
 use super::{Data, Span, View};
 use crate::{Backend, Context, Error, Result};
 
-/// Coarse-grained SVM on OpenCL, and managed memory on CUDA. See [`Span`] for access to it.
+/// Shared virtual memory: coarse-grained SVM on OpenCL, and managed memory on CUDA.
 ///
 /// Its accessors reach a kernel as plain pointers, so a slice may start at any element. Clones and
-/// slices share the memory, and commands keep it alive.
+/// slices share the memory, and commands keep it alive. See [`Span`] for access to it, and
+/// [`HostAccessor`](crate::HostAccessor) for an example.
+///
+/// Making one fails as making a [`Buffer`](crate::Buffer) does, and as
+/// [`Unsupported`](crate::ErrorKind::Unsupported) unless every device [has SVM](crate::Device::has_svm).
 pub struct Svm<T, B: Backend> {
     span: Span<T, B>,
     start: usize,
@@ -49,11 +53,13 @@ impl<T: Data, B: Backend> Svm<T, B> {
     }
 
     /// The elements in `range`. For an offset in bytes, [reinterpret](Self::reinterpret) first.
+    ///
+    /// It fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) if the range is out of bounds.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
         Self::new(self.span.part(range, View::svm)?)
     }
 
-    /// The same bytes as elements of `U`. Fails unless their size and alignment suit it.
+    /// As [`Buffer::reinterpret`](crate::Buffer::reinterpret).
     pub fn reinterpret<U: Data + Pod>(&self) -> Result<Svm<U, B>>
     where
         T: Pod,

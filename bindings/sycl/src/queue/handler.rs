@@ -12,10 +12,23 @@ use crate::memory::Needs;
 use crate::order::{Dependencies, Need, Node, register};
 use crate::{AccessMode, Accessor, Backend, Data, Event, Result};
 
-/// One command in the making. Declare what it needs, then submit it by saying what it does.
+/// Builds one command. Declare what it needs, then submit it by saying what it does.
 ///
 /// A command that could not be submitted has no effect. One that fails later passes its error on
 /// to the commands that depend on its event or read what it was to write, and those do not run.
+///
+/// ```no_run
+/// # use tagwire_sycl::*;
+/// # fn run(queue: &Queue<Cuda>, earlier: &Event<Cuda>, data: &Buffer<f32, Cuda>) -> Result<()> {
+/// let accessor = data.read_write();
+/// let event = queue.handler().depends_on(earlier).require(&accessor).host_task(move |native| {
+///     let (pointer, stream) = (native.get_native_mem(&accessor)?, native.get_native_queue());
+///     // Call cuBLAS here, say, on `pointer` and `stream`.
+///     Ok(())
+/// })?;
+/// event.wait()
+/// # }
+/// ```
 #[must_use = "nothing is submitted until the handler is given something to do"]
 pub struct Handler<'q, B: Backend> {
     pub(super) queue: &'q Queue<B>,

@@ -8,10 +8,11 @@ use crate::{AccessMode, Accessor, Backend, Data, Error, Event, Result};
 
 impl<B: Backend> Handler<'_, B> {
     /// Submits `task`, to run on another thread after the command's dependencies and the work that
-    /// is on the native queue now.
+    /// is on the native queue now. See the [example](Handler).
     ///
     /// The task may call the driver, and on CUDA finds the queue's context current. The command
-    /// ends once the work that the task put on the native queue has. An error or a panic fails it.
+    /// ends once the work that the task put on the native queue has. It fails with the task's error, or as
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the task panics.
     pub fn host_task(
         self,
         task: impl FnOnce(&InteropHandle<B>) -> Result<()> + Send + 'static,
@@ -37,7 +38,11 @@ impl<B: Backend> Handler<'_, B> {
     }
 }
 
-/// A host task's way to the native objects of its command. The task must not release them.
+/// Gives a host task the native objects of its command, which it must not release. See [`Handler`] for
+/// an example.
+///
+/// Asking for an accessor's memory fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) if the
+/// command did not require that accessor, or if the memory is not of the kind asked for.
 pub struct InteropHandle<B: Backend> {
     target: Target<B>,
     claims: Vec<Claim<B>>,

@@ -8,7 +8,12 @@ use crate::order::{Dependencies, Node};
 use crate::{Backend, Event, Kernel, KernelArg, NdRange, Result};
 
 impl<B: Backend> Handler<'_, B> {
-    /// Submits `kernel`, to run once for each work-item of `range`.
+    /// Submits `kernel`, to run once for each work-item of `range`. See the [example](crate#example).
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the work-groups do not divide the range, or
+    /// the number of arguments is wrong (on CUDA, that is checked from 12.4). If the launch has to wait
+    /// on the host, a refusal by the driver comes from the event.
     ///
     /// # Safety
     /// A kernel is foreign code, and this is a call to it.

@@ -20,6 +20,7 @@ impl<B: Backend> Handler<'_, B> {
     ///
     /// It follows the commands that write `data`, and the work that is on the native queue now. A
     /// queue's sends with one tag to one peer leave in the order in which they were submitted.
+    /// See the [example](crate::Queue). Its event fails [as any send does](Endpoint#how-sends-fail).
     ///
     /// Elements are plain data. `bool` and padded types are for kernels only:
     ///
@@ -61,7 +62,9 @@ impl<B: Backend> Handler<'_, B> {
     /// Commands that use `data` later are held on the host until the message is all there. A
     /// queue's receives that could take the same message are posted in the order of submission.
     ///
-    /// A shorter message leaves the rest of `data` alone. A longer one fills it, and is a failure.
+    /// A shorter message leaves the rest of `data` alone. A longer one fills it, and is
+    /// [`Truncated`](ErrorKind::Truncated). See the [example](crate::Queue) and
+    /// [how receives fail](tagwire::Worker#how-receives-fail).
     pub fn recv<T: Data + Pod>(
         self,
         worker: &SharedWorker,

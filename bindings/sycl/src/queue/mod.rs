@@ -32,6 +32,26 @@ use crate::{Backend, Context, Data, Device, Event, Kernel, KernelArg, NdRange, R
 /// is never blocked and other commands pass it.
 ///
 /// Dropping a queue waits for its commands. A panicking thread [cancels](Event::cancel) them.
+///
+/// A halo exchange between two kernels, with an endpoint of a [`SharedWorker`]:
+///
+/// ```no_run
+/// use tagwire::{Endpoint, Shared};
+/// use tagwire_sycl::{Buffer, Cuda, Kernel, Queue, Result};
+///
+/// fn step(queue: &Queue<Cuda>, peer: &Endpoint<Shared>, kernel: &Kernel<Cuda>) -> Result<()> {
+///     let tile = Buffer::<f32, _>::zeroed(queue.context(), 1024)?;
+///     let (halo, edge) = (tile.sub_buffer(..32)?, tile.sub_buffer(992..)?);
+///
+///     // SAFETY: the kernel takes one pointer to 1024 floats.
+///     let sweep = || unsafe { queue.parallel_for(1024, kernel, &[&tile.read_write()]) };
+///     sweep()?;
+///     queue.send(peer, 1, &edge)?; // Both follow the first sweep.
+///     queue.recv(peer.worker(), 1, &halo)?;
+///     sweep()?; // It follows both.
+///     queue.wait() // The only call that blocks.
+/// }
+/// ```
 pub struct Queue<B: Backend> {
     target: Target<B>,
     pending: Pending<B>,
@@ -46,6 +66,8 @@ impl<B: Backend> Queue<B> {
     }
 
     /// A queue on one of the context's devices, over a new native queue.
+    ///
+    /// It fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) for any other device.
     pub fn on_device(context: &Context<B>, device: &Device<B>) -> Result<Self> {
         if !context.devices().contains(device) {
             return Err(foreign("device"));
@@ -117,7 +139,7 @@ impl<B: Backend> Queue<B> {
     }
 
     /// Blocks until every command submitted so far has ended, and gives the first failure since
-    /// the last call. Like [`Event::wait`], it refuses to wait for the calling thread.
+    /// the last call. Like [`Event::wait`], it fails at once if the calling thread itself blocks one.
     pub fn wait(&self) -> Result<()> {
         self.context().session()?;
         self.pending.wait()
