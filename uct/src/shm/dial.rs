@@ -43,7 +43,10 @@ impl Dial {
             Dialled::Busy => None,
             Dialled::Absent => return Ok(None),
         };
-        let (segment, memory) = Segment::create(ring_bytes).map_err(Obstacle::memory)?;
+        // A limit on files or address space may leave room for short rings.
+        let (segment, memory) = Segment::create(ring_bytes)
+            .or_else(|_| Segment::create(ring_bytes.min(super::SHORT_LAP_BYTES)))
+            .map_err(Obstacle::memory)?;
         let greeting = Greeting::new(cx.address().id(), to, &segment, memory);
         let mut dial = Self { remote: to.id(), link: ShmLink::new(segment), greeting, call: None };
         if let Some(call) = call {

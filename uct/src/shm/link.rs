@@ -238,11 +238,12 @@ impl ShmLink {
     }
 
     pub(super) fn info(&self, remote: WorkerId, peers: &mut SameHostPeers) -> LinkInfo {
+        let lap = self.segment.ring_bytes().min(super::SHORT_LAP_BYTES);
         let caps = Caps {
             eager_limit: 8 << 10,
-            max_body: self.segment.ring_bytes() / 4 - super::ring::LINE,
+            max_body: lap / 4 - super::ring::LINE,
             // Whole lines, and enough of them in the ring for writer and reader to overlap.
-            max_bulk: self.segment.ring_bytes() / 8 - super::ring::LINE,
+            max_bulk: lap / 8 - super::ring::LINE,
             defers_sends: false,
             overlaps_copies: true,
             sees_reads: true,

@@ -21,10 +21,16 @@ pub(crate) use pairs::{Door, ShmPairs};
 pub use ring_memory::RingMemory;
 pub(crate) use transport::ShmTransport;
 
+use self::ring_memory::SHORT_LAP_BYTES;
+
 /// The size of each ring for a worker that already has `links` links.
 ///
-/// Large rings serve bandwidth, but 256 ranks on one host have 65,280 of them. Their pages count
-/// only once they are touched.
+/// Long rings serve bandwidth, but 256 ranks on one host have 65,280 rings. Their pages count only once
+/// they are touched.
 fn ring_bytes(links: usize) -> usize {
-    if links < 32 { 256 << 10 } else { 64 << 10 }
+    match links {
+        ..8 => 2 << 20,
+        8..32 => SHORT_LAP_BYTES,
+        _ => 64 << 10,
+    }
 }

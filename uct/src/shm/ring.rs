@@ -4,6 +4,10 @@
 //! polls the very cache line that brings a small message. That message costs one cache miss, which
 //! two of up to 16 bytes share. The reader never writes to a cell, and trusts nothing that it reads.
 //! Neither side ever makes an atomic read-modify-write or a fence.
+//!
+//! At first the writer uses only the start of a long ring, and skips the rest of each lap. Once most of
+//! a lap is long records, it uses all of it. Lines have then left both cores' own caches before they
+//! are written again, which makes copies up to twice as fast.
 
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 
@@ -48,6 +52,14 @@ pub trait Memory {
     type Word: Word;
     /// How many cells there are: a power of two.
     fn cells(&self) -> u64;
+    /// How many of them a lap uses at first: a smaller power of two, or all.
+    fn short_lap(&self) -> u64 {
+        self.cells()
+    }
+    /// Whether the writer may use them all from now on.
+    fn may_lengthen(&mut self) -> bool {
+        false
+    }
     /// The first word of a cell.
     fn header(&self, cell: u64) -> &Self::Word;
     /// The position up to which the reader has finished.
@@ -71,8 +83,11 @@ pub trait Memory {
 pub struct Writer<M> {
     memory: M,
     position: u64,
-    /// The position that we may fill up to, as of our last look at the reader's.
+    /// The position that we may fill up to, as of our last look at the reader's, and within a short lap.
     limit: u64,
+    /// How many cells a lap uses, and how many of this lap's have held long records.
+    lap: u64,
+    long_cells: u64,
     /// Before this position, cells may still begin with the payload of an earlier lap.
     stale_until: u64,
     longest_prefetched: usize,
@@ -81,8 +96,16 @@ pub struct Writer<M> {
 impl<M: Memory> Writer<M> {
     /// Starts writing to a new ring.
     pub fn new(memory: M) -> Self {
-        let (limit, longest_prefetched) = (memory.cells(), memory.longest_prefetched());
-        Self { memory, position: 0, limit, stale_until: 0, longest_prefetched }
+        let (lap, longest_prefetched) = (memory.short_lap(), memory.longest_prefetched());
+        Self {
+            memory,
+            position: 0,
+            limit: lap,
+            lap,
+            long_cells: 0,
+            stale_until: 0,
+            longest_prefetched,
+        }
     }
 
     /// Writes a frame whose body is `head` and then `frame.body`, unless there is no room yet.
@@ -92,15 +115,15 @@ impl<M: Memory> Writer<M> {
         let (mut cells, capacity) = (cells_for(self.position, length), self.memory.cells());
         let to_end = capacity - (self.position & (capacity - 1));
         if cells > to_end || self.position + cells > self.limit {
-            if !self.make_room(length, to_end) {
+            if !self.make_room(length) {
                 return false;
             }
             cells = cells_for(self.position, length);
         }
         self.memory.write(self.position & (capacity - 1), frame.word, head, frame.body);
         self.publish(frame.kind, length, cells);
-        if cells > 2 && length <= self.longest_prefetched {
-            self.fetch_ahead(cells);
+        if cells > 2 {
+            self.after_long_record(cells, length);
         }
         true
     }
@@ -153,26 +176,47 @@ impl<M: Memory> Writer<M> {
         (self.position - self.consumed()) as usize * CELL
     }
 
-    /// A burst of records longer than a line is bound by taking lines back from the reader. Fetching
-    /// several ahead doubles its rate. For shorter records it would only add latency.
     #[inline(never)]
-    fn fetch_ahead(&self, cells: u64) {
-        let start = self.position + WRITE_AHEAD;
-        let end = self.limit.min(start + cells.min(MOST_FETCHED));
-        (start..end).step_by(2).for_each(|cell| self.memory.will_write(cell));
+    fn after_long_record(&mut self, cells: u64, length: usize) {
+        if length >= ALIGNED_BODY {
+            self.long_cells += cells;
+        }
+        // A burst of records longer than a line is bound by taking lines back from the reader. Fetching
+        // several ahead doubles its rate. For shorter records it would only add latency.
+        if length <= self.longest_prefetched {
+            let start = self.position + WRITE_AHEAD;
+            let end = self.limit.min(start + cells.min(MOST_FETCHED));
+            (start..end).step_by(2).for_each(|cell| self.memory.will_write(cell));
+        }
     }
 
+    /// Looks at the reader's position, and ends the lap if a record of `length` bytes would overrun it.
     #[cold]
-    fn make_room(&mut self, length: usize, to_end: u64) -> bool {
-        let padding = if cells_for(self.position, length) > to_end { to_end } else { 0 };
+    fn make_room(&mut self, length: usize) -> bool {
+        let capacity = self.memory.cells();
+        let offset = self.position & (capacity - 1);
+        let reach = offset + cells_for(self.position, length);
+        if reach > self.lap
+            && self.lap < capacity
+            && std::mem::take(&mut self.long_cells) > self.lap / 2
+            && self.memory.may_lengthen()
+        {
+            self.lap = capacity;
+        }
+        let padding = if reach > self.lap { capacity - offset } else { 0 };
         let end = self.position + padding + cells_for(self.position + padding, length);
-        if end > self.limit {
-            self.limit = self.consumed() + self.memory.cells();
-        }
-        if end <= self.limit && padding > 0 {
+        let room = if end > self.limit { self.consumed() + capacity } else { self.limit };
+        if end <= room && padding > 0 {
+            let stale_until = self.stale_until;
             self.publish(PADDING, 0, padding);
+            if offset == self.lap {
+                // It has skipped only cells that were never used.
+                self.stale_until = stale_until;
+            }
         }
-        end <= self.limit
+        let lap_end = (self.position & !(capacity - 1)) + self.lap;
+        self.limit = if self.lap < capacity { room.min(lap_end) } else { room };
+        end <= room
     }
 
     #[inline(always)]
@@ -224,7 +268,8 @@ impl<M: Memory> Reader<M> {
         let (capacity, mut position) = (self.memory.cells(), self.position);
         let end = position + cells.min(capacity);
         // The writer gets its room back in eighths.
-        let mut stop = end.min(position + capacity / 8);
+        let eighth = self.memory.short_lap() / 8;
+        let mut stop = end.min(position + eighth);
         loop {
             let cell = position & (capacity - 1);
             // Pairs with the release in `Writer::publish`.
@@ -255,7 +300,7 @@ impl<M: Memory> Reader<M> {
                     break;
                 }
                 self.release(position);
-                stop = end.min(position + capacity / 8);
+                stop = end.min(position + eighth);
             }
         }
         self.release(position);

@@ -52,7 +52,7 @@ impl ShmTransport {
         let doorbell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
             .map_err(|error| Error::system("make an eventfd", error))?;
         ShmLink::reserve_watch(cx.watcher(), &doorbell)?;
-        let link = ShmLink::looped(ring_bytes(0), doorbell)
+        let link = ShmLink::looped(super::SHORT_LAP_BYTES, doorbell)
             .map_err(|error| memory_error("map a ring", error))?;
         Ok(Connect::Open(link.info(cx.address().id(), &mut self.peers), Box::new(link)))
     }

@@ -1,6 +1,7 @@
 //! The contract of [`Interface`](tagwire_uct::Interface), one clause a case.
 
 use tagwire_ucs::ErrorKind;
+use tagwire_ucs::config::Transport;
 use tagwire_ucs::memory::Span;
 use tagwire_uct::shm::ring::{CELL, body_offset};
 use tagwire_uct::{Frame, Sent};
@@ -74,10 +75,12 @@ fn a_full_link_takes_nothing_and_recovers(mut pair: Pair) {
 /// In a ring, each cell of these long frames begins with the header that a short frame would have
 /// there a lap later. Short frames then follow one by one, so that the reader looks at every cell.
 fn payload_that_imitates_headers_is_only_payload(mut pair: Pair) {
+    // A ring between two workers is longer than its laps, and positions count what they skip.
+    let ring = if pair.transport == Transport::Loopback { LAP } else { (2 << 20) / CELL as u64 };
     const LAP: u64 = (256 << 10) / CELL as u64;
     const LONG: u64 = 16;
     for number in 0..LAP / LONG {
-        let header = |cell| (LAP + number * LONG + cell) | 1 << 31 | 3 << 56;
+        let header = |cell| (ring + number * LONG + cell) | 1 << 31 | 3 << 56;
         let cells = (0..LONG).flat_map(|cell| [header(cell); CELL / 8]);
         let record: Vec<u8> = cells.flat_map(u64::to_ne_bytes).collect();
         pair.send(2, number, &[], &record[body_offset(0, 0)..]);
