@@ -212,11 +212,16 @@ pub(super) fn is_pushed(
         && (length <= SHARED_BYTES || backlog() <= BURST_BYTES)
 }
 
-/// Whether a piece of a stream [is pushed](is_pushed) even where one plain copy could take it. A writer
-/// waits for each write, so no two handshakes overlap.
+/// Whether a piece of a stream is pushed where a message might not be. Pieces are read one at a time,
+/// so their handshakes never overlap.
 #[inline]
-pub(super) fn is_short_piece(length: usize) -> bool {
-    length <= 48 << 10
+pub(super) fn is_pushed_piece(
+    caps: &Caps,
+    length: usize,
+    has_memcpy: impl FnOnce() -> bool,
+) -> bool {
+    is_pushed(caps, length, || false, || 0)
+        && length <= if has_memcpy() { 48 << 10 } else { 64 << 10 }
 }
 
 /// Whether a message that [`is_pushed`] needs no fragments.

@@ -180,9 +180,10 @@ impl Sends {
             }
         }
         let is_downloaded = is_downloaded(cx, transfer);
-        let is_pushed = is_pushed(io, cx, label, transfer.buffer(), &mut self.received_before);
         let conn = &cx.conns[cx.link];
         let (is_closing, buffer) = (conn.is_closing(transfer.booking()), transfer.buffer());
+        let backlog = || backlog(io, cx, buffer, &mut self.received_before);
+        let is_pushed = is_pushed((conn, cx.paths), label, buffer, backlog);
         let departure = Departure {
             mode: *mode,
             memory: buffer.memory_type(),
@@ -633,51 +634,39 @@ impl Send {
     }
 }
 
+/// The bytes of other messages that the peer has yet to take before `buffer`, or zero in an exchange.
+/// `received_before` is how many large messages had come when this was last asked.
+fn backlog(io: &Interface, cx: &Context<'_>, buffer: &Buffer, received_before: &mut u64) -> usize {
+    let counts = cx.conns.counts();
+    let received = counts.received(Path::Stream) + counts.received(Path::Cma);
+    if std::mem::replace(received_before, received) != received {
+        return 0;
+    }
+    cx.conns[cx.link].outgoing_bytes() - buffer.len() + io.unread(cx.link).unwrap_or(0)
+}
+
 /// See [`select::is_pushed`].
 #[inline]
 fn is_pushed(
-    io: &Interface,
-    cx: &Context<'_>,
+    (conn, paths): (&Connection, &Paths),
     label: &Label,
     buffer: &Buffer,
-    received_before: &mut u64,
+    backlog: impl FnOnce() -> usize,
 ) -> bool {
-    let (conn, length) = (&cx.conns[cx.link], buffer.len() + label.header_length());
-    let backlog = || {
-        let statistics = cx.conns.counts();
-        let received = statistics.received(Path::Stream) + statistics.received(Path::Cma);
-        match std::mem::replace(received_before, received) == received {
-            true => conn.outgoing_bytes() - buffer.len() + io.unread(cx.link).unwrap_or(0),
-            false => 0,
-        }
-    };
-    may_be_pushed(label, buffer)
-        && select::is_pushed(
-            conn.caps(),
-            length,
-            || gains_by_memcpy(cx.paths, label, buffer),
-            backlog,
-        )
+    let (caps, length) = (conn.caps(), buffer.len() + label.header_length());
+    let has_memcpy = || paths.has_memcpy(buffer);
+    let is_piece = matches!(label, Label::Stream(_));
+    label.may_wait()
+        && buffer.is_immediate()
+        && ((is_piece && select::is_pushed_piece(caps, length, has_memcpy))
+            || select::is_pushed(caps, length, has_memcpy, backlog))
 }
 
 /// Whether `message` [is pushed](is_pushed), and fits one frame.
 pub(super) fn is_one_frame(conn: &Connection, paths: &Paths, message: &Outgoing) -> bool {
     let Outgoing { label, buffer, .. } = message;
-    let length = buffer.len() + label.header_length();
-    may_be_pushed(label, buffer)
-        && select::is_one_frame(conn.caps(), length)
-        && select::is_pushed(conn.caps(), length, || gains_by_memcpy(paths, label, buffer), || 0)
-}
-
-#[inline]
-fn gains_by_memcpy(paths: &Paths, label: &Label, buffer: &Buffer) -> bool {
-    let is_short_piece = matches!(label, Label::Stream(_)) && select::is_short_piece(buffer.len());
-    !is_short_piece && paths.has_memcpy(buffer)
-}
-
-#[inline]
-fn may_be_pushed(label: &Label, buffer: &Buffer) -> bool {
-    label.may_wait() && buffer.is_immediate()
+    select::is_one_frame(conn.caps(), buffer.len() + label.header_length())
+        && is_pushed((conn, paths), label, buffer, || 0)
 }
 
 /// See [`select::is_downloaded`].
