@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use nix::poll::{PollFd, PollFlags};
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::eventfd::EventFd;
 use tagwire_ucs::sys::clock::Clock;
-use tagwire_ucs::sys::has_event;
+use tagwire_ucs::sys::{event_fd, has_event};
 use tagwire_ucs::{Error, Result, lock};
 
 /// The longest that one step usually takes, and the longest stall, in microseconds.
@@ -22,7 +22,7 @@ const LONGEST_STALL: u64 = 2000;
 pub(crate) type Doorbell = Arc<EventFd>;
 
 pub(crate) fn doorbell() -> Result<Doorbell> {
-    let made = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
+    let made = event_fd();
     made.map(Arc::new).map_err(|error| Error::system("make an eventfd", error))
 }
 

@@ -7,23 +7,23 @@
 //! An owner can also keep calling and never make progress, as when it only starts sends or asks
 //! whether a request is complete. The job then makes it wait for a turn now and then.
 //!
-//! [`Vigil`] decides all the timing.
+//! [`Schedule`] decides all the timing.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::eventfd::EventFd;
 use tagwire_ucs::biased::{Guest, Owner, Turn};
 use tagwire_ucs::gpu::blocking;
 use tagwire_ucs::helper::{Next, Task};
-use tagwire_ucs::sys::{clock, exit, fork};
+use tagwire_ucs::sys::{clock, event_fd, exit, fork};
 use tagwire_ucs::{Error, Result};
 use tagwire_uct::Heartbeat;
 
 use super::inquiry::Listener;
 use super::roster::Listing;
-use super::vigil::{ABSENCE, Reading, Step, TICK, Vigil};
+use super::schedule::{ABSENCE, Reading, Schedule, Step, TICK};
 use crate::engine::Engine;
 
 /// How long an owner that armed the engine has to wake by itself, once the descriptor is readable.
@@ -85,12 +85,12 @@ struct Job {
     guest: Guest<Served>,
     notice: Arc<EventFd>,
     heartbeat: Heartbeat,
-    vigil: Vigil,
+    schedule: Schedule,
 }
 
 impl Attendant {
     pub(super) fn hire(owner: &mut Owner<Served>) -> Result<Self> {
-        let notice = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
+        let notice = event_fd()
             .map(Arc::new)
             .map_err(|error| Error::system("make an event descriptor", error))?;
         let inside = owner.enter(|_| {});
@@ -100,8 +100,8 @@ impl Attendant {
         drop(inside);
         let guest = owner.invite();
         let listing = Listing::new(guest.clone());
-        let vigil = Vigil::new(read(&heartbeat));
-        let mut job = Job { guest, notice: notice.clone(), heartbeat, vigil };
+        let schedule = Schedule::new(read(&heartbeat));
+        let mut job = Job { guest, notice: notice.clone(), heartbeat, schedule };
         let task = Task::new(descriptor, next_tick(), move || job.run())?;
         Ok(Self { task, notice, _listing: listing, _listener: Listener::share(worker) })
     }
@@ -136,17 +136,17 @@ impl AsFd for Notice {
 
 impl Job {
     fn run(&mut self) -> Next {
-        match self.vigil.after_look(self.guest.look(), read(&self.heartbeat)) {
+        match self.schedule.after_look(self.guest.look(), read(&self.heartbeat)) {
             Step::Wait(next) => next,
             Step::Turn => {
-                let may_poll = self.vigil.may_poll(read(&self.heartbeat));
+                let may_poll = self.schedule.may_poll(read(&self.heartbeat));
                 let manner = if may_poll { Manner::Polling } else { Manner::Arming };
                 let (next, worked) = self.take_turn(manner);
-                self.vigil.after_turn(next, worked, read(&self.heartbeat))
+                self.schedule.after_turn(next, worked, read(&self.heartbeat))
             }
             Step::ForcedTurn => {
                 let (next, worked) = self.take_turn(Manner::Forced);
-                self.vigil.after_forced_turn(worked, read(&self.heartbeat));
+                self.schedule.after_forced_turn(worked, read(&self.heartbeat));
                 next
             }
         }

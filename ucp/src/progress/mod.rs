@@ -14,8 +14,8 @@ mod attended;
 mod backoff;
 mod inquiry;
 mod roster;
+mod schedule;
 mod sleepers;
-mod vigil;
 
 pub use self::attendant::Notice;
 pub use self::attended::{Attended, EngineGuard};

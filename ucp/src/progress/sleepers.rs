@@ -9,8 +9,9 @@ use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
 
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::eventfd::EventFd;
 use tagwire_ucs::helper::{self, Watch};
+use tagwire_ucs::sys::event_fd;
 use tagwire_ucs::{Error, Result, lock};
 
 use super::{Backoff, Notice};
@@ -86,9 +87,7 @@ impl Sleepers {
 
     /// Gives nothing if the process is out of descriptors.
     pub(crate) fn add_alarm(&mut self) -> Option<Alarm> {
-        let fresh = || {
-            EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).ok().map(Arc::new)
-        };
+        let fresh = || event_fd().ok().map(Arc::new);
         let alarm = self.spare_alarms.pop().or_else(fresh)?;
         self.alarms.push(alarm.clone());
         Some(Alarm(alarm))

@@ -17,4 +17,4 @@ pub use mapping::Mapping;
 pub(crate) use mapping::largest_file;
 pub use process::Process;
 pub use shared_file::{FileId, FileMap, SharedFile, page_size};
-pub use wait::{has_event, wait_readable};
+pub use wait::{event_fd, has_event, wait_readable};

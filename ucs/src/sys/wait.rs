@@ -6,6 +6,12 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+/// A descriptor by which one thread wakes another. It never blocks, and closes on `exec`.
+pub fn event_fd() -> nix::Result<EventFd> {
+    EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
+}
 
 /// Sleeps until one of `descriptors` is readable, `timeout` passes or a signal comes.
 pub fn wait_readable<const N: usize>(descriptors: &[BorrowedFd<'_>; N], timeout: Option<Duration>) {

@@ -3,9 +3,10 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Mutex;
 
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::eventfd::EventFd;
 use rustc_hash::FxHashMap;
 use tagwire_ucs::lock;
+use tagwire_ucs::sys::event_fd;
 
 use super::verbs::Failure;
 use crate::LinkId;
@@ -19,7 +20,7 @@ pub(super) struct Alarms {
 
 impl Alarms {
     pub(super) fn new() -> Result<Self, Failure> {
-        let doorbell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
+        let doorbell = event_fd();
         let doorbell = doorbell.map_err(|errno| Failure { call: "eventfd", errno })?;
         Ok(Self { links: Mutex::default(), doorbell })
     }

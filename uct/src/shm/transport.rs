@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use mio::net::UnixStream;
-use nix::sys::eventfd::{EfdFlags, EventFd};
 use tagwire_ucs::config::{self, Config, Transports};
-use tagwire_ucs::sys::socket;
+use tagwire_ucs::sys::{event_fd, socket};
 use tagwire_ucs::{Error, ErrorKind, Result, warn};
 
 use super::dial::{Common, Dial};
@@ -49,8 +48,7 @@ impl ShmTransport {
     }
 
     fn connect_to_self(&mut self, cx: &mut Context<'_>) -> Result<Connect> {
-        let doorbell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
-            .map_err(|error| Error::system("make an eventfd", error))?;
+        let doorbell = event_fd().map_err(|error| Error::system("make an eventfd", error))?;
         ShmLink::reserve_watch(cx.watcher(), &doorbell)?;
         let link = ShmLink::looped(super::SHORT_LAP_BYTES, doorbell)
             .map_err(|error| memory_error("map a ring", error))?;

@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::eventfd::EventFd;
 use tagwire::Error;
 use tagwire::progress::Attended;
+use tagwire_ucs::sys::event_fd;
 
 use crate::boundary::{Result, UNSUPPORTED, refusal};
 
@@ -29,7 +30,7 @@ impl Wakeup {
     pub(super) fn new(engine: &Attended) -> tagwire::Result<Self> {
         let make = || {
             let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-            let doorbell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+            let doorbell = event_fd()?;
             let (notice, inside) = (engine.notice(), engine.enter());
             let descriptors = [inside.as_fd(), doorbell.as_fd()].into_iter();
             for descriptor in descriptors.chain(notice.as_ref().map(AsFd::as_fd)) {

@@ -177,9 +177,10 @@ fn a_flood_at_an_absent_owner_stays_in_budget(rank: &Rank) {
     let (last, before) = (worker.irecv(2, Vec::<u8>::new()), tagwire_tests::resident_bytes());
     rank.barrier();
     rank.barrier();
-    // The rest is the links' buffers, the headers, and the sender's queue if it is in this process.
+    // The rest is the headers and the link's buffers. A sender in this process adds its queue, and a
+    // second mapping of the 2 MiB ring.
     let grown = tagwire_tests::resident_bytes().saturating_sub(before);
-    assert!(grown < BUDGET * 3 / 2, "it grew by {grown} bytes");
+    assert!(grown < BUDGET + (12 << 20), "it grew by {grown} bytes");
     last.wait().unwrap();
     let (report, reported) = std::sync::mpsc::channel();
     worker.on_message(1, move |message| report.send(message.payload).unwrap());

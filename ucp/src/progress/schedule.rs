@@ -42,7 +42,7 @@ pub(super) enum Step {
     ForcedTurn,
 }
 
-pub(super) struct Vigil {
+pub(super) struct Schedule {
     is_confirming_absence: bool,
     /// Whether the last take-over was in vain, so that the next needs an absence of a whole tick.
     is_wary: bool,
@@ -61,7 +61,7 @@ struct TakeOver {
     standby_tick: Option<Instant>,
 }
 
-impl Vigil {
+impl Schedule {
     pub(super) fn new(at: Reading) -> Self {
         let last_beat = (at.beat, at.now);
         Self { is_confirming_absence: false, is_wary: false, last_beat, take_over: None }
@@ -155,48 +155,48 @@ mod tests {
     const NEXT_TICK: Step = Step::Wait(Next::After(TICK));
     const CONFIRM: Step = Step::Wait(Next::After(ABSENCE));
 
-    /// A vigil, and the reading at each later tick of an idle process whose heartbeat is still.
-    fn start() -> (Vigil, impl Fn(u32) -> Reading) {
+    /// A schedule, and the reading at each later tick of an idle process whose heartbeat is still.
+    fn start() -> (Schedule, impl Fn(u32) -> Reading) {
         let now = Instant::now();
         let first = Reading { now, until_tick: TICK, beat: 0, cpu_time: || Duration::ZERO };
-        (Vigil::new(first), move |tick| Reading { now: now + tick * TICK, ..first })
+        (Schedule::new(first), move |tick| Reading { now: now + tick * TICK, ..first })
     }
 
     #[test]
     fn only_a_take_over_in_vain_makes_the_next_wait_a_whole_tick() {
-        let (mut vigil, at) = start();
-        assert_eq!(vigil.after_look(Left, at(0)), CONFIRM);
+        let (mut schedule, at) = start();
+        assert_eq!(schedule.after_look(Left, at(0)), CONFIRM);
         let mut tick = 0;
         for (worked, ticks, then) in
             [(false, 2, NEXT_TICK), (true, 1, CONFIRM), (false, 1, NEXT_TICK), (false, 4, CONFIRM)]
         {
-            assert_eq!(vigil.after_look(Absent, at(tick)), Step::Turn);
-            vigil.after_turn(Next::Readable, worked, at(tick));
+            assert_eq!(schedule.after_look(Absent, at(tick)), Step::Turn);
+            schedule.after_turn(Next::Readable, worked, at(tick));
             tick += ticks;
-            assert_eq!(vigil.after_look(Left, at(tick)), then);
+            assert_eq!(schedule.after_look(Left, at(tick)), then);
         }
     }
 
     #[test]
     fn standby_ticks_run_no_turn_and_come_to_an_end() {
-        let (mut vigil, at) = start();
-        assert_eq!(vigil.after_turn(Next::Readable, false, at(0)), Next::ReadableOr(TICK));
+        let (mut schedule, at) = start();
+        assert_eq!(schedule.after_turn(Next::Readable, false, at(0)), Next::ReadableOr(TICK));
         for tick in 1..50 {
-            assert_eq!(vigil.after_look(Absent, at(tick)), Step::Wait(Next::ReadableOr(TICK)));
+            assert_eq!(schedule.after_look(Absent, at(tick)), Step::Wait(Next::ReadableOr(TICK)));
         }
-        assert_eq!(vigil.after_look(Absent, at(50)), Step::Wait(Next::Readable));
-        assert_eq!(vigil.after_look(Absent, at(60)), Step::Turn);
+        assert_eq!(schedule.after_look(Absent, at(50)), Step::Wait(Next::Readable));
+        assert_eq!(schedule.after_look(Absent, at(60)), Step::Turn);
     }
 
     #[test]
     fn a_readable_descriptor_gets_a_turn_and_computing_ends_standby() {
-        let (mut vigil, at) = start();
-        vigil.after_turn(Next::Readable, false, at(0));
-        assert_eq!(vigil.after_look(Absent, at(0)), Step::Turn);
-        vigil.after_turn(Next::Readable, true, at(0));
+        let (mut schedule, at) = start();
+        schedule.after_turn(Next::Readable, false, at(0));
+        assert_eq!(schedule.after_look(Absent, at(0)), Step::Turn);
+        schedule.after_turn(Next::Readable, true, at(0));
         let busy = Reading { cpu_time: || TICK, ..at(1) };
-        assert_eq!(vigil.after_look(Absent, busy), Step::Wait(Next::Readable));
-        assert_eq!(vigil.after_turn(Next::Readable, true, at(2)), Next::Readable);
+        assert_eq!(schedule.after_look(Absent, busy), Step::Wait(Next::Readable));
+        assert_eq!(schedule.after_turn(Next::Readable, true, at(2)), Next::Readable);
     }
 
     #[test]
@@ -206,24 +206,24 @@ mod tests {
             (false, 1, || TICK),
             (false, 50, || Duration::ZERO),
         ] {
-            let (mut vigil, at) = start();
-            assert!(vigil.may_poll(at(0)));
-            vigil.after_turn(Next::After(TICK), false, at(0));
-            assert!(vigil.may_poll(at(1)));
-            vigil.after_turn(Next::After(TICK), worked, at(1));
-            assert!(!vigil.may_poll(Reading { cpu_time, ..at(tick) }));
+            let (mut schedule, at) = start();
+            assert!(schedule.may_poll(at(0)));
+            schedule.after_turn(Next::After(TICK), false, at(0));
+            assert!(schedule.may_poll(at(1)));
+            schedule.after_turn(Next::After(TICK), worked, at(1));
+            assert!(!schedule.may_poll(Reading { cpu_time, ..at(tick) }));
         }
     }
 
     #[test]
     fn turns_are_forced_while_the_owner_makes_no_progress_and_there_is_work() {
-        let (mut vigil, at) = start();
-        assert_eq!(vigil.after_look(Inside, at(7)), NEXT_TICK);
+        let (mut schedule, at) = start();
+        assert_eq!(schedule.after_look(Inside, at(7)), NEXT_TICK);
         for (tick, worked) in [(8, true), (9, false)] {
-            assert_eq!(vigil.after_look(Inside, at(tick)), Step::ForcedTurn);
-            vigil.after_forced_turn(worked, at(tick));
+            assert_eq!(schedule.after_look(Inside, at(tick)), Step::ForcedTurn);
+            schedule.after_forced_turn(worked, at(tick));
         }
-        assert_eq!(vigil.after_look(Inside, at(10)), NEXT_TICK);
-        assert_eq!(vigil.after_look(Inside, Reading { beat: 1, ..at(30) }), NEXT_TICK);
+        assert_eq!(schedule.after_look(Inside, at(10)), NEXT_TICK);
+        assert_eq!(schedule.after_look(Inside, Reading { beat: 1, ..at(30) }), NEXT_TICK);
     }
 }
