@@ -42,6 +42,11 @@ impl Parts {
     }
 
     #[inline]
+    pub(super) fn has_landed(&self) -> bool {
+        !self.landed.is_empty()
+    }
+
+    #[inline]
     pub(super) fn pop_landed(&mut self) -> Option<(usize, Option<Error>)> {
         self.landed.pop()
     }

@@ -78,7 +78,13 @@ impl Events {
         self.parts.split(token, envelope, count)
     }
 
-    /// A [landing](super::landing) that has ended: its stream's key, and why it failed.
+    /// Whether a [landing](super::landing) has ended.
+    #[inline]
+    pub(crate) fn has_landed(&self) -> bool {
+        self.parts.has_landed()
+    }
+
+    /// Takes one: its stream's key, and why it failed.
     #[inline]
     pub(crate) fn pop_landed(&mut self) -> Option<(usize, Option<Error>)> {
         self.parts.pop_landed()

@@ -179,7 +179,26 @@ impl Connection {
     #[inline]
     pub(crate) fn has_output(&self) -> bool {
         let has_news = self.failure.as_ref().is_some_and(|failure| !failure.is_settled);
-        !self.queue.is_empty() || !self.flushes.is_empty() || has_news
+        self.has_queued() || !self.flushes.is_empty() || has_news
+    }
+
+    /// Whether it works, will stay open, and has no operation, flush or wait to see to.
+    #[inline(always)]
+    pub(crate) fn is_steady(&self) -> bool {
+        let may_close =
+            || self.is_paired() || self.closing.is_our_move() || self.closing.is_agreed();
+        self.is_live()
+            && self.wait.is_none()
+            && !self.queue.has_operations()
+            && self.flushes.is_empty()
+            && !self.has_new_close()
+            && (self.references() > 0 || !may_close())
+    }
+
+    /// Whether any frame or completion is queued.
+    #[inline(always)]
+    pub(crate) fn has_queued(&self) -> bool {
+        !self.queue.is_empty()
     }
 
     /// What waits for the link to drain, if anything does.
@@ -559,6 +578,17 @@ impl Connection {
             events.complete(Completion { token, outcome: Outcome::without_message(local, error) });
         }
         is_any
+    }
+
+    /// The same for one that [is steady](Self::is_steady), after sending its control frames.
+    #[inline(always)]
+    pub(super) fn settle(
+        &mut self,
+        io: &mut Interface,
+        scratch: &mut Vec<u8>,
+        events: &mut Events,
+    ) -> bool {
+        self.write_control(io, scratch) | self.queue.report(io, self.link, events)
     }
 
     #[cold]

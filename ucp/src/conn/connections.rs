@@ -474,6 +474,12 @@ impl Connections {
             | connection.write_control(io, &mut self.scratch)
     }
 
+    /// A whole round of sending for a link that [is steady](Connection::is_steady).
+    #[inline(always)]
+    pub(crate) fn settle(&mut self, io: &mut Interface, link: LinkId, events: &mut Events) -> bool {
+        self.table[link].connection.settle(io, &mut self.scratch, events)
+    }
+
     #[inline]
     fn write_control(&mut self, io: &mut Interface, link: LinkId) -> bool {
         self.table[link].connection.write_control(io, &mut self.scratch)

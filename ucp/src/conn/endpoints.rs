@@ -38,14 +38,25 @@ impl Endpoints {
 
     #[inline]
     pub(super) fn update(&mut self, number: u32, change: impl FnOnce(&mut Counts)) {
-        let counts = self.by_number.entry(number).or_default();
+        let counts = match self.by_number.get_mut(&number) {
+            Some(counts) => counts,
+            None => {
+                std::hint::cold_path();
+                self.by_number.entry(number).or_default()
+            }
+        };
         self.references -= counts.references;
         change(counts);
         self.references += counts.references;
         if counts.references | counts.operations | counts.flushes == 0 {
-            self.by_number.remove(&number);
-            self.refusals.remove(&number);
+            self.remove(number);
         }
+    }
+
+    #[cold]
+    fn remove(&mut self, number: u32) {
+        self.by_number.remove(&number);
+        self.refusals.remove(&number);
     }
 
     /// The numbers of those that our user holds, in order.

@@ -113,9 +113,15 @@ impl SendQueue {
         self.control.len() + self.lane(Lane::Replies).len()
     }
 
+    /// Whether either lane has anything.
+    #[inline]
+    pub(super) fn has_operations(&self) -> bool {
+        !self.lanes.iter().all(VecDeque::is_empty)
+    }
+
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.lanes.iter().all(VecDeque::is_empty)
+        !self.has_operations()
             && self.control.is_empty()
             && self.unwritten.is_empty()
             && self.due.is_empty()

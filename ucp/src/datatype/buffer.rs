@@ -71,7 +71,14 @@ impl FromIterator<Region> for Buffer {
     fn from_iter<I: IntoIterator<Item = Region>>(regions: I) -> Self {
         let regions = regions.into_iter();
         let mut whole = Composite::with_room(regions.size_hint());
-        regions.for_each(|region| whole.push(region));
+        // These stay in registers, which the fields that `push` changes would not.
+        let (mut length, mut is_on_gpu) = (0, false);
+        whole.parts.extend(regions.filter(|region| !region.is_empty()).map(|region| {
+            is_on_gpu |= !region.memory_type().is_host();
+            length += region.len();
+            (length - region.len(), region)
+        }));
+        (whole.length, whole.is_on_gpu) = (length, is_on_gpu);
         whole.into_buffer()
     }
 }
@@ -285,7 +292,7 @@ impl Buffer {
         match &self.0 {
             Layout::Strided(runs) => runs.scatter(offset, bytes),
             Layout::Pipe(pipe) => pipe.put(bytes, Cut::After),
-            Layout::Composite(list) if list.is_host_list() => list.scatter(offset, bytes),
+            Layout::Composite(list) if list.is_host_list() => bytes.scatter(list.regions_from(offset)),
             _ => self.locked(|| {
                 self.regions(offset, bytes.len()).try_for_each(|region| {
                     let rest = bytes.skip(region.len());
@@ -363,30 +370,17 @@ impl Composite {
         !self.is_on_gpu && self.lock.is_none()
     }
 
-    fn gather(&self, offset: usize, mut length: usize, out: &mut Vec<u8>) {
-        let [(start, first), rest @ ..] = self.parts_from(offset) else { return };
-        out.reserve(length.min(self.length - offset));
-        let mut append = |part: Region| {
-            let bytes = Span::of(part).unwrap_or(Span::EMPTY).take(length);
-            bytes.append_to(out);
-            length -= bytes.len();
-            length > 0
-        };
-        if append(first.skip(offset - start)) {
-            rest.iter().all(|&(_, part)| append(part));
-        }
+    /// Its memory from `offset` on.
+    #[inline]
+    fn regions_from(&self, offset: usize) -> impl Iterator<Item = Region> {
+        let (first, rest) = self.parts_from(offset).split_first().unzip();
+        let first = first.map(|(start, region)| region.skip(offset - start));
+        first.into_iter().chain(rest.unwrap_or_default().iter().map(|&(_, region)| region))
     }
 
-    fn scatter(&self, offset: usize, mut bytes: Span<'_>) {
-        let [(start, first), rest @ ..] = self.parts_from(offset) else { return };
-        let mut fill = |part: Region| {
-            bytes.copy_to_host(part);
-            bytes = bytes.skip(part.len());
-            !bytes.is_empty()
-        };
-        if fill(first.skip(offset - start)) {
-            rest.iter().all(|&(_, part)| fill(part));
-        }
+    fn gather(&self, offset: usize, length: usize, out: &mut Vec<u8>) {
+        let parts = self.regions_from(offset).map(|part| Span::of(part).unwrap_or(Span::EMPTY));
+        Span::gather(parts, length.min(self.length.saturating_sub(offset)), out);
     }
 
     #[inline]

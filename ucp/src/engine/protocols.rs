@@ -7,7 +7,7 @@ use tagwire_uct::{Interface, LinkId, LinkInfo, Path, WorkerId};
 use super::Domain;
 use crate::am::Arrivals;
 use crate::completion::{Awaited, Event, Events, Outcome, Waits};
-use crate::conn::{ByLink, Connections, Kind, Lane, Wait, Winding};
+use crate::conn::{ByLink, Connection, Connections, Kind, Lane, Wait, Winding};
 use crate::inbox::Inbox;
 use crate::report::{Counters, Survey};
 use crate::rma::{Action, Direct, Initiator, Operation, Served, Turn};
@@ -210,7 +210,27 @@ impl Protocols {
     }
 
     /// Attends to every dirty link. Returns whether anything moved.
+    #[inline(always)]
     pub(super) fn attend_all(&mut self, io: &mut Interface) -> bool {
+        let mut worked = false;
+        // Most have nothing to do but send a receipt or report a completion.
+        while let Some(&link) = self.conns.dirty().first() {
+            let is_simple = self.conns.get(link).is_some_and(Connection::is_steady)
+                && !self.rndv.is_busy(link)
+                && !self.direct[link].is_copying();
+            if is_simple {
+                worked |= self.conns.settle(io, link, &mut self.events);
+            }
+            if !is_simple || self.conns[link].has_queued() || self.events.has_landed() {
+                return self.attend_fully(io) | worked;
+            }
+            self.conns.mark_clean(0);
+        }
+        worked
+    }
+
+    #[inline(never)]
+    fn attend_fully(&mut self, io: &mut Interface) -> bool {
         let (mut worked, mut index) = (false, 0);
         while let Some(&link) = self.conns.dirty().get(index) {
             worked |= self.conns.get(link).is_some() && self.attend(io, link);
@@ -261,10 +281,12 @@ impl Protocols {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_landed(&mut self) {
-        let (streams, below) = &mut self.streams();
-        streams.take_landed(below);
+        if self.events.has_landed() {
+            let (streams, below) = &mut self.streams();
+            streams.take_landed(below);
+        }
     }
 
     /// Frees the descriptors and memory of a link that has ended, and its records if our user can no

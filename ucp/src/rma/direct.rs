@@ -275,6 +275,12 @@ impl Direct {
         worked
     }
 
+    /// Whether [`collect`](Self::collect) has anything to wait for.
+    #[inline]
+    pub(crate) fn is_copying(&self) -> bool {
+        self.access.as_ref().is_some_and(|it| it.copies_in_flight() > 0)
+    }
+
     /// Stops an operation that is queued. Returns whether it did.
     pub(crate) fn cancel(&mut self, gpu: &mut GpuCopies, conns: &mut Connections, id: u64) -> bool {
         let is_queued = self.pending.get_mut(id).is_some_and(|pending| !pending.is_copying);

@@ -223,7 +223,7 @@ impl Streams {
     }
 
     /// Goes on with the reads whose pieces have landed.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn take_landed(&mut self, below: &mut Below<'_>) {
         while let Some((key, error)) = below.events.pop_landed() {
             self.all[key].reader.on_landed(error);

@@ -117,6 +117,38 @@ impl<'a> Span<'a> {
         }
     }
 
+    /// Copies the bytes to `parts` in turn, as far as both go.
+    ///
+    /// # Panics
+    /// If a part is not host memory.
+    #[inline]
+    pub fn scatter(mut self, parts: impl IntoIterator<Item = Region>) {
+        let _ = parts.into_iter().try_for_each(|part| {
+            assert!(part.memory_type().is_host());
+            let length = self.length.min(part.len());
+            // SAFETY: both are host memory, and valid for the shorter length.
+            unsafe { move_part(self.start, part.as_ptr(), length) };
+            self = self.skip(length);
+            (!self.is_empty()).then_some(())
+        });
+    }
+
+    /// Copies up to `length` bytes of `parts` to the end of `target`.
+    #[inline]
+    pub fn gather(parts: impl IntoIterator<Item = Self>, length: usize, target: &mut Vec<u8>) {
+        target.reserve(length);
+        let (start, mut filled) = (target.spare_capacity_mut().as_mut_ptr().cast::<u8>(), 0);
+        let _ = parts.into_iter().try_for_each(|part| {
+            let part = part.take(length - filled);
+            // SAFETY: it fits what is left of the space that was just reserved.
+            unsafe { move_part(part.start, start.add(filled), part.length) };
+            filled += part.length;
+            (filled < length).then_some(())
+        });
+        // SAFETY: that much has been written.
+        unsafe { target.set_len(target.len() + filled) }
+    }
+
     /// Copies the bytes into a new vector.
     pub fn to_vec(self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(self.length);
@@ -131,17 +163,6 @@ impl<'a> Span<'a> {
 /// `from` must be readable, and `to` writable, for `length` bytes.
 #[inline(always)]
 unsafe fn move_bytes(from: *const u8, to: *mut u8, length: usize) {
-    /// Moves the first and the last `T`, which may overlap.
-    #[inline(always)]
-    unsafe fn ends<T: Copy>(from: *const u8, to: *mut u8, length: usize) {
-        let last = length - size_of::<T>();
-        // SAFETY: both lie within `length` bytes.
-        unsafe {
-            let values = [0, last].map(|offset| from.add(offset).cast::<T>().read_unaligned());
-            to.cast::<T>().write_unaligned(values[0]);
-            to.add(last).cast::<T>().write_unaligned(values[1]);
-        }
-    }
     // SAFETY: the caller's promise.
     unsafe {
         match length {
@@ -151,6 +172,61 @@ unsafe fn move_bytes(from: *const u8, to: *mut u8, length: usize) {
             2..4 => ends::<u16>(from, to, length),
             1 => to.write(from.read()),
             0 => {}
+        }
+    }
+}
+
+/// The same for up to 64 bytes, which is worth its size only in a loop.
+///
+/// # Safety
+/// As [`move_bytes`].
+#[inline(always)]
+unsafe fn move_part(from: *const u8, to: *mut u8, length: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match length {
+            33..=64 => ends::<[u128; 2]>(from, to, length),
+            17..=32 => ends::<u128>(from, to, length),
+            _ => move_bytes(from, to, length),
+        }
+    }
+}
+
+/// Moves the first and the last `T`, which may overlap.
+///
+/// # Safety
+/// As [`move_bytes`], and `length` is at least the size of a `T`.
+#[inline(always)]
+unsafe fn ends<T: Copy>(from: *const u8, to: *mut u8, length: usize) {
+    let last = length - size_of::<T>();
+    // SAFETY: both lie within `length` bytes.
+    unsafe {
+        let values = [0, last].map(|offset| from.add(offset).cast::<T>().read_unaligned());
+        to.cast::<T>().write_unaligned(values[0]);
+        to.add(last).cast::<T>().write_unaligned(values[1]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_of_every_short_length_are_gathered_and_scattered_exactly() {
+        let source: Vec<u8> = (1..=250).collect();
+        for (part, wanted) in (1..=70).flat_map(|part| [0, 100, 250, 300].map(|it| (part, it))) {
+            let expected = &source[..wanted.min(source.len())];
+            let mut packed = vec![0];
+            Span::gather(source.chunks(part).map(Span::new), wanted, &mut packed);
+            assert_eq!(&packed[1..], expected, "{part} {wanted}");
+
+            let mut target = vec![0; source.len()];
+            // SAFETY: each part is borrowed for the whole call.
+            let region =
+                |it: &mut [u8]| unsafe { Region::new(it.as_mut_ptr(), it.len(), MemoryType::Host) };
+            Span::new(expected).scatter(target.chunks_mut(part).map(region));
+            let (written, rest) = target.split_at(expected.len());
+            assert!(written == expected && rest.iter().all(|&it| it == 0), "{part} {wanted}");
         }
     }
 }

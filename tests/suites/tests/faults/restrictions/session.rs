@@ -16,6 +16,9 @@ use crate::common::context_with;
 
 /// Past the eager limit of every link.
 const LARGE: usize = 200_000;
+/// A synchronous send of this length is read by its receiver alone. The sender of a longer one may
+/// copy all of it, and the receiver would then never learn that it may not read.
+const UNSHARED: usize = 24_000;
 /// Long enough for a peer that waits to fall asleep.
 const PAUSE: Duration = Duration::from_millis(5);
 
@@ -84,6 +87,13 @@ fn converse(
             } else {
                 receive(&peer, length, is_awaited)?;
             }
+        }
+    }
+    for sender in [0, 1] {
+        if index == sender {
+            peer.send_sync(1, &pattern(1, UNSHARED))?;
+        } else {
+            receive(&peer, UNSHARED, false)?;
         }
     }
     // Each side asks for its route while the other still has the link.
