@@ -292,7 +292,9 @@ impl Buffer {
         match &self.0 {
             Layout::Strided(runs) => runs.scatter(offset, bytes),
             Layout::Pipe(pipe) => pipe.put(bytes, Cut::After),
-            Layout::Composite(list) if list.is_host_list() => bytes.scatter(list.regions_from(offset)),
+            Layout::Composite(list) if list.is_host_list() => {
+                bytes.scatter(list.regions_from(offset))
+            }
             _ => self.locked(|| {
                 self.regions(offset, bytes.len()).try_for_each(|region| {
                     let rest = bytes.skip(region.len());

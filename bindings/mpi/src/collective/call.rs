@@ -7,6 +7,8 @@
 //! - A rank at which the call fails, or is dropped unfinished, tells all the others.
 
 use std::ops::Deref;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tagwire::engine::Token;
@@ -17,7 +19,7 @@ use super::signature::Kind;
 use super::task::Task;
 use super::{Signature, Team, name, select};
 use crate::memory::ScratchPool;
-use crate::progress::Stall;
+use crate::progress::{Scheduler, Stall};
 use crate::tag;
 
 /// How long a rank that knows of a failure waits to hear its cause from another.
@@ -40,24 +42,30 @@ struct Entry<T: Deref<Target = Team>> {
 }
 
 /// The team's next collective. It may be polled only after the earlier ones have ended.
-#[inline(always)]
-pub(super) fn next<T: Deref<Target = Team>>(
-    team: T,
-    task: Task<'_>,
-) -> impl Future<Output = Result<()>> {
-    let (sequence, kind) = (team.ledger.next_sequence(), task.kind);
-    let mut plan = Plan::new(task, &team);
-    let mut entry = Entry { team, sequence, kind, is_over: false };
+pub(super) fn next(team: Arc<Team>, task: Task<'_>) -> impl Future<Output = Result<()>> {
+    let (mut entry, mut plan) = (Entry::new(team.clone(), task.kind), Plan::new(task, &team));
     async move {
-        let outcome = match &mut plan {
-            Ok(plan) => run(&entry.team, sequence, plan).await,
-            Err(error) => Err(error.clone()),
-        };
+        let outcome = run(&entry.team, entry.sequence, &mut plan).await;
         entry.end(outcome)
     }
 }
 
-async fn run(team: &Team, sequence: u64, plan: &mut Plan<'_>) -> Result<()> {
+/// Runs that on this thread. It is inlined so that the compiler works out most of the plan.
+#[inline(always)]
+pub(super) fn run_next(team: &Team, scheduler: &Scheduler, task: Task<'_>) -> Result<()> {
+    run_here(team, scheduler, task.kind, &mut Plan::new(task, team))
+}
+
+#[inline(never)]
+fn run_here(team: &Team, on: &Scheduler, kind: Kind, plan: &mut Result<Plan<'_>>) -> Result<()> {
+    team.peers.origin.check()?;
+    let mut entry = Entry::new(team, kind);
+    let outcome = on.run(&team.lane, pin!(run(team, entry.sequence, plan)));
+    entry.end(outcome)
+}
+
+async fn run(team: &Team, sequence: u64, plan: &mut Result<Plan<'_>>) -> Result<()> {
+    let plan = plan.as_mut().map_err(|error| error.clone())?;
     team.ledger.check(sequence)?;
     let signature = plan.signature;
     let call = Call { team, sequence, signature, hash: signature.hash(sequence) };
@@ -108,6 +116,11 @@ impl<'c> Call<'c> {
 }
 
 impl<T: Deref<Target = Team>> Entry<T> {
+    #[inline]
+    fn new(team: T, kind: Kind) -> Self {
+        Self { sequence: team.ledger.next_sequence(), team, kind, is_over: false }
+    }
+
     #[inline]
     fn end(&mut self, outcome: Result<()>) -> Result<()> {
         self.is_over = true;

@@ -1,7 +1,7 @@
 //! Running a collective: to its end, or as a job with a handle.
 
 use std::fmt;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -61,11 +61,9 @@ pub struct PendingCollective {
 pub(crate) struct AbandonOnDrop(Option<PendingCollective>);
 
 impl Communicator {
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn run(&self, task: Task<'_>) -> Result<()> {
-        let team = &**self.team();
-        team.peers.origin.check()?;
-        self.scheduler().run(&team.lane, pin!(call::next(team, task)))
+        call::run_next(self.team(), self.scheduler(), task)
     }
 
     /// # Safety

@@ -23,6 +23,8 @@ const STAGED_MOVE: usize = 256 << 10;
 /// A board has one rank do the work of these collectives, so larger ones go by messages.
 const LARGEST_ROOTED_BLOCK: usize = 16 << 10;
 const LARGEST_SCAN: usize = 16 << 10;
+/// A board copies a block twice, so a larger one that only one rank reads goes by a message's one copy.
+const LARGEST_READ_ONCE: usize = 32 << 10;
 
 #[derive(Clone, Copy)]
 enum Way<'a> {
@@ -74,7 +76,9 @@ fn may_share(kind: Kind) -> bool {
 #[inline]
 fn suits_board(plan: &Plan<'_>, size: usize) -> bool {
     match plan.kind {
-        Barrier | Broadcast | Allgather | Allgatherv | Alltoall => true,
+        Barrier => true,
+        Broadcast | Allgather | Allgatherv => size > 2 || plan.bytes() <= LARGEST_READ_ONCE,
+        Alltoall => plan.outgoing.longest() <= LARGEST_READ_ONCE,
         Reduce | Allreduce | ReduceScatter | ReduceScatterv => {
             board::can_reduce(plan.reducer(), size)
         }

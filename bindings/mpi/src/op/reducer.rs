@@ -53,7 +53,9 @@ impl<'a> Reducer<'a> {
             view.region().as_ptr()
         };
         let mut addresses = SmallVec::<[*const u8; 32]>::new();
-        addresses.extend(operands.into_iter().map(|view| address(view).cast_const()));
+        for view in operands {
+            addresses.push(address(view));
+        }
         assert!(!addresses.is_empty());
         // SAFETY: that was just checked.
         unsafe { self.on_host.fold(address(out.view()), &addresses, out.len()) }

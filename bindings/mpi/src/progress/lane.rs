@@ -8,18 +8,28 @@ use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::task::{Context, Poll, Waker};
 
 use tagwire::engine::Token;
+use tagwire::progress::Backoff;
 use tagwire::report::Call;
 use tagwire_ucs::lock;
 
 /// How far the poller's wait has come, which decides what a stalled collective does in one poll.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum WaitPhase {
+    /// The first poll of a blocking call that has no other job to advance: spin for a prompt peer.
+    Alone,
     /// The wait has only just begun: do nothing extra.
     Spin,
     /// Look for dead ranks and mismatched calls, if that is due.
     Check,
     /// The same, and arrange for the worker to be woken, as the poller is about to sleep.
     BeforeSleep,
+}
+
+impl WaitPhase {
+    #[inline]
+    pub(crate) fn is_long(self) -> bool {
+        matches!(self, Self::Check | Self::BeforeSleep)
+    }
 }
 
 /// What a stalled collective waits for.
@@ -78,18 +88,34 @@ struct Awaited {
 impl Lane {
     #[inline]
     pub(crate) fn phase(&self) -> WaitPhase {
-        [WaitPhase::Spin, WaitPhase::Check, WaitPhase::BeforeSleep]
-            [usize::from(self.phase.load(Relaxed))]
+        use WaitPhase::*;
+        [Alone, Spin, Check, BeforeSleep][usize::from(self.phase.load(Relaxed)) % 4]
     }
 
-    /// Returns to the poller once, and tells it what the collective waits for.
+    /// Whether a word in shared memory `is_ready`, now or within as long as the poller can spare.
+    #[inline(always)]
+    pub(crate) fn poll_shared_memory(&self, is_ready: impl Fn() -> bool) -> bool {
+        let is_ready_soon = || {
+            std::hint::spin_loop();
+            is_ready()
+        };
+        is_ready() || (self.phase() == WaitPhase::Alone && Backoff::poll_briefly(is_ready_soon))
+    }
+
+    /// What a poll returns to the poller, which it tells what the collective waits for.
     #[inline]
-    pub(crate) fn pause(&self, stall: Stall) -> impl Future<Output = ()> + use<> {
+    pub(crate) fn stall<T>(&self, stall: Stall) -> Poll<T> {
         self.stall.store(stall as u8, Relaxed);
+        Poll::Pending
+    }
+
+    /// [Stalls](Self::stall) once.
+    #[inline]
+    pub(crate) fn pause(&self, stall: Stall) -> impl Future<Output = ()> {
         let mut has_paused = false;
         std::future::poll_fn(move |_| match std::mem::replace(&mut has_paused, true) {
             true => Poll::Ready(()),
-            false => Poll::Pending,
+            false => self.stall(stall),
         })
     }
 

@@ -111,6 +111,24 @@ impl Scheduler {
         mut collective: Pin<&mut impl Future<Output = Result<()>>>,
     ) -> Result<()> {
         let turn = free_turn(lane).unwrap_or_else(|| self.await_turn(lane));
+        let phase = if self.is_idle() { WaitPhase::Alone } else { WaitPhase::Spin };
+        match turn.poll(collective.as_mut(), phase) {
+            Ok(outcome) => outcome,
+            Err(step) => {
+                let has_spun = (phase, step) == (WaitPhase::Alone, Step::IDLE);
+                self.finish((lane, &turn), collective, has_spun)
+            }
+        }
+    }
+
+    /// The rest of that, once the collective has had to wait.
+    #[inline(never)]
+    fn finish(
+        &self,
+        (lane, turn): (&Lane, &Turn<'_>),
+        mut collective: Pin<&mut dyn Future<Output = Result<()>>>,
+        has_spun: bool,
+    ) -> Result<()> {
         let mut outcome = None;
         let mut look = |phase| match turn.poll(collective.as_mut(), phase) {
             Ok(result) => {
@@ -120,8 +138,11 @@ impl Scheduler {
             Err(step) => step,
         };
         let mut waiter = Waiter::new(self);
-        while !waiter.wait_for(&mut look) {
+        let mut is_done =
+            if has_spun { waiter.wait_timed(&mut look, false) } else { waiter.wait_for(&mut look) };
+        while !is_done {
             waiter.check(&|| lane.describe());
+            is_done = waiter.wait_for(&mut look);
         }
         outcome.expect("the wait ends only with an outcome")
     }

@@ -103,8 +103,13 @@ impl<'s> Waiter<'s> {
         }
     }
 
+    /// The same, without the brief polls at first.
     #[inline(never)]
-    fn wait_timed(&mut self, look: &mut dyn FnMut(WaitPhase) -> Step, has_moved: bool) -> bool {
+    pub(super) fn wait_timed(
+        &mut self,
+        look: &mut dyn FnMut(WaitPhase) -> Step,
+        has_moved: bool,
+    ) -> bool {
         let mut long = self.long.take().unwrap_or_else(|| self.begin_long_wait());
         let end = Instant::now() + long.interval;
         let end = self.deadline.map_or(end, |deadline| deadline.min(end));

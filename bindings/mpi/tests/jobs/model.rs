@@ -11,7 +11,7 @@ use crate::harness::{Job, case, option, roles};
 roles!(model, model_in_every_size, model_of_the_largest);
 
 const UNWRITTEN: u64 = 0xbad;
-const COUNTS: [usize; 5] = [0, 1, 11, 700, 9001];
+const COUNTS: [usize; 6] = [0, 1, 11, 700, 3001, 9001];
 /// Large for a broadcast to nine ranks, and no multiple of any number of them.
 const HUGE: usize = 80_021;
 /// Blocks that take a board several steps each.

@@ -13,9 +13,11 @@
 //! says that it has done with the earlier ones. So a rank may write to a part once all have stamped
 //! the step after that part's last use. A rank that only posts can thus run a few steps ahead.
 
+use std::future::poll_fn;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
+use std::task::{Poll, ready};
 
 use tagwire::{Error, Result, SharedMemory};
 
@@ -25,7 +27,7 @@ use crate::collective::inquiry::different_call;
 use crate::collective::signature::Words;
 use crate::memory::{View, ViewMut};
 use crate::notice::Notice;
-use crate::progress::{Stall, WaitPhase};
+use crate::progress::Stall;
 use crate::tag;
 
 /// The most that a rank posts in one step.
@@ -161,28 +163,27 @@ impl<'a> OnBoard<'a> {
     /// # Panics
     /// If that is more than [`ROOM`].
     #[inline(always)]
-    pub(super) async fn draft(self, length: usize) -> Result<Draft<'a>> {
+    pub(super) fn draft(self, length: usize) -> impl Future<Output = Result<Draft<'a>>> {
         assert!(length <= ROOM);
-        let board = self.board;
-        let step = board.step.load(Relaxed) + 1;
-        let (depth, offset) = match length {
-            ..=SMALL_POST => (HEADS, HEADS_AT + (step % HEADS) as usize * HEAD + 2 * WORD),
-            _ => (BODIES, BODIES_AT + (step % BODIES) as usize * ROOM),
-        };
-        if board.stamped_by_all.load(Relaxed) + depth <= step {
-            // More than is needed, so that the next few steps need not look.
-            let earlier = step - depth / 2;
-            self.wait(0..self.size(), earlier).await?;
-            board.stamped_by_all.store(earlier, Relaxed);
-        }
-        let history = tag::hash(board.history.load(Relaxed), &[self.call.hash as usize]);
-        board.step.store(step, Relaxed);
-        board.history.store(history, Relaxed);
-        let signature: Words = bytemuck::cast(self.call.signature);
-        for (place, word) in board.signature(board.rank, step).iter().zip(signature) {
-            place.store(word, Relaxed);
-        }
-        Ok(Draft(Round { on: self, step, history, offset, length }))
+        let (board, mut long_wait) = (self.board, None);
+        poll_fn(
+            #[inline(always)]
+            move |_| {
+                let step = board.step.load(Relaxed) + 1;
+                let (depth, offset) = match length {
+                    ..=SMALL_POST => (HEADS, HEADS_AT + (step % HEADS) as usize * HEAD + 2 * WORD),
+                    _ => (BODIES, BODIES_AT + (step % BODIES) as usize * ROOM),
+                };
+                if board.stamped_by_all.load(Relaxed) + depth <= step {
+                    // More than is needed, so that the next few steps need not look.
+                    let earlier = step - depth / 2;
+                    ready!(self.poll_stamps(0..self.size(), earlier, &mut long_wait))?;
+                    board.stamped_by_all.store(earlier, Relaxed);
+                }
+                let history = self.begin(step);
+                Poll::Ready(Ok(Draft(Round { on: self, step, history, offset, length })))
+            },
+        )
     }
 
     /// Whether `rank` has stamped `step`. The caller needs a fence before it relies on that.
@@ -202,21 +203,43 @@ impl<'a> OnBoard<'a> {
         fence(SeqCst);
     }
 
+    /// Records our call for `step`. Gives the hash of all calls so far.
     #[inline(always)]
-    async fn wait(self, ranks: Range<usize>, step: u64) -> Result<()> {
+    fn begin(self, step: u64) -> u64 {
+        let board = self.board;
+        let history = tag::hash(board.history.load(Relaxed), &[self.call.hash as usize]);
+        board.step.store(step, Relaxed);
+        board.history.store(history, Relaxed);
+        let signature: Words = bytemuck::cast(self.call.signature);
+        for (place, word) in board.signature(board.rank, step).iter().zip(signature) {
+            place.store(word, Relaxed);
+        }
+        history
+    }
+
+    /// Is ready once `ranks` have stamped `step`.
+    ///
+    /// The waits here are plain polls, as each level of `async fn` costs about 100 instructions.
+    #[inline(always)]
+    fn poll_stamps(
+        self,
+        ranks: Range<usize>,
+        step: u64,
+        long_wait: &mut Option<Box<LongBoardWait>>,
+    ) -> Poll<Result<()>> {
         // No branch lies between the loads, so their cache misses overlap.
         let have_stamped = || ranks.clone().fold(true, |all, it| all & self.has_stamped(it, step));
-        let (lane, mut long_wait) = (&*self.call.team.lane, None::<Box<LongBoardWait>>);
-        while !have_stamped() {
-            if lane.phase() != WaitPhase::Spin {
-                long_wait.get_or_insert_default().check(self, ranks.clone(), step)?;
+        let lane = &*self.call.team.lane;
+        if !lane.poll_shared_memory(have_stamped) {
+            if lane.phase().is_long() {
+                long_wait.get_or_insert_default().check(self, ranks, step)?;
             }
-            lane.pause(Stall::SharedMemory).await;
+            return lane.stall(Stall::SharedMemory);
         }
         // Pairs with the stamps: we see the posts before them, and write after the reads before them.
         fence(Acquire);
         lane.note_move();
-        Ok(())
+        Poll::Ready(Ok(()))
     }
 
     #[cold]
@@ -239,7 +262,7 @@ impl<'a> Draft<'a> {
         unsafe { ViewMut::new(self.0.of(self.0.on.rank()).region()) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn post(self) -> Round<'a> {
         let Round { on: on @ OnBoard { board, .. }, step, history, .. } = self.0;
         let head = board.head(board.rank, step);
@@ -256,14 +279,21 @@ impl<'a> Draft<'a> {
 impl<'a> Round<'a> {
     /// Waits for the posts of `ranks`, and checks that they belong to a call like ours.
     #[inline(always)]
-    pub(super) async fn wait_for(self, mut ranks: Range<usize>) -> Result<()> {
-        let board = self.on.board;
-        self.on.wait(ranks.clone(), self.step).await?;
-        if ranks.len() == self.on.size() {
-            board.stamped_by_all.store(self.step, Relaxed);
-        }
-        let differs = |&rank: &usize| board.head(rank, self.step)[1].load(Relaxed) != self.history;
-        ranks.find(differs).map_or(Ok(()), |rank| Err(self.difference(rank)))
+    pub(super) fn wait_for(self, ranks: Range<usize>) -> impl Future<Output = Result<()>> {
+        let (board, mut long_wait) = (self.on.board, None);
+        let differs =
+            move |&rank: &usize| board.head(rank, self.step)[1].load(Relaxed) != self.history;
+        poll_fn(
+            #[inline(always)]
+            move |_| {
+                ready!(self.on.poll_stamps(ranks.clone(), self.step, &mut long_wait))?;
+                if ranks.len() == self.on.size() {
+                    board.stamped_by_all.store(self.step, Relaxed);
+                }
+                let odd_one = ranks.clone().find(differs);
+                Poll::Ready(odd_one.map_or(Ok(()), |rank| Err(self.difference(rank))))
+            },
+        )
     }
 
     #[inline(always)]

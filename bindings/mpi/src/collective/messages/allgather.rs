@@ -17,23 +17,30 @@ impl Ranks<'_> {
         output: ViewMut<'_>,
         blocks: &Blocks,
     ) -> Result<()> {
-        output.part(blocks.one(self.rank)).copy_from(input)?;
-        if output.len() < RING_BLOCK * self.size {
-            self.doubling(output, blocks).await
-        } else {
-            self.ring(output, blocks, None).await
+        let (ours, from) = (output.part(blocks.one(self.rank)), self.above(1));
+        if output.len() < RING_BLOCK * self.size || self.size == 1 {
+            ours.copy_from(input)?;
+            return self.doubling(output, blocks).await;
         }
+        // The ring's first step need not wait for our own copy.
+        let next = output.part(blocks.one(from));
+        let mut flights = self.start([Leg::To(self.below(1), input), Leg::From(from, next)])?;
+        ours.copy_from(input)?;
+        flights.finish().await?;
+        self.ring(2, output, blocks, None).await
     }
 
-    /// Passes each rank's block down the ring. Rank `has_all` only sends.
+    /// Passes each rank's block down the ring, from the step `first`, which counts from one. Rank
+    /// `has_all` only sends.
     pub(super) async fn ring(
         self,
+        first: usize,
         buffer: ViewMut<'_>,
         blocks: &Blocks,
         has_all: Option<usize>,
     ) -> Result<()> {
         let (to, from) = (self.below(1), self.above(1));
-        for step in 1..self.size {
+        for step in first..self.size {
             let [held, next] = [step - 1, step].map(|it| buffer.part(blocks.one(self.above(it))));
             let send = (has_all != Some(to)).then_some(Leg::To(to, held.view()));
             let receive = (has_all != Some(self.rank)).then_some(Leg::From(from, next));

@@ -25,7 +25,7 @@ impl Ranks<'_> {
         let to_child = |(child, ranks)| Leg::To(child, share(ranks).view());
         self.exchange(tree.children.into_iter().map(to_child)).await?;
         match &blocks {
-            Some(blocks) => self.ring(buffer, blocks, Some(root)).await,
+            Some(blocks) => self.ring(1, buffer, blocks, Some(root)).await,
             None => Ok(()),
         }
     }

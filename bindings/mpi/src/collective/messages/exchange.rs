@@ -108,7 +108,7 @@ impl<'a> Flights<'a> {
                 return Ok(());
             }
             call.check()?;
-            if lane.phase() != WaitPhase::Spin {
+            if lane.phase().is_long() {
                 let is_due = timer.is_due();
                 if is_due || lane.phase() == WaitPhase::BeforeSleep {
                     call.note_awaited(self.all.iter().filter_map(|it| it.request.token()));
