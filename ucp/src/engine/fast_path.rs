@@ -9,16 +9,17 @@ use tagwire_uct::{Frame, Interface, LinkId, Path, Sent};
 
 use super::protocols::Protocols;
 use super::{
-    ClaimId, Direction, EndpointId, Engine, Envelope, Event, Handle, Outcome, Quick, RemoteKey,
+    Action, ClaimId, Direction, EndpointId, Engine, Envelope, Event, Handle, Outcome, Quick, RemoteKey,
     Token, order_direct_accesses,
 };
 use crate::completion::Completion;
 use crate::conn::{Connection, Connections};
+use crate::inbox::Message;
 use crate::matcher::Match;
 use crate::rma::Direct;
 use crate::rma::shortcut::{DIRECT_BUDGET, Shortcut};
 use crate::wire::{Addressee, AtomicOp};
-use crate::{conn, wire};
+use crate::{conn, rma, wire};
 
 impl Engine {
     /// A standard [`send`](Self::send), if it is of the commonest kind. Otherwise nothing happens.
@@ -150,11 +151,17 @@ impl Engine {
     pub fn try_recv_claimed(&mut self, claim: ClaimId, region: Region) -> Option<Quick> {
         let Protocols { inbox, conns, .. } = &mut self.protocols;
         inbox.claimed(claim).filter(|(_, it)| it.is_copy_to(region) && self.origin.is_here())?;
-        let (stamp, message) = inbox.end_claim(conns, claim).ok()?;
-        if inbox.copy_out(conns, &message, region) {
-            self.send_now(message.link());
-        }
-        Some(Quick::Done(Envelope::new(stamp, message.len())))
+        let message = inbox.end_claim(conns, claim).ok()?;
+        Some(self.copy_out(message, region))
+    }
+
+    /// The same, but the claim stays, on no bytes, and so keeps its link open for a reply.
+    #[inline]
+    pub(crate) fn try_empty_claim(&mut self, claim: ClaimId, region: Region) -> Option<Quick> {
+        let Protocols { inbox, conns, .. } = &mut self.protocols;
+        inbox.claimed(claim).filter(|(_, it)| it.is_copy_to(region) && self.origin.is_here())?;
+        let message = inbox.empty_claim(conns, claim)?;
+        Some(self.copy_out(message, region))
     }
 
     /// A put or a get, if it is a plain copy with memory that is mapped. Returns whether it was made.
@@ -174,6 +181,48 @@ impl Engine {
             self.count_direct(1, ours.len());
         }
         is_made
+    }
+
+    /// The same for many blocks, each an offset and our memory. If one is absent or lies outside the
+    /// region, none is copied.
+    #[inline]
+    pub(crate) fn try_copy_all(
+        &mut self,
+        peer: EndpointId,
+        direction: Direction,
+        key: &RemoteKey,
+        blocks: impl ExactSizeIterator<Item = Option<(u64, Region)>> + Clone,
+    ) -> Option<Quick> {
+        let (memory, count) = (self.clear_way(peer)?.unpinned(key)?, blocks.len());
+        let length = blocks.clone().try_fold(0usize, |sum, block| {
+            let (offset, ours) = block?;
+            let fits = ours.memory_type().is_host() && key.covers(offset, ours.len());
+            fits.then(|| sum.saturating_add(ours.len()))
+        })?;
+        blocks.flatten().all(|(offset, ours)| memory.copy(direction, offset, ours)).then_some(())?;
+        self.protocols.conns.statistics_mut().count_accesses(direction, Path::Mapped, count as u64);
+        self.count_direct(count, length);
+        self.quick_send(Sent::Done, 0, length)
+    }
+
+    /// An [`access`](Self::access), if [`try_copy`](Self::try_copy) or
+    /// [`try_atomic`](Self::try_atomic) makes it. Otherwise nothing happens.
+    #[inline(always)]
+    pub(crate) fn try_access(
+        &mut self,
+        peer: EndpointId,
+        action: Action,
+        theirs: (&RemoteKey, u64),
+        ours: Region,
+    ) -> Option<Quick> {
+        if let Action::Atomic(width, operation) = action {
+            ours.holds_on_host(width).then_some(())?;
+            let old = self.try_atomic(peer, theirs, width, operation)?;
+            rma::write_word(&ours.into(), width, old).ok()?;
+        } else {
+            self.try_copy(peer, action.direction(), theirs, ours).then_some(())?;
+        }
+        self.quick_send(Sent::Done, 0, ours.len())
     }
 
     /// A quicker way to [`try_copy`](Self::try_copy) with a region that is [mapped](Self::map).
@@ -284,6 +333,16 @@ impl Engine {
                 self.send_now(link);
             }
         }
+    }
+
+    /// Receives a message that has left its claim, and needs one plain copy.
+    #[inline(always)]
+    fn copy_out(&mut self, (stamp, message): Message, region: Region) -> Quick {
+        let Protocols { inbox, conns, .. } = &mut self.protocols;
+        if inbox.copy_out(conns, &message, region) {
+            self.send_now(message.link());
+        }
+        Quick::Done(Envelope::new(stamp, message.len()))
     }
 
     /// The connection of `peer`, if an eager message of `length` bytes may go on it at once.

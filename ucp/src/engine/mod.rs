@@ -707,10 +707,17 @@ impl Engine {
 
     /// Ends a claim without taking the bytes. The sender completes as if they had been received.
     pub fn discard(&mut self, claim: ClaimId) {
-        if self.protocols.inbox.link_of(claim).is_some()
-            && let Ok(message) = self.end_claim(claim)
-        {
-            let _ = self.deliver(message, Buffer::EMPTY, None);
+        if self.protocols.inbox.link_of(claim).is_none() {
+            return;
+        }
+        match self.end_claim(claim) {
+            Ok((_, message)) if message.is_settled() => {
+                let Protocols { inbox, rndv, conns, .. } = &mut self.protocols;
+                inbox.drop_message((rndv, conns), message, None);
+                self.send_if_dirty(message.link());
+            }
+            Ok(message) => _ = self.deliver(message, Buffer::EMPTY, None),
+            Err(_) => {}
         }
     }
 
@@ -736,6 +743,7 @@ impl Engine {
         self.protocols.tags.take(&self.protocols.conns, pattern)
     }
 
+    #[inline]
     fn end_claim(&mut self, claim: ClaimId) -> Result<inbox::Message> {
         self.check()?;
         self.protocols.inbox.end_claim(&mut self.protocols.conns, claim)
@@ -749,10 +757,15 @@ impl Engine {
     ) -> Started {
         let (link, Protocols { inbox, rndv, conns, .. }) = (message.1.link(), &mut self.protocols);
         let started = inbox.deliver((rndv, conns), message, buffer, token);
-        if conns.is_dirty(link) {
+        self.send_if_dirty(link);
+        started
+    }
+
+    #[inline]
+    fn send_if_dirty(&mut self, link: LinkId) {
+        if self.protocols.conns.is_dirty(link) {
             self.send_now(link);
         }
-        started
     }
 }
 

@@ -95,9 +95,7 @@ impl Inbox {
     ) -> Started {
         let (envelope, bytes) =
             (Envelope::new(stamp, message.len()), self.payloads.bytes_of(&message));
-        let started = if message.is_settled() && token.is_none() {
-            Started::Done(Outcome { envelope, error: None })
-        } else if message.is_settled() && buffer.is_immediate() {
+        let started = if message.is_settled() && buffer.is_immediate() {
             Started::Done(land(envelope, bytes, &buffer))
         } else {
             let target = Target::receive(buffer, envelope, token);
@@ -226,6 +224,14 @@ impl Inbox {
         let (stamp, message) = self.claims.try_remove(claim.0).ok_or_else(no_such_claim)?;
         conns.end_claim(message.link());
         Ok((stamp, message))
+    }
+
+    /// The same, but leaves a claim on no bytes in its place.
+    #[inline]
+    pub(crate) fn empty_claim(&mut self, conns: &mut Connections, claim: ClaimId) -> Option<Message> {
+        let (stamp, message) = self.claims.get_mut(claim.0)?;
+        conns.hold(message.link(), 0);
+        Some((*stamp, std::mem::replace(message, Held::new(message.link(), 0, 0, 0))))
     }
 
     /// The link that a claimed message came by, if there is such a claim.

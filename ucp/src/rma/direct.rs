@@ -345,7 +345,8 @@ impl Direct {
 }
 
 /// Gives `buffer` the old `value` of an atomic's word of `width` bytes.
-pub(super) fn write_word(buffer: &Buffer, width: usize, value: u64) -> Result<()> {
+#[inline]
+pub(crate) fn write_word(buffer: &Buffer, width: usize, value: u64) -> Result<()> {
     match width {
         4 => buffer.write(0, Span::new(&(value as u32).to_ne_bytes())),
         _ => buffer.write(0, Span::new(&value.to_ne_bytes())),

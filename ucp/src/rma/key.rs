@@ -72,9 +72,15 @@ impl RemoteKey {
         &self.id
     }
 
+    /// Whether `length` bytes at `offset` lie inside the region.
+    #[inline]
+    pub(crate) fn covers(&self, offset: u64, length: usize) -> bool {
+        offset.checked_add(length as u64).is_some_and(|end| end <= self.length)
+    }
+
     #[inline]
     pub(crate) fn access(&self, offset: u64, length: usize) -> Result<Access> {
-        if offset.checked_add(length as u64).is_none_or(|end| end > self.length) {
+        if !self.covers(offset, length) {
             let message = format!(
                 "{length} bytes at offset {offset} lie outside a region of {} bytes",
                 self.length

@@ -13,7 +13,7 @@ mod region;
 pub(crate) mod shortcut;
 pub(crate) mod target;
 
-pub(crate) use self::direct::{Direct, Start, Turn};
+pub(crate) use self::direct::{Direct, Start, Turn, write_word};
 pub(crate) use self::initiator::Initiator;
 pub use self::key::RemoteKey;
 pub(crate) use self::operation::Operation;

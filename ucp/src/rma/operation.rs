@@ -55,7 +55,8 @@ impl Action {
         }
     }
 
-    pub(super) fn direction(self) -> Direction {
+    #[inline]
+    pub(crate) fn direction(self) -> Direction {
         if self == Self::Get { Direction::Get } else { Direction::Put }
     }
 }

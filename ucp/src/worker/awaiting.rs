@@ -26,8 +26,10 @@ impl<M: Mode> Worker<M> {
         pattern: impl Into<Match>,
     ) -> Result<(Vec<T>, Envelope)> {
         let pattern = pattern.into();
-        let (values, claim) = self.find_async(pattern, |it| claim_with_room(it, pattern)).await?;
-        let receive = self.hold(claim).irecv(values);
+        let (values, envelope, claim) =
+            self.find_async(pattern, |it| claim_with_room(it, pattern)).await?;
+        let Some(claim) = claim else { return Ok((values, envelope)) };
+        let receive = self.hold((claim, envelope)).irecv(values);
         let done = receive.await?;
         Ok((done.buffer, done.envelope))
     }

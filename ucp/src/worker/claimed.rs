@@ -2,8 +2,9 @@
 
 use std::cell::Cell;
 
+use super::{Launch, State};
 use crate::buffer::{Lease, filling};
-use crate::engine::{Buffer, ClaimId, Engine, Started, Token};
+use crate::engine::{Buffer, ClaimId, Engine};
 use crate::{
     Endpoint, Envelope, Error, ErrorKind, Local, Match, Mode, OwnedBuffer, Pod, RecvBuffer,
     Request, Result, Worker,
@@ -45,23 +46,20 @@ impl<M: Mode> Claimed<M> {
     ///
     /// It fails as [`PeerLost`](ErrorKind::PeerLost) if the link has been closed.
     pub fn reply_endpoint(&self) -> Result<Endpoint<M>> {
-        let claim = if self.claim.get() == ClaimId::NONE { &self.sender } else { &self.claim };
-        let peer = self.worker.enter(|state| state.engine().sender_of(claim.get()))?;
+        let peer = self.worker.enter(|state| state.engine().sender_of(self.current()))?;
         Ok(Endpoint::new(self.worker.clone(), peer, self.envelope.sender))
     }
 
     /// Receives the message into `buffer`. It fails as [`Worker::recv`] does, and as
     /// [`InvalidInput`](ErrorKind::InvalidInput) if the message has already been received.
     pub fn recv<B: RecvBuffer + ?Sized>(&self, buffer: &mut B) -> Result<Envelope> {
-        filling(buffer, |buffer| {
-            self.worker.complete(|engine, token| self.start(engine, buffer, token))
-        })
+        filling(buffer, |buffer| self.worker.complete_with(|state| self.start(state, buffer)))
     }
 
     /// Starts a [`recv`](Self::recv).
     pub fn irecv<B: RecvBuffer + OwnedBuffer>(&self, buffer: B) -> Request<B, M> {
-        Request::start(&self.worker, Lease::to_fill(buffer), |engine, buffer, token| {
-            self.start(engine, buffer, token)
+        Request::start_with(&self.worker, Lease::to_fill(buffer), |state, buffer| {
+            self.start(state, buffer)
         })
     }
 
@@ -81,20 +79,33 @@ impl<M: Mode> Claimed<M> {
         Self { worker, claim: Cell::new(claim), sender: Cell::new(ClaimId::NONE), envelope }
     }
 
-    fn start(&self, engine: &mut Engine, buffer: Buffer, token: Token) -> Started {
+    /// The one claim that it holds.
+    fn current(&self) -> ClaimId {
+        if self.claim.get() == ClaimId::NONE { self.sender.get() } else { self.claim.get() }
+    }
+
+    #[inline]
+    fn start(&self, state: &mut State<M>, buffer: Buffer) -> Launch {
         let claim = self.claim.replace(ClaimId::NONE);
-        if let Some(sender) = engine.keep_sender(claim) {
-            self.sender.set(sender);
-        }
-        engine.recv_claimed(claim, buffer, token)
+        state.launch_fast(
+            buffer,
+            |engine, region, _| {
+                engine.try_empty_claim(claim, region).inspect(|_| self.sender.set(claim))
+            },
+            |engine, buffer, token| {
+                if let Some(sender) = engine.keep_sender(claim) {
+                    self.sender.set(sender);
+                }
+                engine.recv_claimed(claim, buffer, token)
+            },
+        )
     }
 }
 
 impl<M: Mode> Drop for Claimed<M> {
     fn drop(&mut self) {
         self.worker.enter(|state| {
-            state.engine().discard(self.claim.get());
-            state.engine().discard(self.sender.get());
+            state.engine().discard(self.current());
         });
     }
 }
@@ -105,17 +116,24 @@ impl<M: Mode> std::fmt::Debug for Claimed<M> {
     }
 }
 
-/// A vector for the oldest message that `pattern` accepts, and then the claim on it.
+/// A vector for the oldest message that `pattern` accepts. Unless one plain copy has filled it, the
+/// message is then claimed.
+#[inline]
 pub(super) fn claim_with_room<T: Pod>(
     engine: &mut Engine,
     pattern: Match,
-) -> Result<Option<(Vec<T>, Claim)>> {
+) -> Result<Option<Room<T>>> {
     let Some(envelope) = engine.probe(pattern)? else { return Ok(None) };
-    let values = vector_for(envelope)?;
-    Ok(engine.claim(pattern)?.map(|claim| (values, claim)))
+    let mut values = vector_for(envelope)?;
+    // There is a match, so this posts no receive, and the token is never used.
+    let mut copy = |room: Buffer| room.as_region().and_then(|it| engine.try_recv(pattern, it, 0));
+    if filling(&mut values, |room| Ok(copy(room)))?.is_some() {
+        return Ok(Some((values, envelope, None)));
+    }
+    Ok(engine.claim(pattern)?.map(|(claim, envelope)| (values, envelope, Some(claim))))
 }
 
-type Claim = (ClaimId, Envelope);
+type Room<T> = (Vec<T>, Envelope, Option<ClaimId>);
 
 /// A vector that holds exactly the message. The peer chose the length, so running out of memory
 /// is an error and not an abort.

@@ -197,9 +197,12 @@ impl<M: Mode> Worker<M> {
     /// `T`s, and [`Limit`](crate::ErrorKind::Limit) if there is no memory for it. It then stays queued.
     pub fn recv_vec<T: Pod>(&self, pattern: impl Into<Match>) -> Result<(Vec<T>, Envelope)> {
         let pattern = pattern.into();
-        let (mut values, claim) =
+        let (mut values, envelope, claim) =
             self.wait_to_find(pattern, |engine| claimed::claim_with_room(engine, pattern))?;
-        self.hold(claim).recv(&mut values).map(|envelope| (values, envelope))
+        if let Some(claim) = claim {
+            self.hold((claim, envelope)).recv(&mut values)?;
+        }
+        Ok((values, envelope))
     }
 
     /// Waits until a message that `pattern` accepts is queued, and leaves it there.

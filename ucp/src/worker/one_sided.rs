@@ -1,7 +1,9 @@
 //! Reading and writing a peer's memory without a receive.
 
+use super::{Launch, State};
 use crate::buffer::{Lease, filling, reading};
-use crate::engine::{self, Action, Buffer, Engine, Outcome, SendMode, Started, Token};
+use crate::engine::{self, Action, Buffer, Engine, Outcome, SendMode, Started};
+use crate::memory::Region;
 use crate::{
     AtomicOp, Endpoint, Envelope, Error, Mode, OwnedBuffer, Pod, RecvBuffer, RemoteKey, Request,
     Result, SendBuffer,
@@ -44,6 +46,7 @@ impl<M: Mode> Endpoint<M> {
     /// Writes `buffer` at the byte `offset` of the peer's window.
     ///
     /// See the [example](crate::Window#example) and [how accesses fail](crate::Window#how-accesses-fail).
+    #[inline]
     pub fn put<B: SendBuffer + ?Sized>(
         &self,
         key: RemoteKey,
@@ -54,18 +57,20 @@ impl<M: Mode> Endpoint<M> {
     }
 
     /// Starts a [`put`](Self::put).
+    #[inline]
     pub fn iput<B: SendBuffer + OwnedBuffer>(
         &self,
         key: RemoteKey,
         offset: u64,
         buffer: B,
     ) -> Request<B, M> {
-        Request::start(&self.worker, Lease::to_read(buffer), self.one(PUT, key, offset))
+        Request::start_with(&self.worker, Lease::to_read(buffer), self.one(PUT, key, offset))
     }
 
     /// Fills `buffer` from the byte `offset` of the peer's window.
     ///
     /// See the [example](crate::Window#example) and [how accesses fail](crate::Window#how-accesses-fail).
+    #[inline]
     pub fn get<B: RecvBuffer + ?Sized>(
         &self,
         key: RemoteKey,
@@ -76,13 +81,14 @@ impl<M: Mode> Endpoint<M> {
     }
 
     /// Starts a [`get`](Self::get).
+    #[inline]
     pub fn iget<B: RecvBuffer + OwnedBuffer>(
         &self,
         key: RemoteKey,
         offset: u64,
         buffer: B,
     ) -> Request<B, M> {
-        Request::start(&self.worker, Lease::to_fill(buffer), self.one(Action::Get, key, offset))
+        Request::start_with(&self.worker, Lease::to_fill(buffer), self.one(Action::Get, key, offset))
     }
 
     /// Writes many `blocks` of `buffer` to the peer's window, in any order. Between two GPU buffers
@@ -91,6 +97,7 @@ impl<M: Mode> Endpoint<M> {
     /// If a block lies outside the buffer or the window, none is written.
     ///
     /// See the [example](Block) and [how accesses fail](crate::Window#how-accesses-fail).
+    #[inline]
     pub fn put_blocks<B: SendBuffer + ?Sized>(
         &self,
         key: RemoteKey,
@@ -107,11 +114,12 @@ impl<M: Mode> Endpoint<M> {
         blocks: &[Block],
         buffer: B,
     ) -> Request<B, M> {
-        Request::start(&self.worker, Lease::to_read(buffer), self.many(PUT, key, blocks))
+        Request::start_with(&self.worker, Lease::to_read(buffer), self.many(PUT, key, blocks))
     }
 
     /// Fills many `blocks` of `buffer` from the peer's window, as [`put_blocks`](Self::put_blocks)
     /// writes them.
+    #[inline]
     pub fn get_blocks<B: RecvBuffer + ?Sized>(
         &self,
         key: RemoteKey,
@@ -128,13 +136,14 @@ impl<M: Mode> Endpoint<M> {
         blocks: &[Block],
         buffer: B,
     ) -> Request<B, M> {
-        Request::start(&self.worker, Lease::to_fill(buffer), self.many(Action::Get, key, blocks))
+        Request::start_with(&self.worker, Lease::to_fill(buffer), self.many(Action::Get, key, blocks))
     }
 
     /// Applies `operation` to the aligned word at the byte `offset` of the peer's window, and
     /// returns the word's old value.
     ///
     /// See the [example](crate::Window#example) and [how accesses fail](crate::Window#how-accesses-fail).
+    #[inline]
     pub fn atomic<T: AtomicWord>(
         &self,
         key: RemoteKey,
@@ -154,7 +163,7 @@ impl<M: Mode> Endpoint<M> {
         operation: AtomicOp<T>,
     ) -> Request<Vec<T>, M> {
         let action = Action::Atomic(size_of::<T>(), operation.widen());
-        Request::start(
+        Request::start_with(
             &self.worker,
             Lease::to_fill(vec![T::zeroed()]),
             self.one(action, key, offset),
@@ -167,26 +176,41 @@ impl<M: Mode> Endpoint<M> {
         self.worker.enter(|state| state.engine().fence(self.peer));
     }
 
-    /// Runs an operation to its end. Like every call that waits, it runs the handlers that are due,
-    /// even if the operation needed no progress.
-    #[inline]
-    fn run(&self, buffer: Buffer, start: impl Start) -> Result<()> {
-        let outcome = self.worker.complete(|engine, token| start(engine, buffer, token));
-        self.worker.dispatch();
-        outcome.map(drop)
+    /// Runs an operation to its end.
+    #[inline(always)]
+    fn run(&self, buffer: Buffer, start: impl Start<M>) -> Result<()> {
+        self.worker
+            .complete_with(
+                #[inline(always)]
+                |state| start(state, buffer),
+            )
+            .map(drop)
     }
 
-    #[inline]
-    fn one(&self, action: Action, key: RemoteKey, offset: u64) -> impl Start {
+    #[inline(always)]
+    fn one(&self, action: Action, key: RemoteKey, offset: u64) -> impl Start<M> {
         let peer = self.peer;
-        move |engine: &mut Engine, buffer, token| {
-            engine.access(peer, action, engine::Block { key, offset, buffer }, token)
+        #[inline(always)]
+        move |state: &mut State<M>, buffer| {
+            state.launch_in_turn(
+                buffer,
+                #[inline(always)]
+                |engine, ours, _| engine.try_access(peer, action, (&key, offset), ours),
+                |engine, buffer, token| {
+                    engine.access(peer, action, engine::Block { key, offset, buffer }, token)
+                },
+            )
         }
     }
 
-    fn many(&self, action: Action, key: RemoteKey, blocks: &[Block]) -> impl Start {
+    #[inline(always)]
+    fn many(&self, action: Action, key: RemoteKey, blocks: &[Block]) -> impl Start<M> {
         let peer = self.peer;
-        move |engine: &mut Engine, whole: Buffer, token| {
+        let quick = move |engine: &mut Engine, whole: Region, _| {
+            let cut = |it: &Block| Some((it.remote, whole.part(it.local, it.length)?));
+            engine.try_copy_all(peer, action.direction(), &key, blocks.iter().map(cut))
+        };
+        let slow = move |engine: &mut Engine, whole: Buffer, token| {
             let cut = |block @ &Block { local, remote, length }: &Block| {
                 let buffer = whole.clone().part(local, length).ok_or_else(|| {
                     Error::invalid(format!("{block:?} overruns a buffer of {} bytes", whole.len()))
@@ -200,11 +224,12 @@ impl<M: Mode> Endpoint<M> {
                     Started::Done(Outcome { envelope, error: Some(error) })
                 }
             }
-        }
+        };
+        move |state: &mut State<M>, buffer| state.launch_in_turn(buffer, quick, slow)
     }
 }
 
 /// Starts an operation on a buffer.
-trait Start: FnOnce(&mut Engine, Buffer, Token) -> Started {}
+trait Start<M: Mode>: FnOnce(&mut State<M>, Buffer) -> Launch {}
 
-impl<F: FnOnce(&mut Engine, Buffer, Token) -> Started> Start for F {}
+impl<M: Mode, F: FnOnce(&mut State<M>, Buffer) -> Launch> Start<M> for F {}

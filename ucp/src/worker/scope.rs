@@ -110,9 +110,7 @@ impl<'scope, 'env, M: Mode> Scope<'scope, 'env, M> {
         payload: &'scope B,
     ) -> Pending<'scope, 'env, M> {
         self.start(self.source(peer, payload), |state, payload| {
-            state.launch(|engine, token| {
-                engine.send_active(peer.peer, (id, 0), header, payload, SendMode::Standard, token)
-            })
+            state.send_active(peer.peer, id, header, payload)
         })
     }
 

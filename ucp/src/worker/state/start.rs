@@ -49,14 +49,29 @@ impl<M: Mode> State<'_, M> {
 
     #[inline(always)]
     pub(in crate::worker) fn recv(&mut self, pattern: Match, buffer: Buffer) -> Launch {
+        self.launch_in_turn(
+            buffer,
+            #[inline(always)]
+            |engine, region, token| engine.try_recv(pattern, region, token),
+            move |engine, buffer, token| engine.recv(pattern, buffer, token),
+        )
+    }
+
+    /// As [`launch_fast`](Self::launch_fast), for an operation that takes something in, or stands for
+    /// a wait. It ends at once only if no handler is due, as those come first.
+    #[inline(always)]
+    pub(in crate::worker) fn launch_in_turn(
+        &mut self,
+        buffer: Buffer,
+        quick: impl FnOnce(&mut Engine, Region, Token) -> Option<Quick>,
+        slow: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
+    ) -> Launch {
         let may_end_now = !self.owes_handlers();
         self.launch_fast(
             buffer,
             #[inline(always)]
-            |engine, region, token| {
-                if may_end_now { engine.try_recv(pattern, region, token) } else { None }
-            },
-            move |engine, buffer, token| engine.recv(pattern, buffer, token),
+            |engine, region, token| if may_end_now { quick(engine, region, token) } else { None },
+            slow,
         )
     }
 
@@ -76,8 +91,9 @@ impl<M: Mode> State<'_, M> {
         self.launch(|_, _| Started::Done(Outcome { envelope, error: Some(error) }))
     }
 
+    /// Starts an operation by the `quick` way, or else by the `slow` one.
     #[inline(always)]
-    fn launch_fast(
+    pub(in crate::worker) fn launch_fast(
         &mut self,
         buffer: Buffer,
         quick: impl FnOnce(&mut Engine, Region, Token) -> Option<Quick>,

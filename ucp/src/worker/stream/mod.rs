@@ -5,8 +5,9 @@ mod tasks;
 
 use std::{fmt, io};
 
+use super::{Launch, State};
 use crate::buffer::{Lease, filling, reading};
-use crate::engine::Until;
+use crate::engine::{Buffer, Until};
 use crate::{
     Endpoint, ErrorKind, Local, Mode, OwnedBuffer, RecvBuffer, Request, Result, SendBuffer,
 };
@@ -71,18 +72,15 @@ impl<M: Mode> Stream<M> {
     /// It fails [as a tagged send does](Endpoint#how-sends-fail), and as
     /// [`InvalidInput`](ErrorKind::InvalidInput) after a [`shutdown`](Self::shutdown).
     pub fn send<B: SendBuffer + ?Sized>(&self, buffer: &B) -> Result<()> {
-        let Endpoint { worker, peer, .. } = &self.endpoint;
-        reading(buffer, |buffer| {
-            worker.complete(|engine, token| engine.write_stream(*peer, buffer, token))
-        })
-        .map(drop)
+        let worker = &self.endpoint.worker;
+        reading(buffer, |buffer| worker.complete_with(|state| self.write_from(state, buffer)))
+            .map(drop)
     }
 
     /// Starts a [`send`](Self::send). It cannot be cancelled.
     pub fn isend<B: SendBuffer + OwnedBuffer>(&self, buffer: B) -> Request<B, M> {
-        let Endpoint { worker, peer, .. } = &self.endpoint;
-        Request::start(worker, Lease::to_read(buffer), |engine, buffer, token| {
-            engine.write_stream(*peer, buffer, token)
+        Request::start_with(&self.endpoint.worker, Lease::to_read(buffer), |state, buffer| {
+            self.write_from(state, buffer)
         })
     }
 
@@ -104,9 +102,8 @@ impl<M: Mode> Stream<M> {
     /// Starts a [`recv_exact`](Self::recv_exact). Dropping the request cancels it if it has taken no
     /// byte. Otherwise it goes on, and its bytes go with its buffer.
     pub fn irecv_exact<B: RecvBuffer + OwnedBuffer>(&self, buffer: B) -> Request<B, M> {
-        let Endpoint { worker, peer, .. } = &self.endpoint;
-        Request::start(worker, Lease::to_fill(buffer), |engine, buffer, token| {
-            engine.read_stream(*peer, buffer, Until::Full, token)
+        Request::start_with(&self.endpoint.worker, Lease::to_fill(buffer), |state, buffer| {
+            self.read_into(state, buffer, Until::Full)
         })
         .cancelled_on_drop()
     }
@@ -123,11 +120,29 @@ impl<M: Mode> Stream<M> {
     }
 
     fn read_until<B: RecvBuffer + ?Sized>(&self, buffer: &mut B, until: Until) -> Result<usize> {
-        let Endpoint { worker, peer, .. } = &self.endpoint;
-        filling(buffer, |buffer| {
-            worker.complete(|engine, token| engine.read_stream(*peer, buffer, until, token))
-        })
-        .map(|envelope| envelope.length)
+        let worker = &self.endpoint.worker;
+        filling(buffer, |buffer| worker.complete_with(|state| self.read_into(state, buffer, until)))
+            .map(|envelope| envelope.length)
+    }
+
+    #[inline(always)]
+    fn write_from(&self, state: &mut State<M>, buffer: Buffer) -> Launch {
+        let peer = self.endpoint.peer;
+        state.launch_fast(
+            buffer,
+            |engine, region, token| engine.try_write_stream(peer, region, token),
+            |engine, buffer, token| engine.write_stream(peer, buffer, token),
+        )
+    }
+
+    #[inline(always)]
+    fn read_into(&self, state: &mut State<M>, buffer: Buffer, until: Until) -> Launch {
+        let peer = self.endpoint.peer;
+        state.launch_in_turn(
+            buffer,
+            |engine, region, _| engine.try_read_stream(peer, region),
+            |engine, buffer, token| engine.read_stream(peer, buffer, until, token),
+        )
     }
 }
 
