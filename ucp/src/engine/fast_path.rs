@@ -9,8 +9,8 @@ use tagwire_uct::{Frame, Interface, LinkId, Path, Sent};
 
 use super::protocols::Protocols;
 use super::{
-    Action, ClaimId, Direction, EndpointId, Engine, Envelope, Event, Handle, Outcome, Quick, RemoteKey,
-    Token, order_direct_accesses,
+    Action, ClaimId, Direction, EndpointId, Engine, Envelope, Event, Handle, Outcome, Quick,
+    RemoteKey, Token, order_direct_accesses,
 };
 use crate::completion::Completion;
 use crate::conn::{Connection, Connections};

@@ -228,7 +228,11 @@ impl Inbox {
 
     /// The same, but leaves a claim on no bytes in its place.
     #[inline]
-    pub(crate) fn empty_claim(&mut self, conns: &mut Connections, claim: ClaimId) -> Option<Message> {
+    pub(crate) fn empty_claim(
+        &mut self,
+        conns: &mut Connections,
+        claim: ClaimId,
+    ) -> Option<Message> {
         let (stamp, message) = self.claims.get_mut(claim.0)?;
         conns.hold(message.link(), 0);
         Some((*stamp, std::mem::replace(message, Held::new(message.link(), 0, 0, 0))))

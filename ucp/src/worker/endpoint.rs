@@ -120,7 +120,8 @@ impl<M: Mode> Endpoint<M> {
     /// It does not wait for receives: the bytes of a rendezvous stay here until it is matched. It fails
     /// [as a send does](Endpoint#how-sends-fail), but only if something that we sent did not arrive.
     pub fn flush(&self) -> Result<()> {
-        if self.worker.enter(|state| !state.owes_handlers() && state.engine().try_flush(self.peer)) {
+        if self.worker.enter(|state| !state.owes_handlers() && state.engine().try_flush(self.peer))
+        {
             return Ok(());
         }
         self.worker

@@ -88,7 +88,11 @@ impl<M: Mode> Endpoint<M> {
         offset: u64,
         buffer: B,
     ) -> Request<B, M> {
-        Request::start_with(&self.worker, Lease::to_fill(buffer), self.one(Action::Get, key, offset))
+        Request::start_with(
+            &self.worker,
+            Lease::to_fill(buffer),
+            self.one(Action::Get, key, offset),
+        )
     }
 
     /// Writes many `blocks` of `buffer` to the peer's window, in any order. Between two GPU buffers
@@ -136,7 +140,11 @@ impl<M: Mode> Endpoint<M> {
         blocks: &[Block],
         buffer: B,
     ) -> Request<B, M> {
-        Request::start_with(&self.worker, Lease::to_fill(buffer), self.many(Action::Get, key, blocks))
+        Request::start_with(
+            &self.worker,
+            Lease::to_fill(buffer),
+            self.many(Action::Get, key, blocks),
+        )
     }
 
     /// Applies `operation` to the aligned word at the byte `offset` of the peer's window, and
