@@ -41,6 +41,8 @@ impl<M: Mode> Worker<M> {
     ) -> Result<T> {
         loop {
             if let Some(found) = self.enter(|state| look(state.engine()))? {
+                // The helper thread may have taken in earlier active messages with this one.
+                self.dispatch();
                 return Ok(found);
             }
             Request::waiting(self, |engine, token| engine.await_message(pattern, token)).await?;

@@ -60,8 +60,12 @@ pub(super) fn run_next(team: &Team, scheduler: &Scheduler, task: Task<'_>) -> Re
 fn run_here(team: &Team, on: &Scheduler, kind: Kind, plan: &mut Result<Plan<'_>>) -> Result<()> {
     team.peers.origin.check()?;
     let mut entry = Entry::new(team, kind);
-    let outcome = on.run(&team.lane, pin!(run(team, entry.sequence, plan)));
-    entry.end(outcome)
+    // Its end is recorded within its turn, so before the next collective can begin.
+    let collective = async {
+        let outcome = run(team, entry.sequence, plan).await;
+        entry.end(outcome)
+    };
+    on.run(&team.lane, pin!(collective))
 }
 
 async fn run(team: &Team, sequence: u64, plan: &mut Result<Plan<'_>>) -> Result<()> {

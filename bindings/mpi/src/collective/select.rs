@@ -77,7 +77,8 @@ fn may_share(kind: Kind) -> bool {
 fn suits_board(plan: &Plan<'_>, size: usize) -> bool {
     match plan.kind {
         Barrier => true,
-        Broadcast | Allgather | Allgatherv => size > 2 || plan.bytes() <= LARGEST_READ_ONCE,
+        Broadcast => size > 2 || plan.bytes() <= LARGEST_READ_ONCE,
+        Allgather | Allgatherv => size > 2 || plan.incoming.longest() <= LARGEST_READ_ONCE,
         Alltoall => plan.outgoing.longest() <= LARGEST_READ_ONCE,
         Reduce | Allreduce | ReduceScatter | ReduceScatterv => {
             board::can_reduce(plan.reducer(), size)

@@ -23,6 +23,7 @@ pub(crate) fn cases() -> Vec<Case> {
         a_peer_stopped_inside_holds_only_that_window,
         a_late_store_lands_in_no_other_window,
         a_spinning_initiator_serves_its_peers,
+        a_spinning_initiator_runs_its_handlers,
         a_message_in_allocated_memory_is_one_memcpy,
     ];
     let alone = cases![
@@ -276,6 +277,28 @@ fn a_spinning_initiator_serves_its_peers(rank: &Rank) {
     rank.barrier_with(&worker);
 }
 
+/// Rank 0 spins on a word that rank 1 sets only once the handler has answered.
+fn a_spinning_initiator_runs_its_handlers(rank: &Rank) {
+    let (context, worker, peer) = set_up(rank, &[("TAGWIRE_PROGRESS", "manual")]);
+    let window = Window::new(&context, MemoryType::Host, 8).unwrap();
+    let (key, mut word) = (swap(rank, window.key()), [0u64]);
+    if rank.index() == 0 {
+        peer.get(key, 0, &mut word).unwrap();
+        worker.on_message(1, |it| it.payload.reply_endpoint().unwrap().send(2, "").unwrap());
+        rank.barrier_with(&worker);
+        while word == [0] {
+            peer.get(key, 0, &mut word).unwrap();
+        }
+        assert_eq!(word, [7]);
+    } else {
+        rank.barrier_with(&worker);
+        peer.send_active(1, &[], "").unwrap();
+        worker.recv_vec::<u8>(2).unwrap();
+        window.write(0, &[7u64]).unwrap();
+    }
+    rank.barrier_with(&worker);
+}
+
 /// Rank 0 owns the word, rank 1 maps it, and rank 2 has only TCP.
 fn atomics_agree_among_all_their_users(rank: &Rank) {
     const BY_TCP: u64 = 300;
@@ -319,14 +342,17 @@ fn blocks_go_to_their_places(rank: &Rank) {
     }
     let source = rank.allocate(&bytes);
     let whole = Block { local: 0, remote: 0, length: 1 << 20 };
-    for (stray, kind) in [
-        (Block { local: 1, ..whole }, ErrorKind::InvalidInput),
-        (Block { remote: 1, ..whole }, DENIED),
-    ] {
-        assert_eq!(peer.put_blocks(key, &[whole, stray], &source).refusal(), kind);
+    // The first round maps the window, so the second takes the fast path.
+    for _ in 0..2 {
+        for (stray, kind) in [
+            (Block { local: 1, ..whole }, ErrorKind::InvalidInput),
+            (Block { remote: 1, ..whole }, DENIED),
+        ] {
+            assert_eq!(peer.put_blocks(key, &[whole, stray], &source).refusal(), kind);
+        }
+        peer.put_blocks(key, &[], &source).unwrap();
+        peer.put_blocks(key, &blocks, &source).unwrap();
     }
-    peer.put_blocks(key, &[], &source).unwrap();
-    peer.put_blocks(key, &blocks, &source).unwrap();
     let got = peer.iget_blocks(key, &blocks, rank.allocate(&vec![0; 1 << 20])).wait().unwrap();
     assert_same(&got.buffer.to_vec().unwrap(), &gotten, "the buffer");
     rank.barrier_with(&worker);

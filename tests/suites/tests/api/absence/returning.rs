@@ -49,7 +49,8 @@ fn a_receive_does_not_overtake_an_earlier_handler(rank: &Rank) {
     let (worker, peer) = rank.pair();
     let (report, reported) = mpsc::channel();
     worker.on_message(1, move |_| report.send(()).unwrap());
-    for way in 0..4 {
+    let runtime = Builder::new_current_thread().build().unwrap();
+    for way in 0..7 {
         if rank.index() == 1 {
             rank.barrier();
             peer.send_active(1, &[], "").unwrap();
@@ -62,9 +63,17 @@ fn a_receive_does_not_overtake_an_earlier_handler(rank: &Rank) {
         rank.barrier();
         rank.barrier();
         match way {
-            0 => drop(posted.wait().unwrap()),
+            0 => {
+                posted.wait().unwrap();
+                assert_eq!(reported.try_recv(), Ok(()), "a posted receive");
+                worker.recv_vec::<u8>(2).unwrap();
+                continue;
+            }
             1 => _ = worker.recv(2, &mut [0u8; 0]).unwrap(),
             2 => drop(worker.irecv(2, Vec::<u8>::new()).wait().unwrap()),
+            3 => _ = worker.recv_vec::<u8>(2).unwrap(),
+            4 => _ = runtime.block_on(worker.recv_vec_async::<u8>(2)).unwrap(),
+            5 => drop(runtime.block_on(worker.claim_async(2)).unwrap()),
             _ => _ = worker.probe(2).unwrap(),
         }
         assert_eq!(reported.try_recv(), Ok(()), "way {way}");
