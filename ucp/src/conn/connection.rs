@@ -54,7 +54,7 @@ pub(crate) struct Connection {
 pub(crate) enum Wait {
     /// The peer's acknowledgement, or the end of its copy. It may have stalled for long.
     Peer,
-    /// A GPU or an adapter, which will not be long.
+    /// A GPU, an adapter or a short timer, which will not be long.
     Device,
 }
 

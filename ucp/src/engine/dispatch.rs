@@ -142,8 +142,8 @@ impl Protocols {
             Packet::Message(label, body) => self.on_message(link, word, label, body),
             Packet::Control(control) => self.on_control(link, control),
             Packet::Request(request) => {
-                let below = (&mut self.rndv, &mut self.conns);
-                target::on_request(&mut self.regions, below, link, word, request);
+                let Self { regions, arbiter, rndv, conns, .. } = self;
+                target::on_request((regions, arbiter), (rndv, conns), link, word, request);
                 Ok(())
             }
         }
@@ -168,7 +168,17 @@ impl Protocols {
     #[inline(always)]
     fn on_message(&mut self, link: LinkId, id: u64, label: Label, body: Body<'_>) -> Result<()> {
         let Self {
-            tags, arrivals, streams, initiators, regions, inbox, rndv, conns, events, ..
+            tags,
+            arrivals,
+            streams,
+            initiators,
+            regions,
+            arbiter,
+            inbox,
+            rndv,
+            conns,
+            events,
+            ..
         } = self;
         let is_withdrawn = !rndv.admit(link, id, &body)?;
         let cost = match body {
@@ -194,7 +204,7 @@ impl Protocols {
                 streams.on_piece(&mut Below { inbox, rndv, conns, events }, position, incoming)?
             }
             Label::Put { key, offset } => {
-                target::on_put(regions, (rndv, conns), (key, offset), incoming)
+                target::on_put((regions, arbiter), (rndv, conns), (key, offset), incoming)
             }
             Label::Reply(get) => initiators[link].on_reply((rndv, conns), get, incoming)?,
         }

@@ -4,6 +4,7 @@
 //! is a message that the target matches by key, and the answer to a get is one that the initiator
 //! matches by id, so both take the paths that tagged messages take.
 
+mod arbiter;
 mod direct;
 mod initiator;
 mod key;
@@ -13,6 +14,7 @@ mod region;
 pub(crate) mod shortcut;
 pub(crate) mod target;
 
+pub(crate) use self::arbiter::Arbiter;
 pub(crate) use self::direct::{Direct, Start, Turn, write_word};
 pub(crate) use self::initiator::Initiator;
 pub use self::key::RemoteKey;

@@ -1,22 +1,27 @@
 //! The target's side: applying the peer's puts, and answering its requests.
 
+use std::time::Instant;
+
+use tagwire_ucs::Result;
 use tagwire_ucs::memory::MemoryType;
 use tagwire_uct::{LinkId, Path};
 
 use super::Served;
+use super::arbiter::{Arbiter, Atomic};
 use crate::completion::Envelope;
-use crate::conn::{Connections, Lane};
+use crate::conn::{Connections, Lane, Wait};
 use crate::inbox::Incoming;
 use crate::rndv::{Outgoing, Rendezvous, SendMode, Target};
 use crate::wire::{Access, Body, Control, Label, Reason, Request};
 
 /// Applies a put at `offset` of the region with `key`.
 pub(crate) fn on_put(
-    regions: &mut Served,
+    (regions, arbiter): (&mut Served, &mut Arbiter),
     (rndv, conns): (&mut Rendezvous, &mut Connections),
     (key, offset): (u64, u64),
     Incoming { link, id, body, .. }: Incoming<'_>,
 ) {
+    release((regions, arbiter), conns, link);
     let access = Access { key, offset, length: body.len() };
     let memory = if let Body::Rts(rts) = &body { rts.memory } else { MemoryType::Host };
     let applied = match body {
@@ -36,15 +41,22 @@ pub(crate) fn on_put(
 
 /// Answers the peer's request `id`.
 pub(crate) fn on_request(
-    regions: &mut Served,
+    (regions, arbiter): (&mut Served, &mut Arbiter),
     (rndv, conns): (&mut Rendezvous, &mut Connections),
     link: LinkId,
     id: u64,
     request: Request,
 ) {
+    release((regions, arbiter), conns, link);
     let old = match request {
         Request::Echo => Ok(0),
-        Request::Atomic(access, operation) => regions.atomic(access, operation),
+        Request::Atomic(word, operation) => {
+            let atomic = Atomic { link, id, word, operation };
+            if arbiter.hold(atomic) {
+                return conns[link].wait_for(Wait::Device);
+            }
+            return apply((regions, arbiter), conns, atomic);
+        }
         Request::Get(access, _)
             if request.is_short_get()
                 && let Some(word) = regions.read_word(access) =>
@@ -64,6 +76,48 @@ pub(crate) fn on_request(
             }
         }
     };
+    answer(conns, (link, id), old);
+}
+
+/// Applies the atomic of `link` that is [held](Arbiter::holds), once it is overdue. Returns whether
+/// it did.
+#[cold]
+pub(crate) fn release_if_overdue(
+    (regions, arbiter): (&mut Served, &mut Arbiter),
+    conns: &mut Connections,
+    link: LinkId,
+    now: Instant,
+) -> bool {
+    let is_overdue = arbiter.is_overdue(now);
+    if is_overdue {
+        release((regions, arbiter), conns, link);
+    } else {
+        conns[link].wait_for(Wait::Device);
+    }
+    is_overdue
+}
+
+/// Applies the atomic of `link` that is held, if any, so that no later access overtakes it.
+#[inline]
+fn release((regions, arbiter): (&mut Served, &mut Arbiter), conns: &mut Connections, link: LinkId) {
+    if let Some(atomic) = arbiter.release(link) {
+        apply((regions, arbiter), conns, atomic);
+    }
+}
+
+/// Applies `atomic`, and then the one that was held for its sake.
+#[inline]
+fn apply((regions, arbiter): (&mut Served, &mut Arbiter), conns: &mut Connections, atomic: Atomic) {
+    let mut next = Some(atomic);
+    while let Some(atomic) = next {
+        let old = regions.atomic(atomic.word, atomic.operation);
+        next = old.as_ref().ok().and_then(|&old| arbiter.record(atomic, old));
+        answer(conns, (atomic.link, atomic.id), old);
+    }
+}
+
+#[inline]
+fn answer(conns: &mut Connections, (link, id): (LinkId, u64), old: Result<u64>) {
     conns[link].send_control(match old {
         Ok(old) => Control::Fetched(id, old),
         Err(error) => Control::Decline(id, Reason::of(&error)),

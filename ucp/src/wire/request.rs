@@ -72,7 +72,7 @@ impl AtomicOp {
 }
 
 /// Some bytes of a registered region.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Access {
     pub(crate) key: u64,
     pub(crate) offset: u64,

@@ -26,7 +26,9 @@ pub(crate) fn cases() -> Vec<Case> {
     ];
     let by_message = by_message.map(|case| case.over(&[Link::ShmOnly, Link::Tcp])).concat();
     let any_memory = [copies, atomics].map(|case| case.across(&Link::ALL, &Memory::ALL)).concat();
-    [rest, by_message, any_memory, counter.ranks(4).over(&Link::ALL)].concat()
+    let locks = cases![a_peer_that_locks_again_at_once_starves_no_other];
+    let locks = locks.map(|case| case.ranks(1).over(&[Link::ShmOnly])).concat();
+    [rest, by_message, locks, any_memory, counter.ranks(4).over(&Link::ALL)].concat()
 }
 
 const DENIED: ErrorKind = ErrorKind::AccessDenied;
@@ -260,4 +262,42 @@ fn a_flush_does_not_wait_for_later_accesses(rank: &Rank) {
     assert!(earlier.is_complete() && !later.is_complete());
     later.wait().unwrap();
     rank.barrier_with(&worker);
+}
+
+/// One thread drives all three workers, so the hog's unlock and lock always arrive together.
+fn a_peer_that_locks_again_at_once_starves_no_other(rank: &Rank) {
+    const LOCK: AtomicOp = AtomicOp::CompareSwap { expected: 0, new: 1 };
+    let mut config = rank.context().config().clone();
+    config.set("TAGWIRE_PROGRESS", "manual").unwrap();
+    let context = tagwire::Context::with_config(config).unwrap();
+    let workers = [(); 3].map(|()| context.worker().unwrap());
+    let window = Window::new(&context, MemoryType::Host, 8).unwrap();
+    let [hog, waiter] = [1, 2].map(|it| workers[it].connect(&workers[0].address()).unwrap());
+    let start = |peer: &Endpoint, operation| peer.iatomic(window.key(), 0, operation);
+    let progress = || workers.iter().for_each(|worker| _ = worker.progress());
+    let finish = |mut request: tagwire::Request<Vec<u64>>| {
+        while !request.test() {
+            progress();
+        }
+        request.wait().unwrap().buffer[0]
+    };
+    let unlock_and_lock = || {
+        let requests = [AtomicOp::Swap(0), LOCK].map(|operation| start(&hog, operation));
+        (0..3).for_each(|_| progress());
+        requests
+    };
+
+    assert_eq!(finish(start(&hog, LOCK)), 0);
+    // The waiter gives up each time, and the hog still gets the lock.
+    for _ in 0..3 {
+        (0..20).for_each(|_| assert_eq!(finish(start(&waiter, LOCK)), 1));
+        assert_eq!(unlock_and_lock().map(finish), [1, 0]);
+    }
+    let is_handed_over = (0..10_000).any(|_| {
+        let hogs = unlock_and_lock();
+        let olds = (finish(start(&waiter, LOCK)), hogs.map(finish));
+        assert!(matches!(olds, (0, [1, 1]) | (1, [1, 0])), "two holders, or none: {olds:?}");
+        olds.0 == 0
+    });
+    assert!(is_handed_over);
 }
