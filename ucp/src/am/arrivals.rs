@@ -27,19 +27,24 @@ struct Waiting {
 }
 
 impl Arrivals {
-    /// Adds a message whose `payload` is already held. The caller marks its turn among the events.
+    /// Adds a message, and gives the record of its `payload`, whose bytes may still have to be
+    /// [kept](Inbox::keep). The caller marks its turn among the events.
+    ///
+    /// Short bytes are written where they stay, since moving a record just after that would stall.
     #[inline(always)]
     pub(crate) fn push(
         &mut self,
         (inbox, conns): (&mut Inbox, &mut Connections),
-        (to, header): (Addressee, Span<'_>),
+        (to, bytes): (Addressee, Span<'_>),
         payload: Held,
         after: u64,
-    ) {
+    ) -> &mut Held {
         let link = payload.link();
         conns.begin_claim(link);
-        let (sender, header) = (conns[link].remote(), inbox.keep_header(link, header));
-        self.0.push_back(Waiting { to, sender, header, payload, after });
+        let (sender, header) = (conns[link].remote(), Header::new(link, bytes.len()));
+        let waiting = self.0.push_back_mut(Waiting { to, sender, header, payload, after });
+        inbox.keep_header(&mut waiting.header, bytes);
+        &mut waiting.payload
     }
 
     #[inline(always)]

@@ -422,7 +422,7 @@ impl Connection {
 
 /// Booking operations, and completing them.
 impl Connection {
-    #[inline]
+    #[inline(always)]
     pub(super) fn book_outgoing(&mut self, endpoint: u32, length: usize) -> Booking {
         self.endpoints.update(endpoint, |counts| {
             counts.operations += 1;
@@ -458,6 +458,7 @@ impl Connection {
     }
 
     /// Books that a send's bytes are all with the peer, and only its match is missing.
+    #[inline(always)]
     pub(crate) fn deliver(&mut self, booking: &mut Booking) {
         if let Some(endpoint) = booking.endpoint().filter(|_| !booking.is_delivered()) {
             self.endpoints.update(endpoint, |counts| counts.undelivered -= 1);

@@ -276,7 +276,7 @@ impl Connections {
 /// Sending.
 impl Connections {
     /// Books an operation of `length` bytes that our user starts toward the peer.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn book_outgoing(&mut self, endpoint: EndpointId, length: usize) -> Booking {
         self.unflushed.insert(endpoint.link);
         self.unfenced.insert(endpoint.link);

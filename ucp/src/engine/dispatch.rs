@@ -97,9 +97,10 @@ impl Protocols {
         let (Self { tags, arrivals, inbox, conns, events, .. }, cost) =
             (self, conn::cost(body.len()));
         let (_, is_low) = conns.admit_eager(link, cost)?;
-        let mut payload = Held::new(link, 0, body.len() - length, cost);
-        inbox.keep(conns, &mut payload, body.skip(length));
-        arrivals.push((inbox, conns), (to, body.take(length)), payload, tags.latest().1);
+        let payload = Held::new(link, 0, body.len() - length, cost);
+        let payload =
+            arrivals.push((inbox, conns), (to, body.take(length)), payload, tags.latest().1);
+        inbox.keep(conns, payload, body.skip(length));
         events.push_active();
         if is_low {
             conns.refill(link);

@@ -480,6 +480,9 @@ impl Engine {
         token: Token,
     ) -> Started {
         let (Block { key, offset, buffer }, link) = (block, peer.link);
+        if self.protocols.direct.get_mut(link).is_some_and(rma::Direct::take_awaits_pong) {
+            self.progress_in_passing();
+        }
         let access = match self.status(peer).and_then(|()| action.access(&key, offset, &buffer)) {
             Ok(access) => access,
             Err(error) => return self.refuse(error),
@@ -488,7 +491,7 @@ impl Engine {
         let envelope = Envelope { tag: 0, length: buffer.len(), sender: conns.local() };
         let operation =
             rma::Operation { action, key, access, buffer, endpoint: peer.number, token };
-        let started = match direct[link].start(
+        match direct[link].start(
             &mut self.io,
             (rndv.gpu(), conns),
             &mut initiators[link],
@@ -518,11 +521,7 @@ impl Engine {
                 let id = self.protocols.add_message(link, operation);
                 self.take_turn(link, id)
             }
-        };
-        if self.protocols.direct[link].take_awaits_pong() {
-            self.progress_in_passing();
         }
-        started
     }
 
     /// Starts one `action` on many blocks. It ends when all have, with the first failure among them.

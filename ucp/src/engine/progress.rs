@@ -31,11 +31,17 @@ impl Stall {
 }
 
 impl Engine {
-    /// Moves everything on as far as it can go now. Returns whether anything happened, or an
-    /// [event](Self::next_event) is waiting.
+    /// Moves everything on, reading a batch of frames from each link. Returns whether anything
+    /// happened, or an [event](Self::next_event) is waiting.
     #[inline(always)]
     pub fn progress(&mut self) -> bool {
         self.origin.is_here() && (self.advance() || self.has_events())
+    }
+
+    /// Whether a batch has left frames waiting, since this was last asked.
+    #[inline(always)]
+    pub(crate) fn take_has_backlog(&mut self) -> bool {
+        self.io.take_has_backlog()
     }
 
     /// Prepares to sleep, making progress once. If it returns true, nothing can happen until this

@@ -68,6 +68,14 @@ impl Held {
 #[derive(Clone, Copy)]
 pub(crate) struct Header(pub(super) Held);
 
+impl Header {
+    /// One whose bytes are yet to be [kept](super::Inbox::keep_header).
+    #[inline(always)]
+    pub(crate) fn new(link: LinkId, length: usize) -> Self {
+        Self(Held::new(link, 0, length, length))
+    }
+}
+
 /// The payloads of waiting messages. Their storage is used again, so the next need no allocation.
 #[derive(Default)]
 pub(super) struct Payloads {

@@ -176,10 +176,8 @@ impl Inbox {
 /// The headers of active messages. Their credit is held with their payloads.
 impl Inbox {
     #[inline(always)]
-    pub(crate) fn keep_header(&mut self, link: LinkId, bytes: Span<'_>) -> Header {
-        let mut header = Held::new(link, 0, bytes.len(), bytes.len());
-        self.payloads.keep(bytes, &mut header);
-        Header(header)
+    pub(crate) fn keep_header(&mut self, Header(header): &mut Header, bytes: Span<'_>) {
+        self.payloads.keep(bytes, header);
     }
 
     pub(crate) fn header<'a>(&'a self, Header(header): &'a Header) -> Span<'a> {

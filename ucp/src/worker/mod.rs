@@ -239,7 +239,8 @@ impl<M: Mode> Worker<M> {
     /// Returns whether anything happened.
     #[inline]
     pub fn progress(&self) -> bool {
-        self.progress_and(|_| false).0
+        let (worked, has_backlog) = self.progress_and(|state| state.engine().take_has_backlog());
+        (has_backlog && self.read_backlog()) | worked
     }
 
     /// [Flushes](Endpoint::flush) every link that has not already failed. It waits for all of them, and
@@ -305,6 +306,22 @@ impl<M: Mode> Worker<M> {
             },
         );
         (worked | (has_arrivals && self.dispatch()), answer)
+    }
+
+    /// Makes progress until no batch leaves frames behind. Returns whether anything happened.
+    #[inline(never)]
+    fn read_backlog(&self) -> bool {
+        /// Enough for the longest ring, so a peer that goes on sending cannot keep us here.
+        const MOST_BATCHES: usize = 128;
+        let mut worked = false;
+        for _ in 0..MOST_BATCHES {
+            let (has_read, has_more) = self.progress_and(|state| state.engine().take_has_backlog());
+            worked |= has_read;
+            if !has_more {
+                break;
+            }
+        }
+        worked
     }
 
     #[inline(always)]

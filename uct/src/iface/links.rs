@@ -273,21 +273,22 @@ impl Links {
         entry.may_read = entry.is_dynamic();
     }
 
-    /// Hands over the frames that start within the next `CELLS` of the inline link `id`.
+    /// Hands over the first frame of the inline link `id` if it `IS_ALONE`, and otherwise a batch.
+    /// Returns whether a batch has left frames behind.
     #[inline(always)]
-    pub(super) fn read_inline<const CELLS: u64>(
+    pub(super) fn read_inline<const IS_ALONE: bool>(
         &mut self,
         id: LinkId,
         sink: &mut impl Sink,
         poller: &Poller,
-    ) {
+    ) -> bool {
         let entry = &mut self.entries[id.index()];
         entry.note_busy(id, &mut self.active, &mut self.awake);
-        if let Some(link) = entry.link.inline_mut()
-            && let Err(error) = link.read::<CELLS>(id, sink)
-        {
+        let Some(link) = entry.link.inline_mut() else { return false };
+        link.read::<IS_ALONE>(id, sink).unwrap_or_else(|error| {
             self.stop_reading(id, Fault::Refused(error), poller);
-        }
+            false
+        })
     }
 
     /// Reads a dynamic link once. Returns whether anything happened.

@@ -43,6 +43,7 @@ pub(super) struct Pace {
     next_check: Instant,
     heartbeat: Heartbeat,
     has_unreported_work: bool,
+    has_backlog: bool,
 }
 
 /// What one look should poll.
@@ -67,6 +68,7 @@ impl Pace {
             next_check: now,
             heartbeat: Heartbeat::default(),
             has_unreported_work: false,
+            has_backlog: false,
         }
     }
 
@@ -112,6 +114,15 @@ impl Pace {
 
     pub(super) fn take_unreported_work(&mut self) -> bool {
         std::mem::take(&mut self.has_unreported_work)
+    }
+
+    pub(super) fn note_backlog(&mut self) {
+        self.has_backlog = true;
+    }
+
+    #[inline(always)]
+    pub(super) fn take_has_backlog(&mut self) -> bool {
+        std::mem::take(&mut self.has_backlog)
     }
 
     pub(super) fn heartbeat(&self) -> Heartbeat {

@@ -11,7 +11,7 @@ use crate::{LinkId, Sink, WorkerId};
 
 /// How many quiet links each look polls.
 const QUIET_LINKS: usize = 4;
-/// The most reads that drain one link. That is far more than a socket holds, but it stops a peer
+/// The most reads that drain one link. That is far more than a socket or a ring holds, but it stops a peer
 /// that goes on sending from keeping us there.
 const DRAIN_READS: usize = 4096;
 
@@ -42,6 +42,12 @@ impl Interface {
         worked
     }
 
+    /// Whether progress has ended a batch with frames still waiting, since this was last asked.
+    #[inline(always)]
+    pub fn take_has_backlog(&mut self) -> bool {
+        self.pace.take_has_backlog()
+    }
+
     /// Takes in every caller that is waiting. Returns whether any link opened or failed.
     ///
     /// When we are short of descriptors or address space, callers wait with all that they sent.
@@ -57,12 +63,12 @@ impl Interface {
             // A caller that was spinning gets the first frame alone. Looking behind it would miss the
             // cache whenever the writer has taken the next line, and the reply would wait for that.
             Input::Inline if self.pace.is_spinning() => {
-                self.read_inline::<1>(id, sink);
+                self.read_inline::<true>(id, sink);
                 self.reply_prefetch.expect_reply(&self.links);
                 true
             }
             Input::Inline => {
-                self.read_inline::<{ u64::MAX }>(id, sink);
+                self.read_inline::<false>(id, sink);
                 true
             }
             Input::Dynamic => self.links.receive(id, sink, &self.poller),
@@ -70,20 +76,20 @@ impl Interface {
     }
 
     #[inline(never)]
-    fn read_inline<const CELLS: u64>(&mut self, id: LinkId, sink: &mut impl Sink) {
+    fn read_inline<const IS_ALONE: bool>(&mut self, id: LinkId, sink: &mut impl Sink) {
         if !self.links.has_dynamic() {
             self.pace.put_off_events();
         }
-        self.links.read_inline::<CELLS>(id, sink, &self.poller);
+        if self.links.read_inline::<IS_ALONE>(id, sink, &self.poller) {
+            self.pace.note_backlog();
+        }
     }
 
     /// Reads all that has arrived from `remote`, on every link to it.
     fn drain_links_to(&mut self, remote: WorkerId, sink: &mut impl Sink) {
         self.pace.stop_spinning();
         for id in self.links.to(remote).to_vec() {
-            // One read empties the inline link.
-            let reads = if self.links.inline(id).is_some() { 1 } else { DRAIN_READS };
-            for _ in 0..reads {
+            for _ in 0..DRAIN_READS {
                 self.links.expect_input(id);
                 if !self.poll(id, sink) {
                     break;

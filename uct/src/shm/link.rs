@@ -6,6 +6,7 @@ use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Instant;
 
 use mio::net::UnixStream;
 use nix::sys::eventfd::EventFd;
@@ -14,6 +15,7 @@ use tagwire_ucs::config::Transport;
 use tagwire_ucs::sys::{Process, socket};
 
 use super::RingMemory;
+use super::batch::Batches;
 use super::doorbell::Doorbell;
 use super::handshake::{CANNOT_MAP, RING, unmapped};
 use super::ring::{Reader, Writer};
@@ -28,6 +30,7 @@ use crate::{Caps, Frame, LinkId, LinkInfo, Segment, Sent, Side, Sink, WorkerId};
 pub(crate) struct ShmLink {
     writer: Writer<RingMemory>,
     reader: Reader<RingMemory>,
+    batches: Batches,
     segment: Segment,
     doorbell: Doorbell,
     /// The position after the last frame that a flush waits for.
@@ -83,22 +86,27 @@ impl ShmLink {
         self.reader.is_ready()
     }
 
-    /// Hands over the frames that start within the next `CELLS`.
+    /// Hands over the first frame if it `IS_ALONE`, and otherwise a [batch](Batches). Returns whether a
+    /// batch has left frames behind.
     #[inline(always)]
-    pub(crate) fn read<const CELLS: u64>(
+    pub(crate) fn read<const IS_ALONE: bool>(
         &mut self,
         id: LinkId,
         sink: &mut (impl Sink + ?Sized),
-    ) -> Result<()> {
-        self.reader.read(
-            CELLS,
+    ) -> Result<bool> {
+        let is_full = self.reader.read(
+            if IS_ALONE { 1 } else { self.batches.begin(Instant::now) },
             #[inline(always)]
             |frame| sink.frame(id, frame),
         )?;
         if self.doorbell.after_read(self.segment.ticket(Side::Theirs)) {
             self.ring_doorbell();
         }
-        Ok(())
+        let is_cut = !IS_ALONE && is_full && self.is_ready();
+        if is_cut {
+            self.batches.cut(Instant::now());
+        }
+        Ok(is_cut)
     }
 }
 
@@ -123,7 +131,7 @@ impl Link for ShmLink {
         sink: &mut dyn Sink,
     ) -> Result<Received, Fault> {
         let is_any = self.is_ready();
-        self.read::<{ u64::MAX }>(id, sink).map_err(Fault::Refused)?;
+        self.read::<false>(id, sink).map_err(Fault::Refused)?;
         Ok(Received { is_any, may_have_more: true })
     }
 
@@ -177,6 +185,7 @@ impl ShmLink {
         Self {
             writer: Writer::new(RingMemory::new(&segment, Side::Ours)),
             reader: Reader::new(RingMemory::new(&segment, Side::Theirs)),
+            batches: Batches::default(),
             peer: Arc::new(LocalPeer::new(segment.is_looped())),
             segment,
             doorbell: Doorbell::default(),

@@ -3,6 +3,7 @@
 //! The socket passes the memfd, wakes a sleeping peer, and reports its end. A worker's link to
 //! itself is the same thing with one ring in private memory, and an eventfd for the socket.
 
+mod batch;
 mod dial;
 pub mod doorbell;
 mod handshake;

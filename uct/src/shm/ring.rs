@@ -259,12 +259,13 @@ impl<M: Memory> Reader<M> {
     }
 
     /// Hands over the waiting frames that start within the next `cells`, at most one ring's worth.
+    /// Returns whether they filled all those.
     #[inline(always)]
     pub fn read(
         &mut self,
         cells: u64,
         mut deliver: impl FnMut(Frame<'_>) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let (capacity, mut position) = (self.memory.cells(), self.position);
         let end = position + cells.min(capacity);
         // The writer gets its room back in eighths.
@@ -304,7 +305,7 @@ impl<M: Memory> Reader<M> {
             }
         }
         self.release(position);
-        Ok(())
+        Ok(position >= end)
     }
 
     #[inline(always)]
