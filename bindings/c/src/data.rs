@@ -136,9 +136,6 @@ impl Data {
             if datatype & UCP_DATATYPE_CLASS_MASK == UCP_DATATYPE_IOV {
                 let pieces = list(start, count)?.0.iter();
                 if memory.map_or_else(is_absent, MemoryType::is_host) {
-                    if pieces.clone().any(|it| it.buffer.is_null() && it.length > 0) {
-                        return Err(INVALID);
-                    }
                     let on_host = |it: &ucp_dt_iov_t| {
                         Region::new(it.buffer.cast(), it.length, MemoryType::Host)
                     };
@@ -215,7 +212,7 @@ fn contiguous_length(datatype: ucp_datatype_t, count: usize) -> Result<usize> {
     count.checked_mul((datatype >> UCP_DATATYPE_SHIFT) as usize).ok_or(INVALID)
 }
 
-/// A scatter-gather list and its length in bytes.
+/// A scatter-gather list and its length in bytes. Only an empty part may have no buffer.
 unsafe fn list<'a>(start: *const c_void, count: usize) -> Result<(&'a [ucp_dt_iov_t], usize)> {
     let pieces: &[ucp_dt_iov_t] = match count {
         0 => &[],
@@ -223,6 +220,8 @@ unsafe fn list<'a>(start: *const c_void, count: usize) -> Result<(&'a [ucp_dt_io
         // SAFETY: the C contract.
         _ => unsafe { std::slice::from_raw_parts(start.cast(), count) },
     };
-    let length = pieces.iter().try_fold(0usize, |sum, piece| sum.checked_add(piece.length));
+    let length = pieces.iter().try_fold(0usize, |sum, piece| {
+        sum.checked_add(piece.length).filter(|_| !piece.buffer.is_null() || piece.length == 0)
+    });
     Ok((pieces, length.ok_or(INVALID)?))
 }

@@ -66,7 +66,7 @@ impl Engine {
     }
 
     /// As [`try_send`](Self::try_send), for [`send_active`](Self::send_active).
-    #[inline]
+    #[inline(always)]
     pub fn try_send_active(
         &mut self,
         peer: EndpointId,
@@ -147,7 +147,7 @@ impl Engine {
     }
 
     /// A [`recv_claimed`](Self::recv_claimed), if one plain copy does it. Otherwise nothing happens.
-    #[inline]
+    #[inline(always)]
     pub fn try_recv_claimed(&mut self, claim: ClaimId, region: Region) -> Option<Quick> {
         let Protocols { inbox, conns, .. } = &mut self.protocols;
         inbox.claimed(claim).filter(|(_, it)| it.is_copy_to(region) && self.origin.is_here())?;

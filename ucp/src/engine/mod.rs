@@ -676,7 +676,7 @@ impl Engine {
     }
 
     /// As [`probe`](Self::probe), but sets the message aside so that no other receive gets it.
-    #[inline]
+    #[inline(always)]
     pub fn claim(&mut self, pattern: Match) -> Result<Option<(ClaimId, Envelope)>> {
         let Some((stamp, message)) = self.take_message(pattern)? else { return Ok(None) };
         let claim = self.protocols.inbox.claim(&mut self.protocols.conns, stamp, message);
@@ -736,7 +736,7 @@ impl Engine {
         self.protocols.inbox.keep_sender(&mut self.protocols.conns, claim)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_message(&mut self, pattern: Match) -> Result<Option<inbox::Message>> {
         self.check()?;
         self.protocols.tags.take(&self.protocols.conns, pattern)

@@ -200,7 +200,7 @@ impl Inbox {
 
 /// Claims.
 impl Inbox {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn claim(
         &mut self,
         conns: &mut Connections,
@@ -217,7 +217,7 @@ impl Inbox {
     }
 
     /// Takes the message out of a claim.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn end_claim(&mut self, conns: &mut Connections, claim: ClaimId) -> Result<Message> {
         let (stamp, message) = self.claims.try_remove(claim.0).ok_or_else(no_such_claim)?;
         conns.end_claim(message.link());

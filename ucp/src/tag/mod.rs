@@ -101,7 +101,7 @@ impl Tags {
 impl Tags {
     /// Takes the oldest message that `pattern` accepts. It fails if there is none, and the one
     /// sender that `pattern` names is lost.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(
         &mut self,
         conns: &Connections,

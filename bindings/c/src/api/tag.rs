@@ -423,9 +423,13 @@ unsafe fn receive_message(
     // SAFETY: the C contract.
     let (worker, region) =
         unsafe { (borrow(worker)?.enter()?, Data::contiguous(start, count, options)) };
-    let copy = |engine: &mut Engine, region, _| engine.try_recv_claimed(claim, region);
     if let Some(Contiguous::Host(region)) = region
-        && let Some(done) = worker.operations.transfer_quickly(options, region, copy)
+        && let Some(done) = worker.operations.transfer_quickly(
+            options,
+            region,
+            #[inline(always)]
+            |engine, region, _| engine.try_recv_claimed(claim, region),
+        )
     {
         return Ok(done);
     }
