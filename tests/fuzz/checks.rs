@@ -61,16 +61,18 @@ pub fn ring(bytes: &[u8]) {
         stores.clone().try_for_each(|(word, header)| {
             word.set(header, order);
             let mut count = 0;
-            reader.read(u64::MAX, |Frame { kind, body, .. }| {
-                let start = body.as_ptr().addr();
-                assert!(
-                    body.is_empty()
-                        || inside.contains(&start) && inside.contains(&(start + body.len()))
-                );
-                count += 1;
-                assert!(kind != 0 && count <= RING_BYTES / CELL);
-                Ok(())
-            })
+            reader
+                .read(u64::MAX, |Frame { kind, body, .. }| {
+                    let start = body.as_ptr().addr();
+                    assert!(
+                        body.is_empty()
+                            || inside.contains(&start) && inside.contains(&(start + body.len()))
+                    );
+                    count += 1;
+                    assert!(kind != 0 && count <= RING_BYTES / CELL);
+                    Ok(())
+                })
+                .map(drop)
         })
     });
     stores.for_each(|(word, _)| word.set(0, order));

@@ -134,7 +134,8 @@ impl Data {
         // SAFETY: the promise made to `new`. The worker keeps `staged` until the operation is over.
         unsafe {
             if datatype & UCP_DATATYPE_CLASS_MASK == UCP_DATATYPE_IOV {
-                let pieces = list(start, count)?.0.iter();
+                let (pieces, _, true) = list(start, count)? else { return Err(INVALID) };
+                let pieces = pieces.iter();
                 if memory.map_or_else(is_absent, MemoryType::is_host) {
                     let on_host = |it: &ucp_dt_iov_t| {
                         Region::new(it.buffer.cast(), it.length, MemoryType::Host)
@@ -212,16 +213,21 @@ fn contiguous_length(datatype: ucp_datatype_t, count: usize) -> Result<usize> {
     count.checked_mul((datatype >> UCP_DATATYPE_SHIFT) as usize).ok_or(INVALID)
 }
 
-/// A scatter-gather list and its length in bytes. Only an empty part may have no buffer.
-unsafe fn list<'a>(start: *const c_void, count: usize) -> Result<(&'a [ucp_dt_iov_t], usize)> {
+/// A scatter-gather list, its length in bytes, and whether each part that has bytes has a buffer.
+unsafe fn list<'a>(
+    start: *const c_void,
+    count: usize,
+) -> Result<(&'a [ucp_dt_iov_t], usize, bool)> {
     let pieces: &[ucp_dt_iov_t] = match count {
         0 => &[],
         _ if start.is_null() => return Err(INVALID),
         // SAFETY: the C contract.
         _ => unsafe { std::slice::from_raw_parts(start.cast(), count) },
     };
+    let mut has_buffers = true;
     let length = pieces.iter().try_fold(0usize, |sum, piece| {
-        sum.checked_add(piece.length).filter(|_| !piece.buffer.is_null() || piece.length == 0)
+        has_buffers &= !piece.buffer.is_null() || piece.length == 0;
+        sum.checked_add(piece.length)
     });
-    Ok((pieces, length.ok_or(INVALID)?))
+    Ok((pieces, length.ok_or(INVALID)?, has_buffers))
 }

@@ -203,7 +203,8 @@ impl Protocols {
         if self.rndv.has_output(link) {
             return worked;
         }
-        match self.conns.wind_down(io, link, || self.rndv.is_owed(link)) {
+        match self.conns.wind_down(io, link, || self.rndv.is_owed(link) || self.arbiter.holds(link))
+        {
             Winding::Open => worked,
             Winding::Moved => true,
             Winding::Closed(cause) => {

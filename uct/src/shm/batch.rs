@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 use super::ring::CELL;
 
+/// In place of a number of cells.
+pub(super) const WHOLE_RING: u64 = u64::MAX;
 const BATCH_BYTES: usize = 16 << 10;
 /// A caller that takes longer than this to come back gets all that is left.
 const PROMPT: Duration = Duration::from_micros(50);
@@ -24,7 +26,7 @@ impl Batches {
     #[inline(always)]
     pub(super) fn begin(&mut self, now: impl FnOnce() -> Instant) -> u64 {
         let is_late = self.cut_at.take().is_some_and(|cut_at| now() - cut_at > PROMPT);
-        if is_late { u64::MAX } else { (BATCH_BYTES / CELL) as u64 }
+        if is_late { WHOLE_RING } else { (BATCH_BYTES / CELL) as u64 }
     }
 
     /// Notes that it has left frames behind.
@@ -41,7 +43,7 @@ mod tests {
     fn only_a_caller_that_left_frames_waiting_for_long_gets_them_all() {
         let (mut batches, start) = (Batches::default(), Instant::now());
         let short = batches.begin(|| start);
-        for (delay, cells) in [(PROMPT, short), (2 * PROMPT, u64::MAX)] {
+        for (delay, cells) in [(PROMPT, short), (2 * PROMPT, WHOLE_RING)] {
             batches.cut(start);
             assert_eq!(batches.begin(|| start + delay), cells);
             assert_eq!(batches.begin(|| start + 3 * PROMPT), short);

@@ -15,7 +15,7 @@ use tagwire_ucs::config::Transport;
 use tagwire_ucs::sys::{Process, socket};
 
 use super::RingMemory;
-use super::batch::Batches;
+use super::batch::{Batches, WHOLE_RING};
 use super::doorbell::Doorbell;
 use super::handshake::{CANNOT_MAP, RING, unmapped};
 use super::ring::{Reader, Writer};
@@ -87,15 +87,16 @@ impl ShmLink {
     }
 
     /// Hands over the first frame if it `IS_ALONE`, and otherwise a [batch](Batches). Returns whether a
-    /// batch has left frames behind.
+    /// batch may have left behind frames that were there when it began.
     #[inline(always)]
     pub(crate) fn read<const IS_ALONE: bool>(
         &mut self,
         id: LinkId,
         sink: &mut (impl Sink + ?Sized),
     ) -> Result<bool> {
+        let cells = if IS_ALONE { 1 } else { self.batches.begin(Instant::now) };
         let is_full = self.reader.read(
-            if IS_ALONE { 1 } else { self.batches.begin(Instant::now) },
+            cells,
             #[inline(always)]
             |frame| sink.frame(id, frame),
         )?;
@@ -106,7 +107,7 @@ impl ShmLink {
         if is_cut {
             self.batches.cut(Instant::now());
         }
-        Ok(is_cut)
+        Ok(is_cut && cells != WHOLE_RING)
     }
 }
 

@@ -16,7 +16,8 @@ pub(crate) fn cases() -> Vec<Case> {
         a_header_has_a_limit,
         a_shared_workers_handlers_run_one_at_a_time,
     ]);
-    [rest, later.across(&Link::ALL, &Memory::ALL)].concat()
+    let backlog = cases![one_progress_call_handles_all_that_has_arrived].map(|it| it.ranks(1));
+    [rest, backlog.into(), later.across(&Link::ALL, &Memory::ALL)].concat()
 }
 
 /// Keeps the messages for `id`.
@@ -133,4 +134,15 @@ fn a_shared_workers_handlers_run_one_at_a_time(rank: &Rank) {
             threads.spawn(|| worker.wait_until(None, || next.load(SeqCst) == COUNT));
         }
     });
+}
+
+/// They fill many of the batches in which a ring is read.
+fn one_progress_call_handles_all_that_has_arrived(rank: &Rank) {
+    let mut config = rank.context().config().clone();
+    config.set("TAGWIRE_PROGRESS", "manual").unwrap();
+    let worker = tagwire::Context::with_config(config).unwrap().worker().unwrap();
+    let (peer, messages) = (worker.connect(&worker.address()).unwrap(), collect(&worker, 9));
+    let sends: Vec<_> = (0..50).map(|_| peer.isend_active(9, &[], vec![7u8; 1000])).collect();
+    assert!(worker.progress());
+    assert_eq!(messages.borrow().len(), sends.len());
 }

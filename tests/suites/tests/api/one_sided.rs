@@ -300,4 +300,10 @@ fn a_peer_that_locks_again_at_once_starves_no_other(rank: &Rank) {
         olds.0 == 0
     });
     assert!(is_handed_over);
+
+    // A link does not close on an attempt that is waiting for its turn.
+    (0..20).for_each(|_| assert_eq!(finish(start(&hog, LOCK)), 1));
+    let held = start(&waiter, LOCK);
+    drop(waiter);
+    assert_eq!(finish(held), 1);
 }
