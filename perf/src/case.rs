@@ -21,6 +21,7 @@ pub(crate) struct Case {
     pub(crate) is_wildcard: bool,
     pub(crate) is_unexpected: bool,
     pub(crate) is_both_ways: bool,
+    pub(crate) is_fresh: bool,
     pub(crate) warm_up: u64,
     pub(crate) length: Length,
 }
@@ -156,6 +157,10 @@ impl fmt::Display for Test {
 }
 
 impl Memory {
+    pub(crate) fn is_host(self) -> bool {
+        self.types().iter().all(|it| it.is_host())
+    }
+
     pub(crate) fn types(self) -> [MemoryType; 2] {
         [self.send.memory_type(), self.recv.memory_type()]
     }

@@ -24,7 +24,8 @@ const DEPTHS: [usize; 3] = [16, 512, 16384];
 #[command(name = "tagwire-perf", version)]
 #[command(group(ArgGroup::new("client").multiple(true).conflicts_with("server").args([
     "host", "tests", "sizes", "memories", "iterations", "warm_up", "time", "window", "depths",
-    "wildcard", "unexpected", "both_ways", "thread_mode", "deny_cma", "rounds", "csv", "json", "plot",
+    "wildcard", "unexpected", "both_ways", "fresh", "thread_mode", "deny_cma", "rounds", "csv", "json",
+    "plot",
 ])))]
 pub(crate) struct Options {
     /// The host on which `tagwire-perf --server` waits [default: start both processes here]
@@ -75,6 +76,10 @@ pub(crate) struct Options {
     /// Have both processes send at once
     #[arg(long, conflicts_with = "unexpected")]
     pub(crate) both_ways: bool,
+
+    /// Write each message before sending it, and read it on arrival, as programs do
+    #[arg(long, conflicts_with = "both_ways")]
+    pub(crate) fresh: bool,
 
     /// The thread safety of the workers
     #[arg(short = 'M', long, value_name = "MODE", default_value = "single", ignore_case = true)]
@@ -128,7 +133,15 @@ pub(crate) struct Options {
 impl Options {
     /// The cases to run for each memory type: a table's worth for each test.
     pub(crate) fn tables(&self) -> Result<Vec<Vec<Case>>> {
-        let tests = or(&self.tests, &[Test::TagLat, Test::TagBw]);
+        let usual = [Test::TagLat, Test::TagBw];
+        let tests = or(&self.tests, if self.fresh { &usual[..1] } else { &usual });
+        let is_ping_pong =
+            |test: &Test| matches!(test, Test::TagLat | Test::TagSyncLat | Test::UcpAmLat);
+        ensure!(
+            !self.fresh
+                || (tests.iter().all(is_ping_pong) && self.memories.iter().all(|it| it.is_host())),
+            "--fresh is only for tag_lat, tag_sync_lat and ucp_am_lat, on host memory"
+        );
         let has_match = tests.contains(&Test::TagMatch);
         ensure!(has_match || self.depths.is_empty(), "--depth needs -t tag_match");
         ensure!(!(has_match && self.both_ways), "tag_match cannot run with --both-ways");
@@ -162,6 +175,7 @@ impl Options {
             is_wildcard: self.wildcard,
             is_unexpected: self.unexpected,
             is_both_ways: self.both_ways,
+            is_fresh: self.fresh,
             warm_up: self.warm_up.unwrap_or((self.iterations.unwrap_or(0) / 10).max(window as u64)),
             length: self.iterations.map_or(Length::About(self.time), Length::Iterations),
         };

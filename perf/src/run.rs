@@ -74,6 +74,7 @@ fn memories(options: &Options, remote: Option<&Remote>) -> Vec<Memory> {
         return options.memories.clone();
     }
     let mut present = Memory::present();
+    present.retain(|memory| !options.fresh || memory.is_host());
     present.retain(|memory| remote.is_none_or(|remote| remote.has(memory)));
     present
 }

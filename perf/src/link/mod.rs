@@ -10,7 +10,7 @@ use tagwire::buffer::Chunk;
 use tagwire::{Allocation, Block, MemoryType, Result};
 
 pub(crate) use self::active::Active;
-pub(crate) use self::native::Native;
+pub(crate) use self::native::{Native, Payloads, queue_payloads, send_payloads};
 pub(crate) use self::ucp::Ucp;
 pub(crate) use self::ucp_abi::Api;
 use crate::case::Route;

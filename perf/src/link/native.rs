@@ -2,23 +2,31 @@
 
 #![forbid(unsafe_code)]
 
-use std::sync::mpsc::Receiver;
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::mpsc;
 
 use tagwire::buffer::Chunk;
 use tagwire::{
-    Allocation, AtomicOp, Block, Claimed, Context, Endpoint, Match, MemoryType, Mode, Path,
-    RemoteKey, Result, Window,
+    Allocation, AtomicOp, Block, Claimed, Context, Endpoint, Local, Match, MemoryType, Mode, Path,
+    RemoteKey, Result, Shared, Window, Worker,
 };
 
 use super::{Library, Link, Pattern, Style, Windows};
 use crate::case::Route;
 
-/// An endpoint, its context, and the payloads that the handler of [`Self::HANDLER`] has been given.
+const HANDLER: u16 = 1;
+
+/// An endpoint, its context, and what takes the oldest payload that the handler of [`HANDLER`]
+/// has been given.
 pub(crate) struct Native<M: Mode>(
     pub(crate) Endpoint<M>,
     pub(crate) Context,
-    pub(crate) Receiver<Claimed<M>>,
+    pub(crate) Payloads<M>,
 );
+
+pub(crate) type Payloads<M> = Box<dyn Fn() -> Option<Claimed<M>>>;
 
 struct NativeWindows<'e, M: Mode> {
     peer: &'e Endpoint<M>,
@@ -26,9 +34,22 @@ struct NativeWindows<'e, M: Mode> {
     theirs: RemoteKey,
 }
 
-impl<M: Mode> Native<M> {
-    pub(crate) const HANDLER: u16 = 1;
+/// Has the handler queue its payloads, as the handler of a `libucp` does.
+pub(crate) fn queue_payloads(worker: &Worker) -> Payloads<Local> {
+    let queue = Rc::new(RefCell::new(VecDeque::new()));
+    let kept = queue.clone();
+    worker.on_message(HANDLER, move |message| kept.borrow_mut().push_back(message.payload));
+    Box::new(move || queue.borrow_mut().pop_front())
+}
 
+/// The same for a worker whose handlers may run on any thread.
+pub(crate) fn send_payloads(worker: &Worker<Shared>) -> Payloads<Shared> {
+    let (sender, receiver) = mpsc::channel();
+    worker.on_message(HANDLER, move |message| _ = sender.send(message.payload));
+    Box::new(move || receiver.try_recv().ok())
+}
+
+impl<M: Mode> Native<M> {
     /// Naming the sender makes its loss fail the receive.
     fn matching(&self, Pattern(tag, mask): Pattern) -> Match {
         Match::masked(tag, mask).from(&self.0)
@@ -100,7 +121,7 @@ impl<M: Mode> Library for Native<M> {
     fn send_active<'a, 'b: 'a>(&self, payloads: impl Iterator<Item = &'a Chunk<'b>>) -> Result<()> {
         self.0.worker().scope(|scope| {
             for payload in payloads {
-                scope.isend_active(&self.0, Self::HANDLER, &[], payload);
+                scope.isend_active(&self.0, HANDLER, &[], payload);
             }
         })
     }
@@ -108,7 +129,7 @@ impl<M: Mode> Library for Native<M> {
     fn recv_active(&self, buffer: &mut Chunk<'_>) -> Result<()> {
         let mut payload = None;
         self.0.worker().wait_until(None, || {
-            payload = self.2.try_recv().ok();
+            payload = self.2();
             payload.is_some()
         });
         payload.map_or(Ok(()), |payload| payload.recv(buffer).map(drop))

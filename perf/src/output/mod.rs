@@ -126,6 +126,7 @@ fn conditions(options: &Options) -> String {
         (options.wildcard, ", wildcard"),
         (options.unexpected, ", unexpected"),
         (options.both_ways, ", both ways"),
+        (options.fresh, ", fresh data"),
         (options.thread_mode == ThreadMode::Multi, ", thread-safe"),
         (options.deny_cma, ", cma denied"),
     ];

@@ -30,6 +30,7 @@ struct Record<'a> {
     speed_up: Option<f32>,
     path: Option<&'a str>,
     refusal: Option<&'a str>,
+    fresh: bool,
 }
 
 pub(super) fn csv(all: &[Series], options: &Options) -> Result<String> {
@@ -75,6 +76,7 @@ fn records<'a>(all: &'a [Series], options: &Options) -> Vec<Record<'a>> {
                     .map(|[_, median, _]| median as f32),
                 path: route.map(|route| route.path.as_str()),
                 refusal: route.and_then(|route| route.refusal.as_deref()),
+                fresh: options.fresh,
             });
         }
     }

@@ -3,6 +3,7 @@
 mod busy;
 mod clock;
 mod environment;
+mod fresh;
 mod one_sided;
 mod payload;
 mod steps;
@@ -13,19 +14,19 @@ mod trial;
 
 use std::convert::Infallible;
 use std::os::fd::AsFd;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver};
 use std::{io, thread};
 
 use anyhow::{Context as _, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use socket2::Socket;
-use tagwire::{Address, Claimed, Context, ErrorKind, Local, Mode, Shared, Worker};
+use tagwire::{Address, Context, ErrorKind, Mode, Worker};
 
 use self::trial::Buffers;
 use crate::case::{Figures, Test, ThreadMode};
 use crate::control::{self, Lines, Reply, Setup, Trial, VERSION};
-use crate::link::{Active, Api, Library, Native, Ucp};
+use crate::link::{Active, Api, Library, Native, Payloads, Ucp, queue_payloads, send_payloads};
 use crate::options::{MAX_WINDOW, Options};
 
 /// The connection to the process that gives the orders.
@@ -55,31 +56,21 @@ fn work(options: &Options, control: &Control) -> Result<Infallible> {
         (Some(api), _) => {
             control.run_trials(&Ucp::connect(api, setup, exchange)?, &mut buffers, setup)
         }
-        (None, ThreadMode::Multi) => control.run_trials(
-            &connect(exchange, |worker: &Worker<Shared>, id, payloads| {
-                worker.on_message(id, move |message| _ = payloads.send(message.payload))
-            })?,
-            &mut buffers,
-            setup,
-        ),
-        (None, _) => control.run_trials(
-            &connect(exchange, |worker: &Worker<Local>, id, payloads| {
-                worker.on_message(id, move |message| _ = payloads.send(message.payload))
-            })?,
-            &mut buffers,
-            setup,
-        ),
+        (None, ThreadMode::Multi) => {
+            control.run_trials(&connect(exchange, send_payloads)?, &mut buffers, setup)
+        }
+        (None, _) => control.run_trials(&connect(exchange, queue_payloads)?, &mut buffers, setup),
     }
 }
 
-/// `forward` sets the handler with an id, which each mode of worker does in its own way.
+/// `collect` sets the handler of active messages, which each mode of worker does in its own way.
 fn connect<M: Mode>(
     exchange: impl FnOnce(String, Vec<u8>) -> Result<Vec<u8>>,
-    forward: impl FnOnce(&Worker<M>, u16, Sender<Claimed<M>>),
+    collect: impl FnOnce(&Worker<M>) -> Payloads<M>,
 ) -> Result<Native<M>> {
-    let (context, (sender, payloads)) = (Context::new()?, mpsc::channel());
+    let context = Context::new()?;
     let worker = Worker::new(&context)?;
-    forward(&worker, Native::<M>::HANDLER, sender);
+    let payloads = collect(&worker);
     let theirs = exchange(format!("Tagwire {VERSION}"), worker.address().to_bytes())?;
     Ok(Native(worker.connect(&Address::from_bytes(&theirs)?)?, context, payloads))
 }

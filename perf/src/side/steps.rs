@@ -6,6 +6,7 @@ use tagwire::Result;
 use tagwire::buffer::Chunk;
 
 use super::clock::Clock;
+use super::fresh;
 use crate::case::{Case, Test};
 use crate::link::{Link, Pattern, Style};
 
@@ -32,7 +33,10 @@ impl<L: Link> Steps<'_, L> {
         self.meet()?;
         clock.start();
         if self.case.test.is_latency() && !self.case.is_both_ways {
-            return self.ping_pong(iterations, clock);
+            return match self.case.is_fresh {
+                true => self.ping_pong::<true>(iterations, clock),
+                false => self.ping_pong::<false>(iterations, clock),
+            };
         }
         let mut left = iterations;
         while left > 0 {
@@ -65,12 +69,22 @@ impl<L: Link> Steps<'_, L> {
         is_mutual || self.is_first == (self.case.test == Test::TagMatch)
     }
 
-    fn ping_pong(&mut self, iterations: u64, clock: &mut Clock) -> Result<()> {
+    fn ping_pong<const IS_FRESH: bool>(
+        &mut self,
+        iterations: u64,
+        clock: &mut Clock,
+    ) -> Result<()> {
         let (link, pattern, style) = (self.link, self.data(), self.style());
-        let (outgoing, incoming) = (&self.outgoing[0], &mut self.incoming[0]);
+        let (outgoing, incoming) = (&mut self.outgoing[0], &mut self.incoming[0]);
+        let mut send = || {
+            if IS_FRESH {
+                fresh::write(outgoing);
+            }
+            link.send(DATA, outgoing, style.is_sync)
+        };
         for _ in 0..iterations {
             if self.is_first {
-                link.send(DATA, outgoing, style.is_sync)?;
+                send()?;
                 // Here the clock is read while the message is under way, and so delays nothing.
                 clock.lap(1);
             }
@@ -78,8 +92,11 @@ impl<L: Link> Steps<'_, L> {
                 link.probe(pattern)?;
             }
             link.recv(pattern, incoming)?;
+            if IS_FRESH {
+                fresh::read(incoming);
+            }
             if !self.is_first {
-                link.send(DATA, outgoing, style.is_sync)?;
+                send()?;
             }
         }
         Ok(())

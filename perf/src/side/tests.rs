@@ -4,6 +4,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use clap::Parser;
+use tagwire::Local;
 use tagwire::buffer::Chunk;
 
 use super::steps::DATA;
@@ -49,7 +50,7 @@ fn verdicts(arguments: &str, spoil: fn(&mut Vec<&Chunk<'_>>)) -> [String; 2] {
         let worker = context.worker().unwrap();
         to_peer.send(worker.address()).unwrap();
         let link = Faulty(
-            Native(worker.connect(&from_peer.recv().unwrap()).unwrap(), context, mpsc::channel().1),
+            Native(worker.connect(&from_peer.recv().unwrap()).unwrap(), context, Box::new(|| None)),
             spoil,
         );
         let mut buffers = Buffers::new("host".parse().unwrap(), case.bytes()).unwrap();

@@ -128,6 +128,8 @@ fn bad_input_is_told_what_is_wrong() {
         ("-c 99999", "CPU 99999 is not one of those allowed"),
         ("-c 0,0,0", "at most two"),
         ("--depth 4", "needs -t tag_match"),
+        ("-t tag_bw --fresh", "--fresh is only for"),
+        ("-m cuda --fresh", "--fresh is only for"),
         ("-t tag_match --both-ways", "cannot run with --both-ways"),
         ("--csv --json", "cannot be used with"),
         ("--server -s 8", "cannot be used with"),
@@ -144,4 +146,12 @@ fn bad_input_is_told_what_is_wrong() {
         perf("-s 8 --against").arg(tagwire_hip_double::path()).output().unwrap(),
         "not a libucp",
     );
+}
+
+#[test]
+fn fresh_data_is_timed_and_still_checked() {
+    for (tests, count) in [("", 3), ("-t tag_sync_lat,ucp_am_lat", 6)] {
+        let records = records(&mut perf(&format!("--fresh -s 0,9,100k -n 20 {tests}")));
+        assert_eq!(column(&records, "fresh"), json!(vec![true; count]));
+    }
 }

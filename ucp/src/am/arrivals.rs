@@ -83,6 +83,7 @@ impl Arrivals {
     }
 
     /// Takes the oldest, with a claim on its payload.
+    #[inline(always)]
     pub(crate) fn pop(&mut self, inbox: &mut Inbox, conns: &mut Connections) -> Option<Arrival> {
         let oldest @ Waiting { to: Addressee { id, flags, origin }, payload, .. } =
             self.0.pop_front()?;

@@ -32,6 +32,7 @@ impl<H> Handlers<H> {
         self.table.remove(&id).flatten()
     }
 
+    #[inline(always)]
     pub(crate) fn push(&mut self, arrival: Arrival) {
         self.arrivals.push_back(arrival);
     }
@@ -52,6 +53,7 @@ impl<H> Handlers<H> {
     }
 
     /// Takes out the next message and its handler. No other follows until [`Self::end_call`].
+    #[inline(always)]
     pub(crate) fn begin_call(&mut self) -> Option<(H, Arrival)> {
         while self.can_dispatch() {
             let arrival = self.arrivals.pop_front()?;
@@ -59,12 +61,14 @@ impl<H> Handlers<H> {
                 self.is_dispatching = true;
                 return Some((handler, arrival));
             }
+            std::hint::cold_path();
             self.unhandled.entry(arrival.id).or_default().push_back(arrival);
         }
         None
     }
 
     /// Moves `handler` back into the table, unless it was replaced or removed while it ran.
+    #[inline(always)]
     pub(crate) fn end_call(&mut self, id: u16, handler: &mut Option<H>) {
         self.is_dispatching = false;
         if let Some(entry @ None) = self.table.get_mut(&id) {

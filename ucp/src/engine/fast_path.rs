@@ -9,8 +9,8 @@ use tagwire_uct::{Frame, Interface, LinkId, Path, Sent};
 
 use super::protocols::Protocols;
 use super::{
-    Action, ClaimId, Direction, EndpointId, Engine, Envelope, Event, Handle, Outcome, Quick,
-    RemoteKey, Token, order_direct_accesses,
+    Action, Arrival, ClaimId, Direction, EndpointId, Engine, Envelope, Event, Handle, Outcome,
+    Quick, RemoteKey, Token, order_direct_accesses,
 };
 use crate::completion::Completion;
 use crate::conn::{Connection, Connections};
@@ -156,7 +156,7 @@ impl Engine {
     }
 
     /// The same, but the claim stays, on no bytes, and so keeps its link open for a reply.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_empty_claim(&mut self, claim: ClaimId, region: Region) -> Option<Quick> {
         let Protocols { inbox, conns, .. } = &mut self.protocols;
         inbox.claimed(claim).filter(|(_, it)| it.is_copy_to(region) && self.origin.is_here())?;
@@ -293,12 +293,15 @@ impl Engine {
 
     /// The oldest event that has not been taken.
     pub fn next_event(&mut self) -> Option<Event> {
+        self.next_arrival().map(Event::Arrived).or_else(|| self.protocols.events.pop())
+    }
+
+    /// The same, in registers, if it is an active message. Otherwise it stays.
+    #[inline(always)]
+    pub(crate) fn next_arrival(&mut self) -> Option<Arrival> {
         let Protocols { arrivals, inbox, conns, events, .. } = &mut self.protocols;
-        if !events.is_active_next() {
-            return events.pop();
-        }
-        events.drop_oldest();
-        arrivals.pop(inbox, conns).map(Event::Arrived)
+        events.is_active_next().then(|| events.drop_oldest())?;
+        arrivals.pop(inbox, conns)
     }
 
     /// The same, in registers, if it is the success of an operation. Otherwise it stays.

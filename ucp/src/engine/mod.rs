@@ -177,6 +177,7 @@ impl Engine {
     }
 
     /// Shows the dialect an active message that is leaving the engine, whose handler may not run soon.
+    #[inline(always)]
     pub(crate) fn overhear(&self, Arrival { envelope, id, header, .. }: &Arrival) {
         if let Some(dialect) = &self.dialect {
             dialect.overhear(envelope.sender, *id, header);
@@ -742,7 +743,7 @@ impl Engine {
         self.protocols.tags.take(&self.protocols.conns, pattern)
     }
 
-    #[inline]
+    #[inline(always)]
     fn end_claim(&mut self, claim: ClaimId) -> Result<inbox::Message> {
         self.check()?;
         self.protocols.inbox.end_claim(&mut self.protocols.conns, claim)

@@ -191,6 +191,7 @@ impl Inbox {
     }
 
     /// A copy of a header, which is then forgotten here.
+    #[inline(always)]
     pub(crate) fn take_header(&mut self, Header(header): &Header) -> Vec<u8> {
         let bytes = self.payloads.bytes_of(header).to_vec();
         self.payloads.free(header);
@@ -225,7 +226,7 @@ impl Inbox {
     }
 
     /// The same, but leaves a claim on no bytes in its place.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn empty_claim(
         &mut self,
         conns: &mut Connections,

@@ -105,11 +105,15 @@ impl<M: Mode> Worker<M> {
         drop(replaced);
     }
 
+    #[inline(always)]
     fn next_call(&self) -> Option<(Running<'_, M>, Arrival)> {
-        self.enter(|state| {
-            let (handler, arrival) = state.handlers().begin_call()?;
-            Some((Running { worker: self, id: arrival.id, handler: Some(handler) }, arrival))
-        })
+        self.enter(
+            #[inline(always)]
+            |state| {
+                let (handler, arrival) = state.handlers().begin_call()?;
+                Some((Running { worker: self, id: arrival.id, handler: Some(handler) }, arrival))
+            },
+        )
     }
 }
 
@@ -130,12 +134,16 @@ struct Running<'w, M: Mode> {
 }
 
 impl<M: Mode> Drop for Running<'_, M> {
+    #[inline(always)]
     fn drop(&mut self) {
-        self.worker.enter(|state| {
-            state.handlers().end_call(self.id, &mut self.handler);
-            // Another thread may be waiting for what the handler has done.
-            state.wake();
-        });
+        self.worker.enter(
+            #[inline(always)]
+            |state| {
+                state.handlers().end_call(self.id, &mut self.handler);
+                // Another thread may be waiting for what the handler has done.
+                state.wake_any();
+            },
+        );
     }
 }
 

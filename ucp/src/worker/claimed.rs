@@ -53,7 +53,16 @@ impl<M: Mode> Claimed<M> {
     /// Receives the message into `buffer`. It fails as [`Worker::recv`] does, and as
     /// [`InvalidInput`](ErrorKind::InvalidInput) if the message has already been received.
     pub fn recv<B: RecvBuffer + ?Sized>(&self, buffer: &mut B) -> Result<Envelope> {
-        filling(buffer, |buffer| self.worker.complete_with(|state| self.start(state, buffer)))
+        filling(
+            buffer,
+            #[inline(always)]
+            |buffer| {
+                self.worker.complete_with(
+                    #[inline(always)]
+                    |state| self.start(state, buffer),
+                )
+            },
+        )
     }
 
     /// Starts a [`recv`](Self::recv).
@@ -84,11 +93,12 @@ impl<M: Mode> Claimed<M> {
         if self.claim.get() == ClaimId::NONE { self.sender.get() } else { self.claim.get() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn start(&self, state: &mut State<M>, buffer: Buffer) -> Launch {
         let claim = self.claim.replace(ClaimId::NONE);
         state.launch_fast(
             buffer,
+            #[inline(always)]
             |engine, region, _| {
                 engine.try_empty_claim(claim, region).inspect(|_| self.sender.set(claim))
             },

@@ -109,9 +109,11 @@ impl<'scope, 'env, M: Mode> Scope<'scope, 'env, M> {
         header: &[u8],
         payload: &'scope B,
     ) -> Pending<'scope, 'env, M> {
-        self.start(self.source(peer, payload), |state, payload| {
-            state.send_active(peer.peer, id, header, payload)
-        })
+        self.start(
+            self.source(peer, payload),
+            #[inline(always)]
+            |state, payload| state.send_active(peer.peer, id, header, payload),
+        )
     }
 
     /// Starts a [receive](Worker::recv).

@@ -64,7 +64,7 @@ impl<M: Mode> Worker<M> {
     pub fn wait_until(&self, timeout: Option<Duration>, mut is_done: impl FnMut() -> bool) -> bool {
         is_done()
             || self.wait_loop(timeout, (&mut (), |_| Call::Condition), |_, should_work| {
-                (should_work && self.progress(), is_done())
+                (should_work && self.progress_and(|_| false).0, is_done())
             })
     }
 

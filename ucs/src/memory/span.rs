@@ -150,6 +150,7 @@ impl<'a> Span<'a> {
     }
 
     /// Copies the bytes into a new vector.
+    #[inline]
     pub fn to_vec(self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(self.length);
         self.append_to(&mut bytes);

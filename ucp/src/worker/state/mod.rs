@@ -138,9 +138,7 @@ impl<M: Mode> State<'_, M> {
     pub(super) fn progress(&mut self) -> bool {
         let worked = self.engine.progress();
         if worked {
-            if self.own.sleepers.exist() {
-                self.copy().wake();
-            }
+            self.wake_any();
             self.copy().take_events();
         }
         worked
@@ -284,6 +282,14 @@ impl<M: Mode> State<'_, M> {
         if self.own.after_unlock.is_some() { self.own.after_unlock.take() } else { None }
     }
 
+    /// A [`wake`](Self::wake) that costs nothing if nobody sleeps.
+    #[inline(always)]
+    pub(super) fn wake_any(&mut self) {
+        if self.own.sleepers.exist() {
+            self.copy().wake();
+        }
+    }
+
     /// Makes every sleeping thread look again, and one task.
     #[cold]
     pub(super) fn wake(&mut self) {
@@ -315,15 +321,21 @@ impl<M: Mode> State<'_, M> {
 
     #[inline(never)]
     fn take_other_event(&mut self) {
+        while let Some(arrival) = self.engine.next_arrival() {
+            self.engine.overhear(&arrival);
+            self.own.handlers.push(arrival);
+        }
         match self.engine.next_event() {
             Some(Event::Done(token, Outcome { envelope, error })) => {
                 self.finish(token, envelope, error)
             }
-            Some(Event::Arrived(arrival)) => {
-                self.engine.overhear(&arrival);
-                self.own.handlers.push(arrival);
-            }
-            Some(Event::PeerLost(..) | Event::Called(_) | Event::Stalled(_) | Event::HeldUp(_))
+            Some(
+                Event::Arrived(_)
+                | Event::PeerLost(..)
+                | Event::Called(_)
+                | Event::Stalled(_)
+                | Event::HeldUp(_),
+            )
             | None => {}
         }
     }

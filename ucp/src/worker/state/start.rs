@@ -40,6 +40,7 @@ impl<M: Mode> State<'_, M> {
     ) -> Launch {
         self.launch_fast(
             payload,
+            #[inline(always)]
             |engine, region, token| engine.try_send_active(peer, (id, 0), header, region, token),
             move |engine, payload, token| {
                 engine.send_active(peer, (id, 0), header, payload, SendMode::Standard, token)
