@@ -267,6 +267,10 @@ pub(super) fn protocol(caps: &Caps, message: &Departure) -> Protocol {
         }
         (false, true) if is_pushed && is_unasked => Protocol::Following,
         (false, true) if is_prompt && is_on_host => Protocol::Following,
+        // Only its header takes it past the eager limit, which is not worth a round trip.
+        (false, true) if is_on_host && is_unasked && message.length <= caps.eager_limit => {
+            Protocol::Following
+        }
         (false, true) if message.is_downloaded && is_unasked => Protocol::Following,
         _ if is_prompt || message.is_closing => Protocol::HandOver,
         _ => Protocol::Rendezvous,
@@ -433,6 +437,39 @@ mod tests {
             assert_eq!(is_pushed(&caps, length, || has_memcpy, || backlog), expected, "{row:?}");
         }
         assert_eq!([large, small].map(|caps| is_one_frame(&caps, 16 << 10)), [true, false]);
+    }
+
+    #[test]
+    fn a_header_alone_costs_no_rendezvous() {
+        let caps = Caps {
+            eager_limit: 64 << 10,
+            max_body: 128 << 10,
+            max_bulk: 1 << 20,
+            defers_sends: true,
+            overlaps_copies: false,
+            sees_reads: false,
+        };
+        let table = [
+            (64 << 10, 0, Protocol::Eager),
+            (64 << 10, 8, Protocol::Following),
+            ((64 << 10) + 1, 8, Protocol::Rendezvous),
+        ];
+        for row @ (length, header_length, expected) in table {
+            let message = Departure {
+                mode: SendMode::Standard,
+                memory: Host,
+                length,
+                header_length,
+                is_matched: true,
+                has_staging: false,
+                has_credit: true,
+                is_credit_refused: false,
+                is_closing: false,
+                is_downloaded: false,
+                is_pushed: false,
+            };
+            assert_eq!(protocol(&caps, &message), expected, "{row:?}");
+        }
     }
 
     #[test]
