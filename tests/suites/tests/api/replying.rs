@@ -44,7 +44,10 @@ fn an_envelope_gives_an_endpoint_while_its_link_is_open(rank: &Rank) {
     } else {
         let (_, envelope) = worker.recv_vec::<u8>(1).unwrap();
         worker.reply_endpoint(&envelope).unwrap().send(2, "answer").unwrap();
-        rank.progress_until(&worker, || worker.reply_endpoint(&envelope).is_err());
+        // Each endpoint takes the link up again, so the close needs a pause between attempts.
+        while worker.reply_endpoint(&envelope).is_ok() {
+            worker.wait_until(Some(std::time::Duration::from_millis(5)), || false);
+        }
         assert_eq!(worker.reply_endpoint(&envelope).refusal(), ErrorKind::Unreachable);
     }
     rank.barrier_with(&worker);
