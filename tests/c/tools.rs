@@ -50,12 +50,13 @@ pub(crate) fn isolated(script: &str, folder: &Path) -> Command {
     command.args(["--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]);
     // Root in the namespace would be exempt from Yama, as users are not.
     command.args(["setpriv", "--bounding-set=-sys_ptrace"]);
-    command.args(["sh", "-ec", &format!("ip link set lo up\n{script}"), "sh"]).arg(library());
+    // Both MPIs name their files by PID, and every namespace has the same ones. Jobs that shared a
+    // folder would read each other's queues.
+    let script = format!("ip link set lo up\nmount -t tmpfs none /dev/shm\n{script}");
+    command.args(["sh", "-ec", &script, "sh"]).arg(library()).env("TMPDIR", folder);
     // These programs are set up as UCX's users would set them up.
     command.env_remove("TAGWIRE_TLS").env_remove("TAGWIRE_NET_DEVICES");
     command.env("UCX_NET_DEVICES", "lo").env("TAGWIRE_REPORT_FILE", folder.join("report"));
-    // Open MPI names its files by PID, and every namespace has the same ones.
-    command.env("TMPDIR", folder);
     command
 }
 
