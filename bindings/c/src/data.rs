@@ -5,9 +5,9 @@ use std::ptr::NonNull;
 
 use tagwire::MemoryType;
 use tagwire::engine::{Buffer, EndpointId};
-use tagwire::memory::Region;
+use tagwire::memory::{Region, detect};
 use tagwire::progress::Attended;
-use tagwire_ucs::gpu::{detect_settled, is_absent};
+use tagwire_ucs::gpu::{detect_settled, is_absent, is_plainly_host};
 
 use crate::abi::*;
 use crate::boundary::{INVALID, Result, UNSUPPORTED, refusal};
@@ -112,7 +112,7 @@ impl Data {
         })
     }
 
-    /// The same for plain bytes, if they are known to be host memory without asking.
+    /// The same for plain bytes, if they are quickly seen to be host memory.
     ///
     /// # Safety
     /// As [`Data::new`].
@@ -120,7 +120,8 @@ impl Data {
     pub(crate) unsafe fn on_host(start: *const c_void, length: usize) -> Option<Region> {
         let start = NonNull::new(start.cast_mut()).filter(|_| length <= Region::LONGEST)?;
         // SAFETY: the caller's promise.
-        is_absent().then(|| unsafe { Region::on_host(start.cast(), length) })
+        is_plainly_host(start.as_ptr().cast())
+            .then(|| unsafe { Region::on_host(start.cast(), length) })
     }
 
     #[inline(never)]
@@ -135,14 +136,14 @@ impl Data {
         unsafe {
             if datatype & UCP_DATATYPE_CLASS_MASK == UCP_DATATYPE_IOV {
                 let (pieces, _, true) = list(start, count)? else { return Err(INVALID) };
-                let pieces = pieces.iter();
-                if memory.map_or_else(is_absent, MemoryType::is_host) {
+                if memory.map_or_else(|| is_absent() || are_on_host(pieces), MemoryType::is_host) {
                     let on_host = |it: &ucp_dt_iov_t| {
                         Region::new(it.buffer.cast(), it.length, MemoryType::Host)
                     };
-                    return Ok(Self { buffer: pieces.map(on_host).collect(), staged: None });
+                    return Ok(Self { buffer: pieces.iter().map(on_host).collect(), staged: None });
                 }
-                let pieces = pieces.map(|it| gpu::ordered(region(it.buffer, it.length, memory)?));
+                let pieces =
+                    pieces.iter().map(|it| gpu::ordered(region(it.buffer, it.length, memory)?));
                 return Ok(Self { buffer: pieces.collect::<Result<_>>()?, staged: None });
             }
             let generic = generic_type(datatype)?;
@@ -211,6 +212,14 @@ unsafe fn generic_type(datatype: ucp_datatype_t) -> Result<Generic> {
 #[inline(always)]
 fn contiguous_length(datatype: ucp_datatype_t, count: usize) -> Result<usize> {
     count.checked_mul((datatype >> UCP_DATATYPE_SHIFT) as usize).ok_or(INVALID)
+}
+
+/// Whether every part of a list is host memory. A page has one type, so neighbours share a query.
+fn are_on_host(pieces: &[ucp_dt_iov_t]) -> bool {
+    const SMALLEST_PAGE: usize = 4096;
+    let page = |piece: &ucp_dt_iov_t| piece.buffer.addr() / SMALLEST_PAGE;
+    let mut neighbours = pieces.chunk_by(|one, next| page(one) == page(next));
+    neighbours.all(|it| detect(it[0].buffer.cast()).is_host())
 }
 
 /// A scatter-gather list, its length in bytes, and whether each part that has bytes has a buffer.

@@ -20,7 +20,7 @@ pub use fence::Fence;
 pub use owned::{Mapping, Pinned};
 pub use runtime::{Block, Card, IpcHandle, Move};
 pub use stream::{Mark, Sequel, Stream};
-pub use vendor::{detect_settled, is_absent};
+pub use vendor::{detect_settled, is_absent, is_plainly_host};
 
 pub(crate) use owned::Memory;
 pub(crate) use vendor::{Vendor, detect};

@@ -12,20 +12,42 @@ use crate::{Error, ErrorKind, Result};
 /// A bit for each entry of `VENDORS` that detection must ask. Those bits are never cleared.
 static ASKED: AtomicU8 = AtomicU8::new(NOT_LOOKED_YET);
 const NOT_LOOKED_YET: u8 = 1 << 7;
+/// Set until NVIDIA's driver is seen to have been started.
+const CUDA_MAY_BE_DORMANT: u8 = 1 << 6;
+/// The bit of the first of `VENDORS`.
+const ONLY_CUDA: u8 = 1;
+/// The state of a host-only program on a machine with an NVIDIA card.
+const ONLY_DORMANT_CUDA: u8 = ONLY_CUDA | CUDA_MAY_BE_DORMANT;
 
 /// The type of the memory that `pointer` points into.
 #[inline]
 pub(crate) fn detect(pointer: *const u8) -> MemoryType {
-    match ASKED.load(Relaxed) {
-        0 => MemoryType::Host,
-        asked => ask(asked, pointer),
-    }
+    if is_absent() { MemoryType::Host } else { ask(pointer) }
 }
 
-/// Whether every pointer is known to be host memory, as no runtime is there to be asked.
+/// Whether every pointer is host memory, as no runtime is there or none has been started.
 #[inline(always)]
 pub fn is_absent() -> bool {
-    ASKED.load(Relaxed) == 0
+    #[cold]
+    fn is_still_dormant() -> bool {
+        let is_dormant = super::cuda::is_dormant();
+        if !is_dormant {
+            ASKED.fetch_and(!CUDA_MAY_BE_DORMANT, Relaxed);
+        }
+        is_dormant
+    }
+    let asked = ASKED.load(Relaxed);
+    asked == 0 || (asked == ONLY_DORMANT_CUDA && is_still_dormant())
+}
+
+/// Whether `pointer` is host memory, if finding out is cheap and likely to say so. Otherwise false.
+#[inline(always)]
+pub fn is_plainly_host(pointer: *const u8) -> bool {
+    #[cold]
+    fn ask_cuda(pointer: *const u8) -> bool {
+        ASKED.load(Relaxed) == ONLY_CUDA && super::cuda::is_host_again(pointer)
+    }
+    is_absent() || ask_cuda(pointer)
 }
 
 /// As detection, and also whether [`sync_memops_for`](super::cuda::sync_memops_for) is known to
@@ -34,12 +56,13 @@ pub fn is_absent() -> bool {
 pub fn detect_settled(pointer: *const u8) -> (MemoryType, bool) {
     #[inline(never)]
     fn ask_settled(pointer: *const u8) -> (MemoryType, bool) {
-        super::cuda::settled_type(pointer).map_or_else(|| (detect(pointer), false), |it| (it, true))
+        super::cuda::settled_type(pointer).map_or_else(|| (ask(pointer), false), |it| (it, true))
     }
     if is_absent() { (MemoryType::Host, false) } else { ask_settled(pointer) }
 }
 
-fn ask(mut asked: u8, pointer: *const u8) -> MemoryType {
+fn ask(pointer: *const u8) -> MemoryType {
+    let mut asked = ASKED.load(Relaxed);
     if asked & NOT_LOOKED_YET != 0 {
         asked = look_for_vendors();
     }
@@ -53,6 +76,7 @@ fn look_for_vendors() -> u8 {
     static LOOK: Once = Once::new();
     LOOK.call_once(|| {
         VENDORS.iter().filter(|vendor| (vendor.may_appear)()).for_each(|vendor| vendor.watch());
+        ASKED.fetch_or(if super::cuda::is_dormant() { CUDA_MAY_BE_DORMANT } else { 0 }, Relaxed);
         ASKED.fetch_and(!NOT_LOOKED_YET, Relaxed);
     });
     ASKED.load(Relaxed)

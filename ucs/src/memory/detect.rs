@@ -7,7 +7,8 @@ use crate::gpu::{self, Vendor};
 /// The type of the memory that `pointer` points into, which is host unless a GPU runtime claims it.
 ///
 /// It asks the runtimes each time, so it is right for memory allocated before our start and for a
-/// runtime started after it. It never starts CUDA, nor loads HIP. With neither it costs one load.
+/// runtime started after it. It never starts CUDA, nor loads HIP. With neither it costs one load,
+/// and while CUDA has not been started, one trivial call.
 #[inline]
 pub fn detect(pointer: *const u8) -> MemoryType {
     gpu::detect(pointer)

@@ -14,7 +14,7 @@ use super::api::Api;
 use super::runtime::memory_type;
 use super::{VENDOR, loader};
 use crate::Result;
-use crate::gpu::runtime::{Context, Handle};
+use crate::gpu::runtime::{Context, Handle, Runtime};
 use crate::gpu::table::answer;
 use crate::gpu::{Device, Fence};
 use crate::memory::{MemoryType, Region};
@@ -88,6 +88,11 @@ pub(in crate::gpu) fn settled_type(pointer: *const u8) -> Option<MemoryType> {
         IS_SETTLED_LIKELY.store(false, Relaxed);
     }
     found
+}
+
+/// Whether `pointer` is not CUDA's. It does not ask if the last buffer was, and then says no.
+pub(in crate::gpu) fn is_host_again(pointer: *const u8) -> bool {
+    !IS_SETTLED_LIKELY.load(Relaxed) && driver().is_none_or(|api| api.detect(pointer).is_host())
 }
 
 /// The state of one context's blocking copies.

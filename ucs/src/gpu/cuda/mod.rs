@@ -12,10 +12,10 @@ pub mod shareable;
 use std::sync::OnceLock;
 
 use cudarc::driver::CudaStream;
-use cudarc::driver::sys::{CUevent, CUstream};
+use cudarc::driver::sys::{CUevent, CUresult, CUstream};
 
 pub use self::buffers::{Lent, destination, destinations, pinned, source, sources, tracked};
-pub(super) use self::memops::{Memops, settled_type};
+pub(super) use self::memops::{Memops, is_host_again, settled_type};
 pub use self::memops::{sync_memops, sync_memops_for};
 pub use self::module::Module;
 use super::runtime::Entered;
@@ -64,6 +64,15 @@ impl Fence {
 /// The device of the thread's context. It does not even load the driver.
 pub(super) fn current_device() -> Option<&'static Device> {
     (!VENDOR.is_inherited() && loader::is_in_process()).then(loader::find)??.current()
+}
+
+/// Whether the driver is there and nobody has called `cuInit`. Asking takes about 5 ns.
+#[inline]
+pub(super) fn is_dormant() -> bool {
+    const NOT_INITIALISED: u32 = CUresult::CUDA_ERROR_NOT_INITIALIZED as u32;
+    // SAFETY: it writes one handle.
+    let ask = |api: &api::Api| unsafe { api.cuCtxGetCurrent(&mut std::ptr::null_mut()) };
+    loader::find().is_some_and(|api| ask(api).is_err_and(|it| it.status == NOT_INITIALISED))
 }
 
 /// cudarc binds its context to the thread and leaves it there, unless it is current already.
