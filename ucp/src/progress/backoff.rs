@@ -62,7 +62,7 @@ impl Backoff {
 
     /// Whether it has spun for its while, so that another snooze may yield.
     #[inline]
-    pub(crate) fn may_yield(&self) -> bool {
+    pub fn may_yield(&self) -> bool {
         self.spins == Self::SPINS
     }
 

@@ -91,7 +91,11 @@ impl ReentrantLock {
         self.waiters.fetch_add(1, Relaxed);
         let mut backoff = Backoff::default();
         let hold = loop {
-            if let Some(hold) = self.try_lock() {
+            // Each change of holder moves the worker's state to another core's cache, which takes longer
+            // than a send. Waiting for about 2 us lets the holder get through several.
+            if backoff.may_yield()
+                && let Some(hold) = self.try_lock()
+            {
                 break hold;
             }
             std::hint::spin_loop();
