@@ -68,6 +68,7 @@ fn run_here(team: &Team, on: &Scheduler, kind: Kind, plan: &mut Result<Plan<'_>>
     on.run(&team.lane, pin!(collective))
 }
 
+#[inline(always)]
 async fn run(team: &Team, sequence: u64, plan: &mut Result<Plan<'_>>) -> Result<()> {
     let plan = plan.as_mut().map_err(|error| error.clone())?;
     team.ledger.check(sequence)?;
@@ -78,7 +79,10 @@ async fn run(team: &Team, sequence: u64, plan: &mut Result<Plan<'_>>) -> Result<
         team.ledger.check(sequence)?;
         team.lane.pause(Stall::Unsignalled).await;
     }
-    let outcome = select::run(&call, plan).await;
+    let outcome = match select::shortcut(&call, plan) {
+        Some((board, input, output)) => select::on_board(board, plan, input, output).await,
+        None => Box::pin(select::run(&call, plan)).await,
+    };
     if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Cancelled) {
         // A partner withdraws its message only when the call has failed, so a notice will come.
         call.await_explanation(|| false).await;

@@ -14,12 +14,14 @@ use super::staging::{self, Need};
 use crate::memory::{View, ViewMut};
 use crate::op::{Max, Reducer};
 
-/// Up to this many bytes for each rank, GPU memory is reduced on the host. A GPU that several
-/// processes share takes about 150 us to switch between them, which a reduction there does many times.
-const STAGED_REDUCTION: usize = 2 << 20;
+/// Up to this many bytes times the square of the ranks, GPU memory is reduced on the host. A GPU that
+/// several processes share takes about 150 us to switch between them, which a reduction there does
+/// about once for each two ranks.
+const STAGED_REDUCTION: usize = 224 << 10;
 const LARGEST_STAGED_REDUCTION: usize = 8 << 20;
 /// Up to here, GPU memory that is only moved goes through a board too.
 const STAGED_MOVE: usize = 256 << 10;
+const _: () = assert!(STAGED_MOVE <= STAGED_REDUCTION * 4);
 /// A board has one rank do the work of these collectives, so larger ones go by messages.
 const LARGEST_ROOTED_BLOCK: usize = 16 << 10;
 const LARGEST_SCAN: usize = 16 << 10;
@@ -33,7 +35,19 @@ enum Way<'a> {
     Leaders(&'a Hosts),
 }
 
+/// The board and the buffers, if [`run`] would only pass them to [`on_board`]. Most small calls are
+/// of that kind, and each level of `async fn` that they skip saves about 100 instructions.
 #[inline(always)]
+pub(super) fn shortcut<'a>(
+    call: &'a Call<'a>,
+    plan: &'a Plan<'_>,
+) -> Option<(OnBoard<'a>, View<'a>, ViewMut<'a>)> {
+    let Some(Layout::OneHost(board)) = call.team.layout.get() else { return None };
+    (plan.bytes() <= STAGED_MOVE && suits_board(plan, call.team.size())).then_some(())?;
+    let (input, output) = staging::directly(plan, Need::Host)?;
+    Some((board.during(call), input, output))
+}
+
 pub(super) async fn run(call: &Call<'_>, plan: &Plan<'_>) -> Result<()> {
     let (kind, size) = (plan.kind, call.team.size());
     let layout = match call.team.layout.get() {
@@ -94,7 +108,7 @@ fn suits_board(plan: &Plan<'_>, size: usize) -> bool {
 fn largest_staged(plan: &Plan<'_>, way: Way<'_>, size: usize) -> usize {
     match way {
         Way::Board(_) if plan.op.is_none() => STAGED_MOVE,
-        _ => LARGEST_STAGED_REDUCTION.min(STAGED_REDUCTION * size),
+        _ => LARGEST_STAGED_REDUCTION.min(STAGED_REDUCTION.saturating_mul(size * size)),
     }
 }
 
@@ -118,7 +132,6 @@ impl Way<'_> {
         staged.store(call).await
     }
 
-    #[inline(always)]
     async fn run(
         self,
         call: &Call<'_>,
@@ -135,7 +148,7 @@ impl Way<'_> {
 }
 
 #[inline(always)]
-async fn on_board(
+pub(super) async fn on_board(
     board: OnBoard<'_>,
     plan: &Plan<'_>,
     input: View<'_>,

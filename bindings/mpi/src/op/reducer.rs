@@ -45,20 +45,18 @@ impl<'a> Reducer<'a> {
     /// Combines the `operands` in order into `out`, which is one of them or overlaps none.
     ///
     /// # Panics
-    /// Unless there is one, and all are host memory of one length.
+    /// Unless there is one, and all are host memory and as long as `out`.
     #[inline]
     pub(crate) fn fold<'v>(&self, out: ViewMut<'_>, operands: impl IntoIterator<Item = View<'v>>) {
         let address = |view: View<'_>| {
-            assert!(view.len() == out.len() && (view.is_on_host() || view.len() == 0));
-            view.region().as_ptr()
+            assert!(view.region().holds_on_host(out.len()) || out.len() == 0);
+            view.region().as_ptr().cast_const()
         };
         let mut addresses = SmallVec::<[*const u8; 32]>::new();
-        for view in operands {
-            addresses.push(address(view));
-        }
+        addresses.extend(operands.into_iter().map(address));
         assert!(!addresses.is_empty());
         // SAFETY: that was just checked.
-        unsafe { self.on_host.fold(address(out.view()), &addresses, out.len()) }
+        unsafe { self.on_host.fold(address(out.view()).cast_mut(), &addresses, out.len()) }
     }
 
     /// Combines each element of `other` into that of `target`, which is as long.

@@ -58,7 +58,7 @@ impl OnBoard<'_> {
                 place(self.rank()).copy_from(ours)?;
                 round.wait_for_all().await?;
                 for (rank, place) in self.others().map(|rank| (rank, place(rank))) {
-                    place.copy_from(round.of(rank).part(0..place.len()))?;
+                    place.copy_from(round.part(0..place.len()).of(rank))?;
                 }
             }
         }

@@ -107,7 +107,7 @@ impl OnBoard<'_> {
         let (round, ranks) = (draft.post(), self.rank() + usize::from(is_inclusive));
         round.wait_for(0..ranks).await?;
         if ranks > 0 {
-            reducer.fold(output, (0..ranks).map(|rank| round.of(rank)));
+            reducer.fold(output, round.posts().take(ranks));
         }
         reducer.finish(output, ranks, self.call.scratch())
     }
@@ -153,7 +153,7 @@ impl OnBoard<'_> {
         ours: View<'v>,
     ) -> impl Iterator<Item = View<'v>> {
         let us = self.rank();
-        (0..self.size())
-            .map(move |rank| if rank == us { ours } else { round.of(rank).part(part.clone()) })
+        let posts = round.part(part).posts().enumerate();
+        posts.map(move |(rank, post)| if rank == us { ours } else { post })
     }
 }

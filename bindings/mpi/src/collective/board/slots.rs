@@ -15,10 +15,12 @@
 
 use std::future::poll_fn;
 use std::ops::Range;
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 use std::task::{Poll, ready};
 
+use tagwire::memory::Region;
 use tagwire::{Error, Result, SharedMemory};
 
 use super::waiting::LongBoardWait;
@@ -48,6 +50,8 @@ const BODIES_AT: usize = HEADS_AT + HEADS as usize * HEAD;
 const AREA: usize = BODIES_AT + BODIES as usize * ROOM;
 // The ranks' heads then fall into different sets of a cache.
 const _: () = assert!(AREA % (2 * HEAD) == HEAD);
+
+type Area = [AtomicU64; AREA / WORD];
 
 /// One communicator's shared memory on one host. Ranks here are numbered on the board.
 ///
@@ -114,27 +118,28 @@ impl Board {
         OnBoard { board: self, call }
     }
 
-    #[inline]
-    fn words(&self, rank: usize, offset: usize, count: usize) -> &[AtomicU64] {
-        &self.memory.words()[(rank * AREA + offset) / WORD..][..count]
-    }
-
-    /// The stamp and the history.
-    #[inline]
-    fn head(&self, rank: usize, step: u64) -> &[AtomicU64] {
-        self.words(rank, HEADS_AT + (step % HEADS) as usize * HEAD, 2)
+    #[inline(always)]
+    fn areas(&self) -> &[Area] {
+        self.memory.words().as_chunks().0
     }
 
     #[inline]
     fn signature(&self, rank: usize, step: u64) -> &[AtomicU64] {
         let offset = SIGNATURES_AT + (step % HEADS) as usize * size_of::<Words>();
-        self.words(rank, offset, size_of::<Words>() / WORD)
+        &self.areas()[rank][offset / WORD..][..size_of::<Words>() / WORD]
     }
 
     #[inline]
     fn sleepers(&self, rank: usize) -> &[AtomicU64] {
-        self.words(rank, 0, self.members.len().div_ceil(u64::BITS as usize))
+        &self.areas()[rank][..self.members.len().div_ceil(u64::BITS as usize)]
     }
+}
+
+/// The stamp and the history that a rank's `area` has for `step`.
+#[inline(always)]
+fn head(area: &Area, step: u64) -> [&AtomicU64; 2] {
+    let first = (HEADS_AT + (step % HEADS) as usize * HEAD) / WORD;
+    [&area[first], &area[first + 1]]
 }
 
 impl<'a> OnBoard<'a> {
@@ -189,7 +194,7 @@ impl<'a> OnBoard<'a> {
     /// Whether `rank` has stamped `step`. The caller needs a fence before it relies on that.
     #[inline]
     pub(super) fn has_stamped(self, rank: usize, step: u64) -> bool {
-        self.board.head(rank, step)[0].load(Relaxed) >= step
+        head(&self.board.areas()[rank], step)[0].load(Relaxed) >= step
     }
 
     /// Has `rank` send us a notice when it next posts. Look at its stamp afterwards.
@@ -228,7 +233,8 @@ impl<'a> OnBoard<'a> {
         long_wait: &mut Option<Box<LongBoardWait>>,
     ) -> Poll<Result<()>> {
         // No branch lies between the loads, so their cache misses overlap.
-        let have_stamped = || ranks.clone().fold(true, |all, it| all & self.has_stamped(it, step));
+        let stamps = self.board.areas()[ranks.clone()].iter().map(|area| head(area, step)[0]);
+        let have_stamped = || stamps.clone().fold(true, |all, it| all & (it.load(Relaxed) >= step));
         let lane = &*self.call.team.lane;
         if !lane.poll_shared_memory(have_stamped) {
             if lane.phase().is_long() {
@@ -265,9 +271,9 @@ impl<'a> Draft<'a> {
     #[inline(always)]
     pub(super) fn post(self) -> Round<'a> {
         let Round { on: on @ OnBoard { board, .. }, step, history, .. } = self.0;
-        let head = board.head(board.rank, step);
-        head[1].store(history, Relaxed);
-        head[0].store(step, Release);
+        let [our_stamp, our_history] = head(&board.areas()[board.rank], step);
+        our_history.store(history, Relaxed);
+        our_stamp.store(step, Release);
         fence(SeqCst);
         if board.sleepers(board.rank).iter().any(|word| word.load(Relaxed) != 0) {
             on.wake_sleepers();
@@ -281,8 +287,7 @@ impl<'a> Round<'a> {
     #[inline(always)]
     pub(super) fn wait_for(self, ranks: Range<usize>) -> impl Future<Output = Result<()>> {
         let (board, mut long_wait) = (self.on.board, None);
-        let differs =
-            move |&rank: &usize| board.head(rank, self.step)[1].load(Relaxed) != self.history;
+        let differs = move |area| head(area, self.step)[1].load(Relaxed) != self.history;
         poll_fn(
             #[inline(always)]
             move |_| {
@@ -290,8 +295,8 @@ impl<'a> Round<'a> {
                 if ranks.len() == self.on.size() {
                     board.stamped_by_all.store(self.step, Relaxed);
                 }
-                let odd_one = ranks.clone().find(differs);
-                Poll::Ready(odd_one.map_or(Ok(()), |rank| Err(self.difference(rank))))
+                let odd_one = board.areas()[ranks.clone()].iter().position(differs);
+                Poll::Ready(odd_one.map_or(Ok(()), |it| Err(self.difference(ranks.start + it))))
             },
         )
     }
@@ -301,15 +306,32 @@ impl<'a> Round<'a> {
         self.wait_for(0..self.on.size())
     }
 
+    /// The same step, with only as much of each post as lies in `range`.
+    #[inline(always)]
+    pub(super) fn part(self, range: Range<usize>) -> Self {
+        let start = range.start.min(self.length);
+        Self { offset: self.offset + start, length: range.len().min(self.length - start), ..self }
+    }
+
     /// The post of `rank`: our own, or one that we have waited for.
-    #[inline]
+    #[inline(always)]
     pub(super) fn of(self, rank: usize) -> View<'a> {
-        // SAFETY: the board keeps the memory. That rank leaves its post alone until we stamp a later
-        // step, by when each algorithm has done with the view.
+        self.post_in(&self.on.board.areas()[rank])
+    }
+
+    /// The same for every rank, in order.
+    #[inline(always)]
+    pub(super) fn posts(self) -> impl Iterator<Item = View<'a>> {
+        self.on.board.areas().iter().map(move |area| self.post_in(area))
+    }
+
+    #[inline(always)]
+    fn post_in(self, area: &'a Area) -> View<'a> {
+        // SAFETY: `draft` placed the post inside an area. Its rank leaves it alone until we stamp a
+        // later step, by when each algorithm has done with the view.
         unsafe {
-            View::new(
-                self.on.board.memory.region().skip(rank * AREA + self.offset).take(self.length),
-            )
+            let start = NonNull::from(area).cast::<u8>().add(self.offset);
+            View::new(Region::on_host(start, self.length))
         }
     }
 

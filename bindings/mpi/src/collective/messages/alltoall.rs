@@ -13,6 +13,10 @@ const BRUCK_BLOCK: usize = 256;
 const BRUCK_RANKS: usize = 8;
 /// Partners at a time: enough that one slow rank stalls nobody, too few to flood a network.
 const WINDOW: usize = 8;
+/// A standard send of a middle size is copied twice, which wins only while the bytes stay in a cache.
+/// Among this many ranks, blocks of this size do not.
+const OFFERING_RANKS: usize = 4;
+const OFFERED_BLOCK: usize = 32 << 10;
 
 impl Ranks<'_> {
     pub(in crate::collective) async fn alltoall(
@@ -44,7 +48,9 @@ impl Ranks<'_> {
         for first in (1..self.size.max(2)).step_by(WINDOW) {
             let legs = (first..self.size.min(first + WINDOW)).flat_map(|distance| {
                 let (to, from) = (self.below(distance), self.above(distance));
-                [Leg::To(to, sent(to)), Leg::From(from, place(from))]
+                let is_offered = self.size >= OFFERING_RANKS && sent(to).len() >= OFFERED_BLOCK;
+                let send = if is_offered { Leg::Offer } else { Leg::To };
+                [send(to, sent(to)), Leg::From(from, place(from))]
             });
             let mut flights = self.start(legs)?;
             if first == 1 {

@@ -15,6 +15,8 @@ use crate::tag;
 /// One message, to or from a rank. It must fill its buffer exactly.
 pub(super) enum Leg<'a> {
     To(usize, View<'a>),
+    /// The same, but the bytes stay here until the receiver copies them.
+    Offer(usize, View<'a>),
     From(usize, ViewMut<'a>),
 }
 
@@ -49,6 +51,9 @@ impl<'a> Ranks<'a> {
         for leg in legs {
             match leg {
                 Leg::To(rank, view) => flights.send(self.members[rank], view.region().into())?,
+                Leg::Offer(rank, view) => {
+                    flights.offer(self.members[rank], view.region().into())?
+                }
                 Leg::From(rank, view) => {
                     flights.receive(self.members[rank], view.view().region().into())?;
                 }
@@ -81,6 +86,13 @@ impl<'a> Flights<'a> {
         if !endpoint.try_send(tag, &buffer) {
             self.all.push(Flight { partner, length, request: endpoint.isend(tag, buffer) });
         }
+        Ok(())
+    }
+
+    fn offer(&mut self, partner: usize, buffer: Buffer) -> Result<()> {
+        let (endpoint, length) = (self.call.team.peers.endpoint(partner)?, buffer.len());
+        let request = endpoint.isend_sync(self.call.tag(), Lent(buffer));
+        self.all.push(Flight { partner, length, request });
         Ok(())
     }
 
