@@ -6,7 +6,9 @@ use tagwire_ucs::Error;
 /// The endpoints by number. One stays after its release, until nothing of it is outstanding.
 #[derive(Default)]
 pub(super) struct Endpoints {
-    by_number: FxHashMap<u32, Counts>,
+    /// The one that was changed last. Each operation changes its endpoint several times.
+    latest: (u32, Counts),
+    others: FxHashMap<u32, Counts>,
     /// The references to them all.
     references: usize,
     /// Why the target refused a put of an endpoint, until a flush of that endpoint reports it.
@@ -25,6 +27,13 @@ pub(super) struct Counts {
     pub(super) has_lost: bool,
 }
 
+impl Counts {
+    #[inline(always)]
+    fn is_spent(&self) -> bool {
+        self.references | self.operations | self.flushes == 0
+    }
+}
+
 impl Endpoints {
     /// How many references our user holds, to any endpoint.
     #[inline(always)]
@@ -33,35 +42,45 @@ impl Endpoints {
     }
 
     pub(super) fn get(&self, number: u32) -> Counts {
-        self.by_number.get(&number).copied().unwrap_or_default()
+        match self.latest {
+            (latest, counts) if latest == number => counts,
+            _ => self.others.get(&number).copied().unwrap_or_default(),
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn update(&mut self, number: u32, change: impl FnOnce(&mut Counts)) {
-        let counts = match self.by_number.get_mut(&number) {
-            Some(counts) => counts,
-            None => {
-                std::hint::cold_path();
-                self.by_number.entry(number).or_default()
-            }
-        };
+        if self.latest.0 != number {
+            self.turn_to(number);
+        }
+        let counts = &mut self.latest.1;
         self.references -= counts.references;
         change(counts);
         self.references += counts.references;
-        if counts.references | counts.operations | counts.flushes == 0 {
-            self.remove(number);
+        if counts.is_spent() {
+            self.forget_latest();
+        }
+    }
+
+    #[inline(never)]
+    fn turn_to(&mut self, number: u32) {
+        let next = (number, self.others.remove(&number).unwrap_or_default());
+        let (previous, counts) = std::mem::replace(&mut self.latest, next);
+        if !counts.is_spent() {
+            self.others.insert(previous, counts);
         }
     }
 
     #[cold]
-    fn remove(&mut self, number: u32) {
-        self.by_number.remove(&number);
-        self.refusals.remove(&number);
+    fn forget_latest(&mut self) {
+        self.latest.1 = Counts::default();
+        self.refusals.remove(&self.latest.0);
     }
 
     /// The numbers of those that our user holds, in order.
     pub(super) fn held(&self) -> Vec<u32> {
-        let held = self.by_number.iter().filter(|(_, counts)| counts.references > 0);
+        let all = self.others.iter().chain([(&self.latest.0, &self.latest.1)]);
+        let held = all.filter(|(_, counts)| counts.references > 0);
         let mut numbers: Vec<u32> = held.map(|(&number, _)| number).collect();
         numbers.sort_unstable();
         numbers
@@ -69,7 +88,7 @@ impl Endpoints {
 
     /// Notes which of them lose something by the end of the link.
     pub(super) fn note_losses(&mut self) {
-        for counts in self.by_number.values_mut() {
+        for counts in self.others.values_mut().chain([&mut self.latest.1]) {
             counts.has_lost = counts.undelivered > 0;
         }
     }
