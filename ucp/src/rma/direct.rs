@@ -213,6 +213,7 @@ impl Direct {
     }
 
     /// Makes an operation on host memory. Gives nothing if it has to go by message after all.
+    #[inline(always)]
     fn make(
         &mut self,
         conns: &mut Connections,

@@ -5,8 +5,9 @@
 
 use std::time::{Duration, Instant};
 
-/// A thread that has to be woken does not answer this soon.
-const PROMPT: Duration = Duration::from_micros(5);
+/// A thread that has to be woken does not answer this soon. We see the answer only after an access,
+/// which takes up to 3 us.
+const PROMPT: Duration = Duration::from_micros(10);
 /// The same for a ping that waits behind our own messages.
 const PROMPT_BEHIND_MESSAGES: Duration = Duration::from_micros(50);
 /// How long a prompt answer is trusted.

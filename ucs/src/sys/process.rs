@@ -65,6 +65,7 @@ impl Process {
 
     /// Fills the host region `local` from `address` in whichever process has the PID: see
     /// [`Self::is_unchanged`].
+    #[inline(always)]
     pub fn read(&self, address: u64, local: Region) -> io::Result<()> {
         self.copy(libc::process_vm_readv, address, local)
     }
@@ -73,6 +74,7 @@ impl Process {
     ///
     /// # Safety
     /// If the process is this one, the range at `address` must be ours to write.
+    #[inline(always)]
     pub unsafe fn write(&self, address: u64, local: Region) -> io::Result<()> {
         self.copy(libc::process_vm_writev, address, local)
     }
@@ -83,6 +85,8 @@ impl Process {
         !self.life.is_over_or_closed(socket).unwrap_or(true)
     }
 
+    /// Inlined, as are its callers: each return after a system call is mispredicted.
+    #[inline(always)]
     fn copy(&self, call: CrossCopy, mut address: u64, mut local: Region) -> io::Result<()> {
         while !local.is_empty() {
             let ours = libc::iovec { iov_base: local.as_ptr().cast(), iov_len: local.len() };

@@ -109,6 +109,7 @@ impl DirectAccess {
 
     /// Copies between the host memory `ours` and `offset` of a region of host memory. Returns whether
     /// it could. If not, some of the bytes may have been copied.
+    #[inline(always)]
     pub fn copy(&mut self, id: &RegionId, direction: Direction, offset: u64, ours: Region) -> bool {
         let (Some(Attached { entry, way, .. }), Some(visit)) =
             (find(&self.attached, id), &self.visit)

@@ -103,7 +103,7 @@ impl Visit {
     }
 
     /// Runs `access` under a pin, unless unmapping has begun.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pinning<R>(&self, entry: &Entry, access: impl FnOnce() -> R) -> Option<R> {
         self.pin(entry).then(|| {
             let result = access();

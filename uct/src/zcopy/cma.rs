@@ -34,6 +34,7 @@ impl Cma {
     }
 
     /// Copies between the host region `ours` and `address` in the peer. Returns whether it could.
+    #[inline(always)]
     pub(crate) fn copy(&mut self, role: Role, ours: Region, address: u64) -> bool {
         let copied = match role {
             Role::Sender => self.write(address, ours),
@@ -45,11 +46,13 @@ impl Cma {
         copied.is_ok()
     }
 
+    #[inline(always)]
     fn read(&mut self, address: u64, local: Region) -> io::Result<()> {
         self.peer.other_process()?.1.read(address, local)?;
         self.check_unchanged()
     }
 
+    #[inline(always)]
     fn write(&mut self, address: u64, local: Region) -> io::Result<()> {
         self.check_unchanged()?;
         // SAFETY: the process is not this one.
