@@ -118,6 +118,11 @@ impl<T> Operations<T> {
         Self { slots: Slab::new(), kind }
     }
 
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.slots.len()
+    }
+
     /// The id that the next [`insert`](Self::insert) with `serial` gives.
     #[inline]
     pub(crate) fn next_id(&self, serial: u32) -> u64 {

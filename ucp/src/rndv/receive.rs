@@ -375,6 +375,7 @@ impl Receives {
         message: u64,
         piece: Piece,
     ) -> Result<()> {
+        let receives = self.all.len();
         let Some((id, Receive { transfer, state: State::Staged(path, staged), .. })) =
             self.of(message)
         else {
@@ -382,7 +383,7 @@ impl Receives {
             return Ok(());
         };
         *path = select::relay_through(piece.area);
-        let step = staged.unstage(cx, transfer, piece)?;
+        let step = staged.unstage(cx, transfer, (piece, receives))?;
         self.act(cx, id, step);
         Ok(())
     }

@@ -336,6 +336,12 @@ pub(super) fn area(reach: Reach, memories: [MemoryType; 2], backlog: usize) -> A
     }
 }
 
+/// Whether a receiver writes a staged message of `length` bytes past its caches, as it and the other
+/// `receives` that are under way would not fit a core's own.
+pub(super) fn is_streamed(length: usize, receives: usize) -> bool {
+    length >= 256 << 10 && length.saturating_mul(receives) >= 4 << 20
+}
+
 /// What both sides would choose for a lone standard send to a plain allocation of `target` memory.
 pub(super) fn predict(
     caps: &Caps,

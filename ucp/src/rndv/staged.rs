@@ -95,12 +95,13 @@ impl StagedReceive {
         Self { area, length, started: 0, arrived: 0 }
     }
 
-    /// Starts copying `piece` out, or else hands it back. An error is the peer's fault.
+    /// Starts copying `piece` out, or else hands it back. The link has so many `receives` under way.
+    /// An error is the peer's fault.
     pub(super) fn unstage(
         &mut self,
         cx: &mut Context<'_>,
         transfer: &mut Transfer,
-        piece: Piece,
+        (piece, receives): (Piece, usize),
     ) -> Result<Step> {
         if piece == NO_AREA && self.started == 0 {
             return Ok(Step::FallBack(select::after_staging(Area::Host)));
@@ -111,7 +112,8 @@ impl StagedReceive {
             hand_back(cx, piece);
             return Ok(Step::Wait);
         };
-        let message = message(transfer.buffer(), self.length, piece.position);
+        let mut message = message(transfer.buffer(), self.length, piece.position);
+        message.is_streamed = select::is_streamed(self.length, receives);
         let near = message.near;
         match staging.copy_out(cx.gpu, transfer.id(), piece, message) {
             Ok(copy) => {
@@ -146,7 +148,8 @@ fn message(
     position: usize,
 ) -> Message<impl Iterator<Item = Region>> {
     let near = buffer.gpu_regions().next().unwrap_or(Region::EMPTY);
-    Message { length, near, parts: buffer.regions(position, length.saturating_sub(position)) }
+    let parts = buffer.regions(position, length.saturating_sub(position));
+    Message { length, near, parts, is_streamed: false }
 }
 
 /// Tells the sender that it may use the place of `piece` again.

@@ -15,6 +15,7 @@ mod runs;
 mod span;
 #[doc(hidden)]
 pub mod stable;
+mod streaming;
 
 pub use allocation::Allocation;
 pub use atomic::{Word, with_word};
@@ -27,3 +28,4 @@ pub use region::Region;
 #[doc(hidden)]
 pub use runs::Runs;
 pub use span::Span;
+pub use streaming::copy_streaming;

@@ -74,6 +74,8 @@ pub struct Message<I> {
     pub near: Region,
     /// Its parts, from the piece's position on.
     pub parts: I,
+    /// Whether the CPU should write them [past its caches](memory::copy_streaming).
+    pub is_streamed: bool,
 }
 
 /// Why a piece is not being copied.
@@ -301,7 +303,12 @@ impl Staging {
         let (is_on_host, mut parts) = (piece.area == Area::Host, message.parts.peekable());
         let progress = if message.near.memory_type().is_host() && is_on_host {
             let mut copies = beside(parts, place).map(directed);
-            Progress::Done(copies.try_for_each(|(from, to)| memory::copy(from, to)))
+            if message.is_streamed {
+                copies.for_each(|(from, to)| memory::copy_streaming(from, to));
+                Progress::Done(Ok(()))
+            } else {
+                Progress::Done(copies.try_for_each(|(from, to)| memory::copy(from, to)))
+            }
         } else {
             let copy = match parts.peek().filter(|part| is_on_host && part.len() >= place.len()) {
                 Some(part) => {
