@@ -4,7 +4,7 @@
 //! |---|---|
 //! | Device to device, up to 1 MiB | The kernel, together with the rest of the batch |
 //! | From or to managed memory | The kernel, at any size: the runtime's copy is far slower |
-//! | From or to pinned memory, small | The kernel if there are many, else the runtime |
+//! | From or to pinned memory, small | The kernel if there are many that are not neighbours, else the runtime |
 //! | From or to pageable memory, small | The same, through pinned scratch space |
 //! | Any other, or with no kernel | The runtime, in one call for neighbours in the same allocations |
 
@@ -72,6 +72,13 @@ impl Route {
             length: to.len(),
         })
     }
+
+    /// Adds a copy to `run`, if it continues that on both sides within this route. Gives the whole.
+    #[inline]
+    fn lengthen(&self, run: &mut (Region, Region), from: Region, to: Region) -> Option<Move> {
+        let joined = (run.0.join(from)?, run.1.join(to)?);
+        self.move_of(joined.0, joined.1).inspect(|_| *run = joined)
+    }
 }
 
 /// The last step of a copy to pageable memory: out of the scratch space.
@@ -136,10 +143,10 @@ impl Lane {
         let mut source = (from, blocks.reach(device, from)?);
         let mut target = (to, blocks.reach(device, to)?);
         let mut unload = None;
-        if let Some(stand_in) = self.stand_in_for(source) {
+        if let Some(stand_in) = self.stand_in_for(source, to) {
             memory::copy(from, stand_in.0)?;
             source = stand_in;
-        } else if let Some(stand_in) = self.stand_in_for(target) {
+        } else if let Some(stand_in) = self.stand_in_for(target, from) {
             unload = Some(Unload { from: stand_in.0, to });
             target = stand_in;
         }
@@ -196,6 +203,9 @@ impl Lane {
         let crosses_bus = !is_managed && types.iter().any(|it| it.is_host());
         let longest = if crosses_bus { LONGEST_BATCHED_WITH_HOST } else { LONGEST_BATCHED };
         if whole.length <= longest {
+            if crosses_bus && self.lengthen_last(from, to, route) {
+                return Ok(());
+            }
             self.moves.push(whole);
             let fewest = if is_busy { FEWEST_BATCHED_WHEN_BUSY } else { FEWEST_BATCHED_WITH_HOST };
             if crosses_bus && self.moves.len() < fewest {
@@ -218,25 +228,39 @@ impl Lane {
     }
 
     fn extend(&mut self, from: Region, to: Region, route: Route) {
-        let joined = self.runs.last().and_then(|run| run.0.join(from).zip(run.1.join(to)));
-        match joined
-            .filter(|&(from, to)| route.move_of(from, to).is_some())
-            .zip(self.runs.last_mut())
-        {
-            Some((joined, run)) => *run = joined,
-            None => self.runs.push((from, to)),
+        if self.runs.last_mut().and_then(|run| route.lengthen(run, from, to)).is_none() {
+            self.runs.push((from, to));
         }
     }
 
-    /// Scratch space to use in place of a small pageable region, if there is room.
+    /// Joins a copy to the last of `moves` if it continues that, and the runtime may yet make them all.
+    /// A burst into one array then needs no kernel, and so no turn on the card.
+    fn lengthen_last(&mut self, from: Region, to: Region, route: Route) -> bool {
+        if self.unbatched.len() == self.moves.len()
+            && let Some((run, last)) = self.unbatched.last_mut().zip(self.moves.last_mut())
+            && run.1.len() < LONGEST_BATCHED
+            && let Some(whole) = route.lengthen(run, from, to)
+        {
+            *last = whole;
+            return true;
+        }
+        false
+    }
+
+    /// Scratch space to use in place of a small pageable region that is copied to or from `partner`, if
+    /// there is room.
     #[inline]
-    fn stand_in_for(&mut self, (region, reach): (Region, Reach)) -> Option<(Region, Reach)> {
+    fn stand_in_for(
+        &mut self,
+        (region, reach): (Region, Reach),
+        partner: Region,
+    ) -> Option<(Region, Reach)> {
         if !matches!(reach, Reach::Pageable) || region.len() > LONGEST_THROUGH_SCRATCH {
             return None;
         }
         // SAFETY: each piece has one user, and the copier keeps its lanes while copies are in flight.
         let (space, on_device) = unsafe { self.stream.scratch() };
-        let offset = self.scratch.take(region.len(), space.len())?;
+        let offset = self.scratch.take(region.len(), partner.as_ptr().addr(), space.len())?;
         let window = Window::new(space.as_ptr() as usize, on_device, space.len());
         Some((space.part(offset, region.len())?, window.map_or(Reach::Runtime, Reach::Kernel)))
     }

@@ -12,11 +12,15 @@ pub(super) struct Scratch {
 
 impl Scratch {
     /// The offset of `length` free bytes in a space of `size`, if it has that many in a row.
-    pub(super) fn take(&mut self, length: usize, size: usize) -> Option<usize> {
+    ///
+    /// They are aligned as `partner`, the address at the other end of their copy. The kernel can then
+    /// move whole words, and neighbours there are neighbours here.
+    pub(super) fn take(&mut self, length: usize, partner: usize, size: usize) -> Option<usize> {
         let (length, size) = (length as u64, size as u64);
-        let mut start = self.taken.next_multiple_of(ALIGNMENT);
+        let align = |position: u64| position + (partner as u64).wrapping_sub(position) % ALIGNMENT;
+        let mut start = align(self.taken);
         if start % size + length > size {
-            start = start.next_multiple_of(size);
+            start = align(start.next_multiple_of(size));
         }
         if self.taken == self.returned {
             (self.taken, self.returned) = (start, start);
@@ -44,14 +48,21 @@ mod tests {
     #[test]
     fn a_piece_is_lent_again_only_after_its_return() {
         let mut scratch = Scratch::default();
-        assert_eq!(scratch.take(100, 256), Some(0));
+        assert_eq!(scratch.take(100, 0, 256), Some(0));
         let first = scratch.position();
-        assert_eq!(scratch.take(60, 256), Some(112));
-        assert_eq!(scratch.take(100, 256), None);
+        assert_eq!(scratch.take(60, 0, 256), Some(112));
+        assert_eq!(scratch.take(100, 0, 256), None);
         scratch.return_until(first);
-        assert_eq!(scratch.take(101, 256), None);
-        assert_eq!(scratch.take(100, 256), Some(0));
+        assert_eq!(scratch.take(101, 0, 256), None);
+        assert_eq!(scratch.take(100, 0, 256), Some(0));
         scratch.return_until(scratch.position());
-        assert_eq!(scratch.take(256, 256), Some(0));
+        assert_eq!(scratch.take(256, 0, 256), Some(0));
+    }
+
+    #[test]
+    fn neighbours_at_the_other_end_are_neighbours_here() {
+        let mut scratch = Scratch::default();
+        let offsets = [0x1003, 0x100b, 0x2000].map(|partner| scratch.take(8, partner, 256));
+        assert_eq!(offsets, [3, 11, 32].map(Some));
     }
 }
