@@ -10,7 +10,7 @@ use crate::completion::Awaited;
 use crate::conn::{self, Connections, HEADER_LIMIT, Kind};
 use crate::inbox::{Held, Incoming};
 use crate::matcher::Stamp;
-use crate::rma::{Direct, target};
+use crate::rma::Direct;
 use crate::rndv::Fragment;
 use crate::stream::Below;
 use crate::wire::{self, Addressee, Body, Control, Label, Packet, Position};
@@ -143,8 +143,8 @@ impl Protocols {
             Packet::Message(label, body) => self.on_message(link, word, label, body),
             Packet::Control(control) => self.on_control(link, control),
             Packet::Request(request) => {
-                let Self { regions, arbiter, rndv, conns, .. } = self;
-                target::on_request((regions, arbiter), (rndv, conns), link, word, request);
+                let Self { responder, rndv, conns, .. } = self;
+                responder.on_request((rndv, conns), link, word, request);
                 Ok(())
             }
         }
@@ -169,17 +169,7 @@ impl Protocols {
     #[inline(always)]
     fn on_message(&mut self, link: LinkId, id: u64, label: Label, body: Body<'_>) -> Result<()> {
         let Self {
-            tags,
-            arrivals,
-            streams,
-            initiators,
-            regions,
-            arbiter,
-            inbox,
-            rndv,
-            conns,
-            events,
-            ..
+            tags, arrivals, streams, initiators, responder, inbox, rndv, conns, events, ..
         } = self;
         let is_withdrawn = !rndv.admit(link, id, &body)?;
         let cost = match body {
@@ -204,9 +194,7 @@ impl Protocols {
             Label::Stream(position) => {
                 streams.on_piece(&mut Below { inbox, rndv, conns, events }, position, incoming)?
             }
-            Label::Put { key, offset } => {
-                target::on_put((regions, arbiter), (rndv, conns), (key, offset), incoming)
-            }
+            Label::Put { key, offset } => responder.on_put((rndv, conns), (key, offset), incoming),
             Label::Reply(get) => initiators[link].on_reply((rndv, conns), get, incoming)?,
         }
         if is_low {

@@ -111,7 +111,7 @@ impl Engine {
 
     /// Notes that the helper thread drives this engine while its owner is away.
     pub(crate) fn note_attended(&mut self) {
-        self.protocols.regions.note_attended();
+        self.protocols.responder.note_attended();
     }
 
     /// Loads what copies in the GPU context of `near` need. That waits for the kernels running

@@ -38,10 +38,10 @@ impl Engine {
         self.origin.is_here() && (self.advance() || self.has_events())
     }
 
-    /// Whether a batch has left frames waiting, since this was last asked.
+    /// Whether the last progress call's batch left frames waiting.
     #[inline(always)]
-    pub(crate) fn take_has_backlog(&mut self) -> bool {
-        self.io.take_has_backlog()
+    pub(crate) fn has_backlog(&self) -> bool {
+        self.io.has_backlog()
     }
 
     /// Prepares to sleep, making progress once. If it returns true, nothing can happen until this
@@ -70,10 +70,10 @@ impl Engine {
 
     /// Whether a frame could complete an operation, ours or a peer's, and so should not wait.
     pub(crate) fn is_expecting(&self) -> bool {
-        let Protocols { tags, conns, regions, .. } = &self.protocols;
+        let Protocols { tags, conns, responder, .. } = &self.protocols;
         tags.has_posted()
             || self.has_pending_work()
-            || !regions.is_empty()
+            || responder.has_regions()
             || conns.iter().any(Connection::has_operations)
     }
 
@@ -215,7 +215,7 @@ impl Engine {
         // Frames first, so that peers can start on their share of a copy while we do ours.
         let mut worked = protocols.attend_all(io);
         protocols.fail_orphaned_receives();
-        if protocols.rndv.copy(&mut protocols.conns) {
+        if protocols.rndv.copy(&mut protocols.conns, io.has_backlog()) {
             worked = true;
             protocols.attend_all(io);
         }

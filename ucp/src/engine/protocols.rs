@@ -10,7 +10,7 @@ use crate::completion::{Awaited, Event, Events, Outcome, Waits};
 use crate::conn::{ByLink, Connection, Connections, Kind, Lane, Wait, Winding};
 use crate::inbox::Inbox;
 use crate::report::{Counters, Survey};
-use crate::rma::{Action, Arbiter, Direct, Initiator, Operation, Served, Turn, target};
+use crate::rma::{Action, Direct, Initiator, Operation, Responder, Turn};
 use crate::rndv::{Outgoing, Rendezvous};
 use crate::stream::{Below, Streams};
 use crate::tag::Tags;
@@ -25,8 +25,7 @@ pub(super) struct Protocols {
     pub(super) streams: Streams,
     pub(super) initiators: ByLink<Initiator>,
     pub(super) direct: ByLink<Direct>,
-    pub(super) regions: Served,
-    pub(super) arbiter: Arbiter,
+    pub(super) responder: Responder,
     pub(super) inbox: Inbox,
     pub(super) conns: Connections,
     pub(super) events: Events,
@@ -42,8 +41,7 @@ impl Protocols {
             streams: Streams::default(),
             initiators: ByLink::default(),
             direct: ByLink::default(),
-            regions: domain.regions().serve(local),
-            arbiter: Arbiter::default(),
+            responder: Responder::new(domain.regions().serve(local)),
             inbox: Inbox::default(),
             conns: Connections::new(local, domain.config().unmatched_budget),
             events: Events::default(),
@@ -76,7 +74,7 @@ impl Protocols {
             conns.fail(link, cause.clone(), is_news, may_have_lost_puts);
             self.rndv.fail_link(conns, link, &cause);
             initiator.fail_all(conns, &cause);
-            self.arbiter.forget(link);
+            self.responder.forget(link);
             self.direct[link].stop((self.rndv.gpu(), conns), None, &cause);
             let (remote, (streams, below)) = (conns[link].remote(), &mut self.streams());
             streams.on_link_ended(below, remote);
@@ -175,9 +173,8 @@ impl Protocols {
         let mut worked = self.rndv.prepare_output(&mut self.conns, link);
         worked |= self.conns.begin_pump(io, link);
         worked |= self.direct[link].collect(self.rndv.gpu(), &mut self.conns);
-        if self.arbiter.holds(link) {
-            let Self { regions, arbiter, conns, .. } = self;
-            worked |= target::release_if_overdue((regions, arbiter), conns, link, io.now());
+        if self.responder.holds(link) {
+            worked |= self.responder.release_if_overdue(&mut self.conns, link, io.now());
         }
         for lane in [Lane::Replies, Lane::Ordered] {
             while let Some(id) = self.conns.first_queued(io, link, lane)
@@ -203,7 +200,9 @@ impl Protocols {
         if self.rndv.has_output(link) {
             return worked;
         }
-        match self.conns.wind_down(io, link, || self.rndv.is_owed(link) || self.arbiter.holds(link))
+        match self
+            .conns
+            .wind_down(io, link, || self.rndv.is_owed(link) || self.responder.holds(link))
         {
             Winding::Open => worked,
             Winding::Moved => true,

@@ -29,7 +29,7 @@ pub(super) struct Atomic {
 
 /// The words that one worker's peers compete for.
 #[derive(Default)]
-pub(crate) struct Arbiter {
+pub(super) struct Arbiter {
     contests: FxHashMap<Access, Contest>,
     /// With its deadline, which the first look at the clock sets.
     held: Option<(Atomic, Option<Instant>)>,
@@ -46,13 +46,8 @@ struct Contest {
 impl Arbiter {
     /// Whether an atomic of `link` is being held.
     #[inline]
-    pub(crate) fn holds(&self, link: LinkId) -> bool {
+    pub(super) fn holds(&self, link: LinkId) -> bool {
         self.held.as_ref().is_some_and(|(held, _)| held.link == link)
-    }
-
-    /// Drops what is held of a link that has ended.
-    pub(crate) fn forget(&mut self, link: LinkId) {
-        self.release(link);
     }
 
     /// Holds `atomic` if it is the turn of another link. Returns whether it did.

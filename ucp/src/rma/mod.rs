@@ -12,13 +12,13 @@ mod operation;
 mod polling;
 mod region;
 pub(crate) mod shortcut;
-pub(crate) mod target;
+mod target;
 
-pub(crate) use self::arbiter::Arbiter;
 pub(crate) use self::direct::{Direct, Start, Turn, write_word};
 pub(crate) use self::initiator::Initiator;
 pub use self::key::RemoteKey;
 pub(crate) use self::operation::Operation;
 pub use self::operation::{Action, Block};
+pub(crate) use self::region::Regions;
 pub use self::region::Registration;
-pub(crate) use self::region::{Regions, Served};
+pub(crate) use self::target::Responder;

@@ -432,9 +432,10 @@ impl Rendezvous {
         sends.send_fragments(io, &mut cx)
     }
 
-    /// Makes the copies of every dirty link, and looks at those in progress.
+    /// Makes the copies of every dirty link, and looks at those in progress. Those on the GPU may
+    /// wait for the frames that are still unread, if a ring `has_backlog`.
     #[inline]
-    pub(crate) fn copy(&mut self, conns: &mut Connections) -> bool {
+    pub(crate) fn copy(&mut self, conns: &mut Connections, has_backlog: bool) -> bool {
         self.window_pin = None;
         self.gpu.poll();
         let (mut worked, mut index) = (false, 0);
@@ -444,7 +445,7 @@ impl Rendezvous {
             }
             index += 1;
         }
-        self.gpu.launch_if_due();
+        self.gpu.launch_if_due(has_backlog);
         worked
     }
 

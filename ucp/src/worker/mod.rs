@@ -239,7 +239,7 @@ impl<M: Mode> Worker<M> {
     /// Returns whether anything happened.
     #[inline]
     pub fn progress(&self) -> bool {
-        let (worked, has_backlog) = self.progress_and(|state| state.engine().take_has_backlog());
+        let (worked, has_backlog) = self.progress_and(|state| state.engine().has_backlog());
         (has_backlog && self.read_backlog()) | worked
     }
 
@@ -315,7 +315,7 @@ impl<M: Mode> Worker<M> {
         const MOST_BATCHES: usize = 128;
         let mut worked = false;
         for _ in 0..MOST_BATCHES {
-            let (has_read, has_more) = self.progress_and(|state| state.engine().take_has_backlog());
+            let (has_read, has_more) = self.progress_and(|state| state.engine().has_backlog());
             worked |= has_read;
             if !has_more {
                 break;

@@ -16,6 +16,8 @@ use super::lane::{Heading, Lane, Unload};
 const LONGEST_TIMED: usize = 1 << 20;
 /// So much keeps the device busy for longer than a launch takes.
 const FULL_BATCH_BYTES: usize = 1 << 20;
+/// So many copies fill a launch.
+const FULL_BATCH: usize = 256;
 /// After a longer gap between polls, we do not know when in the gap the batch completed.
 const PAUSE: Duration = Duration::from_micros(30);
 /// How often a batch that has not completed is checked for a failure.
@@ -31,6 +33,8 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(2);
 pub struct Copier {
     queued: Vec<Queued>,
     queued_bytes: usize,
+    /// The length of `queued` when a launch was last put off.
+    queued_before: usize,
     launched: VecDeque<Launched>,
     batches: VecDeque<Batch>,
     lanes: Vec<Lane>,
@@ -139,11 +143,15 @@ impl Copier {
         self.launch_queued(Sequel::More);
     }
 
-    /// As [`Self::launch`], unless the device is busy and the queue is small. What gathers meanwhile
-    /// then shares one launch, and would only have waited behind the running batch.
+    /// As [`Self::launch`], unless the queue is small and had better gather more copies for one launch.
+    /// That is so while they would only wait behind a running batch, and while the queue keeps growing
+    /// and the caller `may_get_more` at once.
     #[inline]
-    pub fn launch_if_due(&mut self) {
-        if self.batches.is_empty() || self.queued_bytes >= FULL_BATCH_BYTES {
+    pub fn launch_if_due(&mut self, may_get_more: bool) {
+        let count = self.queued.len();
+        let has_grown = std::mem::replace(&mut self.queued_before, count) < count;
+        let is_gathering = may_get_more && has_grown && count < FULL_BATCH;
+        if (self.batches.is_empty() && !is_gathering) || self.queued_bytes >= FULL_BATCH_BYTES {
             self.launch();
         }
     }
@@ -195,7 +203,7 @@ impl Copier {
             open.bytes = open.bytes.saturating_add(to.len());
         }
         self.close(open, sequel);
-        (self.queued, self.queued_bytes) = (queued, 0);
+        (self.queued, self.queued_bytes, self.queued_before) = (queued, 0, 0);
     }
 
     fn issue(

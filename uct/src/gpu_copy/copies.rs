@@ -138,8 +138,8 @@ impl GpuCopies {
 
     /// Issues the copies that have been submitted, unless they had better wait for company.
     #[inline]
-    pub fn launch_if_due(&mut self) {
-        self.copier.launch_if_due();
+    pub fn launch_if_due(&mut self, may_get_more: bool) {
+        self.copier.launch_if_due(may_get_more);
     }
 
     /// The longest message that is quicker through the host, as kernels keep the card busy. It is

@@ -121,8 +121,13 @@ impl Pace {
     }
 
     #[inline(always)]
-    pub(super) fn take_has_backlog(&mut self) -> bool {
-        std::mem::take(&mut self.has_backlog)
+    pub(super) fn begin_call(&mut self) {
+        self.has_backlog = false;
+    }
+
+    #[inline(always)]
+    pub(super) fn has_backlog(&self) -> bool {
+        self.has_backlog
     }
 
     pub(super) fn heartbeat(&self) -> Heartbeat {

@@ -19,6 +19,7 @@ impl Interface {
     /// Hands `sink` what has arrived. Returns whether anything happened.
     #[inline(always)]
     pub fn progress(&mut self, sink: &mut impl Sink) -> bool {
+        self.pace.begin_call();
         let mut worked = false;
         let mut index = 0;
         while let Some(id) = self.links.active(index) {
@@ -42,10 +43,10 @@ impl Interface {
         worked
     }
 
-    /// Whether progress has ended a batch with frames still waiting, since this was last asked.
+    /// Whether the last progress call ended a batch with frames still waiting.
     #[inline(always)]
-    pub fn take_has_backlog(&mut self) -> bool {
-        self.pace.take_has_backlog()
+    pub fn has_backlog(&self) -> bool {
+        self.pace.has_backlog()
     }
 
     /// Takes in every caller that is waiting. Returns whether any link opened or failed.
