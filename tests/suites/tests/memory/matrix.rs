@@ -1,8 +1,8 @@
 //! Every sender's memory against every receiver's, around each threshold, by the expected path.
 
-use tagwire::Path;
 use tagwire::buffer::{List, Part};
 use tagwire::memory::Region;
+use tagwire::{Endpoint, Path};
 use tagwire_tests::gpu::Allocator::*;
 use tagwire_tests::{Case, Link, Memory, Rank, assert_holds, cases, pattern, write};
 
@@ -34,6 +34,7 @@ const GUARD: usize = 32;
 
 fn every_pair(rank: &Rank) {
     let (worker, peer) = rank.pair();
+    raise_credit(rank, &peer);
     let pairs = pairs(rank);
     let bytes = pattern(1, REGION);
     let mut regions: Vec<(_, [Region; 2])> = Vec::new();
@@ -88,6 +89,19 @@ fn every_pair(rank: &Rank) {
                 assert_holds(guarded, &expected, what);
             }
             tally.assert(path, 1, what);
+        }
+    }
+}
+
+/// A new link has credit for one middle-sized message, and a sender that has yet to read the next grant
+/// takes a rendezvous. Traffic raises the credit until that cannot happen.
+fn raise_credit(rank: &Rank, peer: &Endpoint) {
+    let mut bytes = vec![0_u8; 8 * KIB];
+    for sender in [0, 1].repeat(1000) {
+        if rank.index() == sender {
+            peer.send(TAG, &bytes).unwrap();
+        } else {
+            peer.worker().recv(TAG, &mut bytes).unwrap();
         }
     }
 }
