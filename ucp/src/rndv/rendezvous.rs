@@ -121,7 +121,7 @@ impl Rendezvous {
         let is_mapped = paths.is_mappable(buffer.contiguous());
         let reach = reach.with_mappings([is_mapped, false], buffer.len());
         let reach = reach.beside_kernels([memory, target], buffer.len(), self.gpu.longest_detour());
-        let source = (buffer.len(), memory.is_host() && paths.has_memcpy(buffer));
+        let source = (buffer.len(), paths.pull(buffer));
         let (path, refusal) = select::predict(conn.caps(), reach, source, sender, (memory, target));
         Route { transport: conn.transport(), path, refusal }
     }

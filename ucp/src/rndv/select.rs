@@ -191,37 +191,48 @@ pub(super) fn is_downloaded(
     }
 }
 
+/// How a receiver would take a message in host memory by a rendezvous.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pull {
+    /// By a `memcpy` within the process.
+    Local,
+    /// By a `memcpy` from a mapping.
+    Mapped,
+    /// By a system call, or by fragments.
+    Other,
+}
+
 /// Whether a message of `length` bytes in host memory is over the eager limit, and yet quicker
 /// through a ring than by a rendezvous.
 ///
-/// `has_memcpy` says whether the receiver could take it by one plain copy, which is quicker still.
 /// `backlog` gives the bytes of our other messages that the peer has yet to take, or zero in an exchange.
-/// In a burst the handshakes overlap, so a copy that both sides share wins.
+/// In a burst the handshakes overlap, so a `memcpy` wins, and so does a copy that both sides share.
 #[inline]
 pub(super) fn is_pushed(
     caps: &Caps,
     length: usize,
-    has_memcpy: impl FnOnce() -> bool,
+    pull: impl FnOnce() -> Pull,
     backlog: impl FnOnce() -> usize,
 ) -> bool {
     // It must fit the ring, or a sender that goes on to compute would hold up its receiver.
     let longest = PUSHED_BYTES.min(3 * caps.max_body);
     caps.overlaps_copies
         && (caps.eager_limit + 1..=longest).contains(&length)
-        && !has_memcpy()
-        && (length <= SHARED_BYTES || backlog() <= BURST_BYTES)
+        && match pull() {
+            Pull::Local => false,
+            // An exchange of single frames may leave one unread.
+            Pull::Mapped if is_one_frame(caps, length) => backlog() <= length + BURST_BYTES,
+            Pull::Mapped => backlog() <= BURST_BYTES,
+            Pull::Other => length <= SHARED_BYTES || backlog() <= BURST_BYTES,
+        }
 }
 
 /// Whether a piece of a stream is pushed where a message might not be. Pieces are read one at a time,
 /// so their handshakes never overlap.
 #[inline]
-pub(super) fn is_pushed_piece(
-    caps: &Caps,
-    length: usize,
-    has_memcpy: impl FnOnce() -> bool,
-) -> bool {
-    is_pushed(caps, length, || false, || 0)
-        && length <= if has_memcpy() { 48 << 10 } else { 64 << 10 }
+pub(super) fn is_pushed_piece(caps: &Caps, length: usize, pull: impl FnOnce() -> Pull) -> bool {
+    is_pushed(caps, length, || Pull::Other, || 0)
+        && length <= if pull() == Pull::Other { 64 << 10 } else { 48 << 10 }
 }
 
 /// Whether a message that [`is_pushed`] needs no fragments.
@@ -346,14 +357,14 @@ pub(super) fn is_streamed(length: usize, receives: usize) -> bool {
 pub(super) fn predict(
     caps: &Caps,
     reach: Reach,
-    (length, has_memcpy): (usize, bool),
+    (length, pull): (usize, Pull),
     sender: impl FnOnce() -> End,
     (memory, target): (MemoryType, MemoryType),
 ) -> Choice {
     if memory.is_host() && length <= caps.eager_limit {
         return (Path::Eager, None);
     }
-    if memory.is_host() && is_pushed(caps, length, || has_memcpy, || 0) {
+    if memory.is_host() && is_pushed(caps, length, || pull, || 0) {
         let is_eager = is_one_frame(caps, length);
         return if is_eager { (Path::Eager, None) } else { (Path::Stream, Some(MIDDLE)) };
     }
@@ -418,6 +429,7 @@ mod tests {
 
     #[test]
     fn a_middle_size_is_pushed_unless_a_single_copy_is_quicker() {
+        use Pull::{Local, Mapped, Other};
         let ring = |bytes: usize| Caps {
             eager_limit: 8 << 10,
             max_body: bytes / 4 - 64,
@@ -428,19 +440,23 @@ mod tests {
         };
         let (large, small) = (ring(256 << 10), ring(64 << 10));
         let table = [
-            (large, 8 << 10, false, 0, false),
-            (large, 8200, false, 0, true),
-            (large, 8200, true, 0, false),
-            (large, 32 << 10, false, 1 << 20, true),
-            (large, 64 << 10, false, 1 << 20, false),
-            (large, 128 << 10, false, 64, true),
-            (large, (128 << 10) + 1, false, 0, false),
-            (small, 32 << 10, false, 0, true),
-            (small, 64 << 10, false, 0, false),
-            (Caps { overlaps_copies: false, ..large }, 16 << 10, false, 0, false),
+            (large, 8 << 10, Other, 0, false),
+            (large, 8200, Other, 0, true),
+            (large, 8200, Local, 0, false),
+            (large, 8200, Mapped, 8300, true),
+            (large, 8200, Mapped, 16_500, false),
+            (large, 32 << 10, Mapped, 0, true),
+            (large, 32 << 10, Mapped, 32 << 10, false),
+            (large, 32 << 10, Other, 1 << 20, true),
+            (large, 64 << 10, Other, 1 << 20, false),
+            (large, 128 << 10, Other, 64, true),
+            (large, (128 << 10) + 1, Other, 0, false),
+            (small, 32 << 10, Other, 0, true),
+            (small, 64 << 10, Other, 0, false),
+            (Caps { overlaps_copies: false, ..large }, 16 << 10, Other, 0, false),
         ];
-        for row @ (caps, length, has_memcpy, backlog, expected) in table {
-            assert_eq!(is_pushed(&caps, length, || has_memcpy, || backlog), expected, "{row:?}");
+        for row @ (caps, length, pull, backlog, expected) in table {
+            assert_eq!(is_pushed(&caps, length, || pull, || backlog), expected, "{row:?}");
         }
         assert_eq!([large, small].map(|caps| is_one_frame(&caps, 16 << 10)), [true, false]);
     }

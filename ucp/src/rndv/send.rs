@@ -638,7 +638,8 @@ impl Send {
 /// `received_before` is how many large messages had come when this was last asked.
 fn backlog(io: &Interface, cx: &Context<'_>, buffer: &Buffer, received_before: &mut u64) -> usize {
     let counts = cx.conns.counts();
-    let received = counts.received(Path::Stream) + counts.received(Path::Cma);
+    let received =
+        [Path::Stream, Path::Cma, Path::Mapped].map(|it| counts.received(it)).iter().sum();
     if std::mem::replace(received_before, received) != received {
         return 0;
     }
@@ -654,19 +655,19 @@ fn is_pushed(
     backlog: impl FnOnce() -> usize,
 ) -> bool {
     let (caps, length) = (conn.caps(), buffer.len() + label.header_length());
-    let has_memcpy = || paths.has_memcpy(buffer);
+    let pull = || paths.pull(buffer);
     let is_piece = matches!(label, Label::Stream(_));
     label.may_wait()
         && buffer.is_immediate()
-        && ((is_piece && select::is_pushed_piece(caps, length, has_memcpy))
-            || select::is_pushed(caps, length, has_memcpy, backlog))
+        && ((is_piece && select::is_pushed_piece(caps, length, pull))
+            || select::is_pushed(caps, length, pull, backlog))
 }
 
-/// Whether `message` [is pushed](is_pushed), and fits one frame.
+/// Whether `message` [is pushed](is_pushed) even in a burst, and fits one frame.
 pub(super) fn is_one_frame(conn: &Connection, paths: &Paths, message: &Outgoing) -> bool {
     let Outgoing { label, buffer, .. } = message;
     select::is_one_frame(conn.caps(), buffer.len() + label.header_length())
-        && is_pushed((conn, paths), label, buffer, || 0)
+        && is_pushed((conn, paths), label, buffer, || usize::MAX)
 }
 
 /// See [`select::is_downloaded`].

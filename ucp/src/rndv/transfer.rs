@@ -6,7 +6,7 @@ use tagwire_uct::gpu_copy::{BounceCopy, Bounces, GpuCopies, PieceCopy, Staging};
 use tagwire_uct::zcopy::{Key, Role, ZeroCopy};
 use tagwire_uct::{LinkId, Path};
 
-use super::select::{self, Choice, Reach};
+use super::select::{self, Choice, Pull, Reach};
 use crate::completion::{Completion, Envelope, Outcome, Token, is_landing};
 use crate::conn::{Booking, Connection, Connections, Kind};
 use crate::datatype::Buffer;
@@ -81,13 +81,14 @@ impl Paths {
         region.zip(self.zero_copy.as_ref().ok()).is_some_and(|(region, it)| it.is_mappable(region))
     }
 
-    /// Whether the peer could take our host `buffer` by one plain copy.
-    pub(super) fn has_memcpy(&self, buffer: &Buffer) -> bool {
-        let is_local = || {
-            self.reach(MemoryType::Host, buffer.len(), Role::Sender).zero_copy
-                == Ok(Path::LocalCopy)
-        };
-        buffer.contiguous().is_some_and(|whole| self.is_mappable(Some(whole)) || is_local())
+    /// How the peer would take `buffer`, which is host memory, by a rendezvous.
+    pub(super) fn pull(&self, buffer: &Buffer) -> Pull {
+        let Some(whole) = buffer.contiguous() else { return Pull::Other };
+        match self.reach(MemoryType::Host, whole.len(), Role::Sender).zero_copy {
+            Ok(Path::LocalCopy) => Pull::Local,
+            _ if self.is_mappable(Some(whole)) => Pull::Mapped,
+            _ => Pull::Other,
+        }
     }
 
     /// Whether we can map the buffer that `rts` offers.
