@@ -16,8 +16,9 @@ use super::Dependencies;
 use crate::backend::Handle;
 use crate::{Backend, Context, Error, ErrorKind, Result};
 
-/// How long to poll a native event before sleeping on it: about what waking up costs.
-const SPIN: Duration = Duration::from_micros(30);
+/// How long to poll a native event before sleeping on it. Waking up costs about 45 us, which is little
+/// beside a kernel that takes longer than this.
+const SPIN: Duration = Duration::from_millis(1);
 
 pub(crate) struct Node<B: Backend> {
     pub(crate) context: Context<B>,
@@ -100,6 +101,9 @@ impl<B: Backend> Node<B> {
             }
             if let Some(event) = event.as_ref().filter(|_| start.elapsed() > SPIN) {
                 let _ = self.outcome.set(self.context.session().and_then(|at| B::wait(at, event)));
+            } else {
+                // The device may be this CPU.
+                thread::yield_now();
             }
         }
     }
