@@ -219,7 +219,10 @@ fn are_on_host(pieces: &[ucp_dt_iov_t]) -> bool {
     const SMALLEST_PAGE: usize = 4096;
     let page = |piece: &ucp_dt_iov_t| piece.buffer.addr() / SMALLEST_PAGE;
     let mut neighbours = pieces.chunk_by(|one, next| page(one) == page(next));
-    neighbours.all(|it| detect(it[0].buffer.cast()).is_host())
+    // An empty part may point just outside its allocation.
+    neighbours.all(|all| {
+        all.iter().find(|it| it.length > 0).is_none_or(|it| detect(it.buffer.cast()).is_host())
+    })
 }
 
 /// A scatter-gather list, its length in bytes, and whether each part that has bytes has a buffer.

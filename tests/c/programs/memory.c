@@ -73,6 +73,22 @@ TEST(rocm_simulated_memory_from_before_the_context_is_detected) {
     EQUAL(register_memory((char *)memory + 100, 100).attr.mem_type, UCS_MEMORY_TYPE_ROCM);
 }
 
+TEST(rocm_simulated_memory_is_detected_behind_an_empty_part_past_its_end) {
+    int (*hip_malloc)(void **, size_t) = dlsym(RTLD_DEFAULT, "hipMalloc");
+    char *device, *sent = pattern(1000), *received = zeros(1000);
+    OK(hip_malloc((void **)&device, 1000));
+    start();
+    ucp_dt_iov_t parts[] = {{device + 1000, 0}, {device, 1000}};
+    const ucp_request_param_t *listed = PARAM(UCP_OP_ATTR_FIELD_DATATYPE, .datatype = ucp_dt_make_iov());
+    void *receive = ucp_tag_recv_nbx(receiver, parts, 2, 1, EXACT, listed);
+    OK(finish(ucp_tag_send_nbx(ep, sent, 1000, 1, PLAIN)));
+    OK(finish(receive));
+    receive = ucp_tag_recv_nbx(receiver, received, 1000, 2, EXACT, PLAIN);
+    OK(finish(ucp_tag_send_nbx(ep, parts, 2, 2, listed)));
+    OK(finish(receive));
+    CHECK(!memcmp(received, sent, 1000));
+}
+
 TEST(a_flush_completes_operations_without_requests) {
     start();
     char *sent = pattern(LARGE), *received = zeros(LARGE);

@@ -95,7 +95,7 @@ impl StagedReceive {
         Self { area, length, started: 0, arrived: 0 }
     }
 
-    /// Starts copying `piece` out, or else hands it back. The link has so many `receives` under way.
+    /// Starts copying `piece` out, or else hands it back. `receives` counts the link's receives in progress.
     /// An error is the peer's fault.
     pub(super) fn unstage(
         &mut self,

@@ -73,7 +73,8 @@ impl Route {
         })
     }
 
-    /// Adds a copy to `run`, if it continues that on both sides within this route. Gives the whole.
+    /// Adds a copy to `run`, if both its ends start where those of `run` stop, within this route.
+    /// Gives the joined copy.
     #[inline]
     fn lengthen(&self, run: &mut (Region, Region), from: Region, to: Region) -> Option<Move> {
         let joined = (run.0.join(from)?, run.1.join(to)?);
@@ -233,8 +234,8 @@ impl Lane {
         }
     }
 
-    /// Joins a copy to the last of `moves` if it continues that, and the runtime may yet make them all.
-    /// A burst into one array then needs no kernel, and so no turn on the card.
+    /// Joins a copy to the last of `moves` if the two are adjacent, and the batch needs no kernel so far.
+    /// A burst into one array then never needs one, nor a turn on the card.
     fn lengthen_last(&mut self, from: Region, to: Region, route: Route) -> bool {
         if self.unbatched.len() == self.moves.len()
             && let Some((run, last)) = self.unbatched.last_mut().zip(self.moves.last_mut())

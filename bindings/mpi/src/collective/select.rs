@@ -16,12 +16,13 @@ use crate::op::{Max, Reducer};
 
 /// Up to this many bytes times the square of the ranks, GPU memory is reduced on the host. A GPU that
 /// several processes share takes about 150 us to switch between them, which a reduction there does
-/// about once for each two ranks.
+/// about once for each pair of ranks.
 const STAGED_REDUCTION: usize = 224 << 10;
 const LARGEST_STAGED_REDUCTION: usize = 8 << 20;
 /// Up to here, GPU memory that is only moved goes through a board too.
 const STAGED_MOVE: usize = 256 << 10;
-const _: () = assert!(STAGED_MOVE <= STAGED_REDUCTION * 4);
+// `shortcut` takes no vote, so `run` must take none at its sizes either, even on two ranks.
+const _: () = assert!(STAGED_MOVE <= STAGED_REDUCTION * 2 * 2);
 /// A board has one rank do the work of these collectives, so larger ones go by messages.
 const LARGEST_ROOTED_BLOCK: usize = 16 << 10;
 const LARGEST_SCAN: usize = 16 << 10;

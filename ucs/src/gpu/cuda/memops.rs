@@ -90,7 +90,7 @@ pub(in crate::gpu) fn settled_type(pointer: *const u8) -> Option<MemoryType> {
     found
 }
 
-/// Whether `pointer` is not CUDA's. It does not ask if the last buffer was, and then says no.
+/// Whether `pointer` is not CUDA memory. It returns false without asking if the previous buffer was.
 pub(in crate::gpu) fn is_host_again(pointer: *const u8) -> bool {
     !IS_SETTLED_LIKELY.load(Relaxed) && driver().is_none_or(|api| api.detect(pointer).is_host())
 }

@@ -72,7 +72,8 @@ pub(super) fn is_dormant() -> bool {
     const NOT_INITIALISED: u32 = CUresult::CUDA_ERROR_NOT_INITIALIZED as u32;
     // SAFETY: it writes one handle.
     let ask = |api: &api::Api| unsafe { api.cuCtxGetCurrent(&mut std::ptr::null_mut()) };
-    loader::find().is_some_and(|api| ask(api).is_err_and(|it| it.status == NOT_INITIALISED))
+    !VENDOR.is_inherited()
+        && loader::find().is_some_and(|api| ask(api).is_err_and(|it| it.status == NOT_INITIALISED))
 }
 
 /// cudarc binds its context to the thread and leaves it there, unless it is current already.

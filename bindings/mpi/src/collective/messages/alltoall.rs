@@ -5,6 +5,7 @@ use tagwire::Result;
 use super::Ranks;
 use super::exchange::Leg;
 use crate::collective::blocks::Blocks;
+use crate::collective::hosts::Layout;
 use crate::memory::{View, ViewMut};
 
 /// Bruck's algorithm saves messages but forwards blocks, which pays up to this size of block.
@@ -13,8 +14,8 @@ const BRUCK_BLOCK: usize = 256;
 const BRUCK_RANKS: usize = 8;
 /// Partners at a time: enough that one slow rank stalls nobody, too few to flood a network.
 const WINDOW: usize = 8;
-/// A standard send of a middle size is copied twice, which wins only while the bytes stay in a cache.
-/// Among this many ranks, blocks of this size do not.
+/// On one host a standard send of a middle size is copied twice, which wins only while the bytes stay
+/// in a cache. Among this many ranks, blocks of this size do not.
 const OFFERING_RANKS: usize = 4;
 const OFFERED_BLOCK: usize = 32 << 10;
 
@@ -45,10 +46,13 @@ impl Ranks<'_> {
     ) -> Result<()> {
         let (sent, place) =
             (|to| input.part(outgoing.one(to)), |from| output.part(incoming.one(from)));
+        let may_offer = self.size >= OFFERING_RANKS
+            && input.is_on_host()
+            && matches!(self.call.team.layout.get(), Some(Layout::OneHost(_)));
         for first in (1..self.size.max(2)).step_by(WINDOW) {
             let legs = (first..self.size.min(first + WINDOW)).flat_map(|distance| {
                 let (to, from) = (self.below(distance), self.above(distance));
-                let is_offered = self.size >= OFFERING_RANKS && sent(to).len() >= OFFERED_BLOCK;
+                let is_offered = may_offer && sent(to).len() >= OFFERED_BLOCK;
                 let send = if is_offered { Leg::Offer } else { Leg::To };
                 [send(to, sent(to)), Leg::From(from, place(from))]
             });

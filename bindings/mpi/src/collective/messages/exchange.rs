@@ -15,7 +15,7 @@ use crate::tag;
 /// One message, to or from a rank. It must fill its buffer exactly.
 pub(super) enum Leg<'a> {
     To(usize, View<'a>),
-    /// The same, but the bytes stay here until the receiver copies them.
+    /// The same as a synchronous send, whose bytes the receiver copies once.
     Offer(usize, View<'a>),
     From(usize, ViewMut<'a>),
 }
