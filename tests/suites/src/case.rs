@@ -79,7 +79,7 @@ impl Case {
         Self { may_print: true, ..self }
     }
 
-    /// Runs no other case of the suite meanwhile, for one that watches or fills the machine's memory.
+    /// Runs no other case of the suite meanwhile, for one that watches or fills what they share, such as memory.
     pub fn alone(self) -> Self {
         Self { is_alone: true, ..self }
     }

@@ -10,13 +10,15 @@ use tagwire_tests::{Case, Link, Rank, cases, sandbox};
 use crate::common::{assert_carries, drive, finish, manual_workers, open_descriptors};
 
 pub(crate) fn cases() -> Vec<Case> {
-    let apart = cases![two_dozen_workers_a_side_join_all_to_all, a_death_ends_every_link];
+    // Its hellos take all the descriptors that an ordinary user may have in flight.
+    let [greedy] = cases![two_dozen_workers_a_side_join_all_to_all];
+    let apart = [greedy.alone()].into_iter().chain(cases![a_death_ends_every_link]);
     let alone = cases![
         one_link_ends_and_the_others_go_on,
         a_link_that_ends_before_it_is_accepted_delivers,
         each_ring_wakes_the_thread_that_it_is_for,
     ];
-    let all = apart.into_iter().chain(alone.map(|case| case.ranks(1)));
+    let all = apart.chain(alone.map(|case| case.ranks(1)));
     all.flat_map(|case| case.over(&[Link::ShmCma])).collect()
 }
 
@@ -64,10 +66,13 @@ fn a_death_ends_every_link(rank: &Rank) {
 fn one_link_ends_and_the_others_go_on(_: &Rank) {
     let (_crowd, [hub, first, second, third]) = (crowd(), manual_workers());
     let before = open_descriptors();
-    let peers = [&first, &second, &third].map(|it| it.connect(&hub.address()).unwrap());
-    for peer in &peers {
-        assert_carries(peer, &hub);
-    }
+    // One at a time: a socket is shared only once its hello has gone, and other processes of
+    // our user delay that if they have many descriptors in flight.
+    let peers = [&first, &second, &third].map(|worker| {
+        let peer = worker.connect(&hub.address()).unwrap();
+        assert_carries(&peer, &hub);
+        peer
+    });
     // The two ends of one socket, and a pidfd for each worker.
     assert_eq!(open_descriptors(), before + 2 + 4);
 
